@@ -1,0 +1,35 @@
+#include "base/bytes.h"
+
+#include <algorithm>
+#include <new>
+
+#include "base/error.h"
+
+namespace nnpass {
+
+Bytes Bytes::allocate(size_t size) {
+  static constexpr std::align_val_t kAlign{kAlignment};
+  void* memory =
+      size <= INT64_MAX ? ::operator new(std::max<size_t>(size, 1), kAlign, std::nothrow) : nullptr;
+  if (memory == nullptr) fail(Fault::out_of_memory, "cannot allocate {} bytes of host memory", size);
+  Bytes bytes;
+  bytes.data_ = {static_cast<std::byte*>(memory), [](std::byte* block) { ::operator delete(block, kAlign); }};
+  bytes.size_ = size;
+  return bytes;
+}
+
+Bytes Bytes::copy_of(std::span<const std::byte> source) {
+  Bytes bytes = allocate(source.size());
+  std::copy(source.begin(), source.end(), bytes.data());
+  return bytes;
+}
+
+Bytes Bytes::slice(size_t offset, size_t size) const {
+  NNPASS_ASSERT(offset <= size_ && size <= size_ - offset);
+  Bytes part;
+  part.data_ = {data_, data() + offset};
+  part.size_ = size;
+  return part;
+}
+
+}  // namespace nnpass

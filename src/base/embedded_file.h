@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+namespace nnpass {
+
+/// A source file that the build copied into the library (cmake/embed.cmake).
+struct EmbeddedFile {
+  const char* name;
+  const char* text;
+};
+
+/// Every `.cuh` file of the project, by its bare name.
+std::span<const EmbeddedFile> cuda_headers();
+
+}  // namespace nnpass

@@ -1,0 +1,17 @@
+// Whole files. Paths are UTF-8 on every system.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "base/bytes.h"
+
+namespace nnpass {
+
+Bytes read_file(const std::string& path);
+
+/// Writes beside the file and renames, so that readers see the old content or the new, never a part.
+void write_file(const std::string& path, std::span<const std::byte> content);
+
+}  // namespace nnpass

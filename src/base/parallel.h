@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace nnpass {
+
+/// The cores that this process may use.
+int available_cores();
+
+/// Calls `work(0)` to `work(count - 1)` on short-lived threads: for compiling, not for running.
+/// If calls throw, the one with the lowest number is rethrown, whatever the timing.
+void parallel_for(int64_t count, const std::function<void(int64_t)>& work);
+
+}  // namespace nnpass
