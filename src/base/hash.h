@@ -15,8 +15,10 @@ uint64_t hash_bytes(std::span<const std::byte> bytes);
 std::string digest(std::string_view text);
 
 constexpr uint64_t hash_combine(uint64_t seed, uint64_t value) {
-  const uint64_t mixed = (seed ^ (value + 0x9e3779b97f4a7c15U + (seed << 6))) * 0xff51afd7ed558ccdU;
-  return mixed ^ mixed >> 32;
+  uint64_t mixed = seed * 0x9e3779b97f4a7c15U + value + 1;
+  mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9U;
+  mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111ebU;
+  return mixed ^ mixed >> 31;
 }
 
 }  // namespace nnpass

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "ir/node.h"
+
+namespace nnpass::ir {
+
+/// A position in Graph::nodes.
+using NodeId = int32_t;
+
+/// A tensor: an input, a constant, or what one store writes. It has no layout until it is planned.
+struct Value {
+  DataType type = DataType::f32;
+  Shape shape;
+  std::optional<Bytes> constant;  ///< Row-major.
+};
+
+/// An input or output, under the name that the application binds it by.
+struct Port {
+  std::string name;
+  ValueId value = -1;
+};
+
+struct NamedSize {
+  std::string name;
+  Interval range;
+};
+
+/// What the named sizes must satisfy beyond their ranges. Checked when the program is bound.
+struct Requirement {
+  Expr condition;
+  std::string message;
+};
+
+struct Graph {
+  std::vector<NamedSize> sizes;  ///< By the number of their variable.
+  std::vector<Requirement> requirements;
+  std::vector<Value> values;
+  std::vector<Node> nodes;  ///< Writers come before their readers.
+  std::vector<Port> inputs;
+  /// Each is written by a node, and no value is two outputs.
+  std::vector<Port> outputs;
+
+  Expr add_size(std::string name, Interval range);
+  ValueId add_value(DataType type, Shape shape);
+  ValueId add_input(std::string name, DataType type, Shape shape);
+  ValueId add_constant(DataType type, Shape shape, Bytes content);
+
+  /// A new value with `element(index)` at each index.
+  ValueId add_map(DataType type, const Shape& shape, const std::function<Expr(const Index&)>& element);
+  /// A new value that holds `result(0)` of a core with that domain.
+  ValueId add_node(DataType type, const Shape& shape, Core core);
+
+  Expr load(ValueId value, const Index& index, const Expr& condition = boolean(true)) const;
+  /// The whole of a value.
+  Operand operand(ValueId value) const;
+
+  /// Whether `expr` can be computed before any input or named size is known.
+  bool is_constant(const Expr& expr) const;
+  std::vector<std::string> size_names() const;
+};
+
+/// Who writes and who reads each value, at the time it is made.
+struct Uses {
+  explicit Uses(const Graph& graph);
+
+  std::vector<NodeId> writer;                ///< -1 for inputs and constants.
+  std::vector<std::vector<NodeId>> readers;  ///< Each once, in order.
+  std::vector<bool> is_output;
+
+  /// The one node that reads the value, if nothing else needs it.
+  std::optional<NodeId> only_reader(ValueId value) const;
+};
+
+/// One line for each value and node.
+std::string to_string(const Graph& graph);
+
+}  // namespace nnpass::ir

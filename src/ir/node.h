@@ -1,0 +1,116 @@
+// The primitives. A node is a core, evaluated at each point of a domain, and the stores that follow it.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/expr.h"
+
+namespace nnpass::ir {
+
+/// A tensor that is not stored anywhere: `element` is an expression of `axes(shape)`.
+struct Operand {
+  /// What a kernel may round the elements to before it uses them.
+  DataType type = DataType::f32;
+  Shape shape;
+  Expr element;
+
+  Expr at(const Index& index) const;
+  bool operator==(const Operand&) const = default;
+};
+
+/// No core: the stores say everything.
+struct Map {
+  bool operator==(const Map&) const = default;
+};
+
+/// Combines tuples over further axes, in any bracketing and order that is the same in every run.
+/// Member i of the outcome is `result(i)`.
+struct Reduce {
+  Shape over;                    ///< Its axes are numbered after the domain's.
+  std::vector<Expr> elements;    ///< Of all the axes.
+  std::vector<Expr> identities;  ///< Constants.
+  std::vector<Expr> combine;     ///< Of the two tuples `local(0..n-1)` and `local(n..2n-1)`.
+
+  static Reduce sum(Shape over, const Expr& element);
+  static Reduce maximum(Shape over, const Expr& element);
+  bool operator==(const Reduce&) const = default;
+};
+
+/// A convolution of any rank, with zeros around its input. The domain is (batch, channel, spatial...).
+/// A bias is part of the store. Transposed convolutions are lowered to ordinary ones.
+struct Conv {
+  /// The input is these, joined along the channels. Each is (batch, channel, spatial...).
+  std::vector<Operand> sources;
+  /// (output channel, input channel in its group, tap...), all fixed.
+  Operand weights;
+  int64_t groups = 1;
+  std::vector<int64_t> strides;
+  std::vector<int64_t> dilations;
+  std::vector<Expr> pads_before;
+
+  /// The joined input.
+  Operand input() const;
+  bool operator==(const Conv&) const = default;
+};
+
+/// The domain is (batch..., row, column). Both operands have all of its batch dimensions.
+struct MatMul {
+  Operand a;  ///< (batch..., row, depth)
+  Operand b;  ///< (batch..., depth, column)
+
+  bool operator==(const MatMul&) const = default;
+};
+
+/// The parts, end to end. It stays a primitive so that the plan can have them written in place.
+struct Concat {
+  int axis = 0;
+  std::vector<Operand> parts;
+
+  Operand joined() const;
+  bool operator==(const Concat&) const = default;
+};
+
+/// Conv, MatMul and Concat give `result(0)`, in the compute type of their operands.
+using Core = std::variant<Map, Reduce, Conv, MatMul, Concat>;
+
+/// `if (when) value[index] = element`, each an expression of the domain's axes and the core's results.
+/// Over the whole domain, a store writes each element of its value exactly once.
+struct Store {
+  ValueId value = -1;
+  Index index;
+  Expr element;  ///< Rounded on the way out if the value is a 16-bit float.
+  Expr when = boolean(true);
+
+  bool operator==(const Store&) const = default;
+};
+
+struct Node {
+  Core core;
+  Shape domain;
+  std::vector<Store> stores;
+  /// The user's nodes that went into this one.
+  std::vector<std::string> names;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&core);
+  }
+};
+
+/// "Map", "Conv", ...
+std::string_view kind_of(const Node& node);
+
+/// Calls `visitor` on each expression that can hold a load, with the space that it is evaluated over.
+void for_each_expr(Node& node, const std::function<void(Expr&, const Shape&)>& visitor);
+void for_each_expr(const Node& node, const std::function<void(const Expr&, const Shape&)>& visitor);
+
+/// The values that the node reads, each once, in a fixed order.
+std::vector<ValueId> inputs_of(const Node& node);
+
+/// The same computation as a Map or a Reduce: what the interpreter and the last-resort kernels run.
+Node definition_of(const Node& node);
+
+}  // namespace nnpass::ir

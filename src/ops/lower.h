@@ -1,0 +1,19 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "ops/model.h"
+
+namespace nnpass::ops {
+
+/// For an input, by name, the range of each dimension. One with equal ends is baked in.
+using InputShapes = std::map<std::string, std::vector<ir::Interval>>;
+
+/// Checks each operation and rewrites it in primitives. Every input with a free dimension needs an entry
+/// in `shapes`. Each named size of the result is, by itself, a dimension of some input.
+ir::Graph lower(const Model& model, const InputShapes& shapes = {});
+
+}  // namespace nnpass::ops

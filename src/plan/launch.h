@@ -1,0 +1,67 @@
+// How one step of a program is started: a GPU dispatch, or a task for the CPU's threads.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/expr.h"
+
+namespace nnpass::plan {
+
+/// One kernel for the target's API. It holds no name from the user's model, and equal kernels have equal
+/// text, so that they are compiled once.
+struct Code {
+  std::string entry;
+  std::string source;  ///< CUDA C++ or HLSL, or the bytes of SPIR-V.
+};
+
+/// A tiled view of a buffer for CUDA's copy engine, with zeros outside it. Innermost dimension first.
+struct TensorMap {
+  int buffer = 0;
+  ir::Expr byte_offset = 0;
+  int element_bytes = 2;
+  ir::Shape sizes;
+  ir::Shape byte_strides;  ///< Of every dimension but the first.
+  std::vector<int> box;
+  std::vector<int> steps;  ///< Between the elements taken, in each dimension. Empty for all 1.
+};
+
+/// A kernel's parameters are the step's buffers, then `tensor_maps`, then `scalars` as 32-bit integers.
+struct Dispatch {
+  Code code;
+  std::array<ir::Expr, 3> grid = {1, 1, 1};  ///< In workgroups. An empty one is skipped.
+  std::array<int, 3> workgroup = {1, 1, 1};
+  std::vector<ir::Expr> scalars;
+
+  // CUDA only.
+  int dynamic_shared_bytes = 0;
+  std::array<int, 3> cluster = {1, 1, 1};
+  std::vector<TensorMap> tensor_maps;
+  /// The kernel itself waits for the one before it (`griddepcontrol.wait`), so it may be started early.
+  bool starts_early = false;
+};
+
+/// Work for the CPU, in pieces that can run in any order and on any thread.
+class HostTask {
+ public:
+  struct Call {
+    std::span<std::byte* const> buffers;
+    std::span<const int64_t> sizes;  ///< The program's named sizes.
+    std::byte* thread_memory = nullptr;
+  };
+
+  virtual ~HostTask() = default;
+  virtual int64_t pieces(std::span<const int64_t> sizes) const = 0;
+  /// What `run` needs in Call::thread_memory.
+  virtual int64_t thread_bytes() const = 0;
+  virtual void run(const Call& call, int64_t piece) const = 0;
+};
+
+using Launch = std::variant<Dispatch, std::shared_ptr<const HostTask>>;
+
+}  // namespace nnpass::plan

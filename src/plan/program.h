@@ -1,0 +1,71 @@
+// What planning yields. It refers to no graph and to no device.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "ir/graph.h"
+#include "plan/launch.h"
+#include "plan/layout.h"
+#include "target/target.h"
+
+namespace nnpass::plan {
+
+enum class Memory : uint8_t { input, output, persistent, scratch };
+
+/// A range of memory that a step touches.
+struct BufferUse {
+  Memory memory = Memory::scratch;
+  int port = 0;        ///< Which input or output.
+  int64_t offset = 0;  ///< In bytes; a multiple of kAlignment, and 0 in an input or output.
+  int64_t bytes = 0;   ///< At the largest sizes.
+  bool written = false;
+};
+
+/// A choice that a kernel leaves open, and what was taken.
+struct Knob {
+  std::string name;
+  int64_t value = 0;
+  std::vector<int64_t> choices;
+};
+
+struct Step {
+  std::string kernel;
+  std::vector<std::string> nodes;  ///< The user's nodes that it computes.
+  std::vector<Knob> knobs;
+  std::vector<BufferUse> buffers;
+  Launch launch;
+};
+
+struct Port {
+  std::string name;
+  DataType type = DataType::f32;
+  ir::Shape shape;
+  Layout layout;  ///< Plain strides.
+};
+
+/// Content for persistent memory.
+struct Weights {
+  int64_t offset = 0;
+  Bytes content;
+};
+
+struct Program {
+  Target target;
+  /// Each is, by itself, a dimension or a stride of some port, from which Bindings reads it.
+  std::vector<ir::NamedSize> sizes;
+  std::vector<ir::Requirement> requirements;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+
+  std::vector<Weights> weights;
+  int64_t persistent_bytes = 0;
+  int64_t scratch_bytes = 0;
+  /// The largest set of tensors alive at once: what no placement of scratch memory can go below.
+  int64_t peak_live_bytes = 0;
+
+  std::vector<Step> steps;
+};
+
+}  // namespace nnpass::plan

@@ -1,0 +1,94 @@
+// What a back end implements in order to run programs.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plan/program.h"
+#include "target/target.h"
+
+namespace nnpass::runtime {
+
+/// Memory that someone else owns.
+struct Region {
+  /// A host pointer, a CUdeviceptr or a buffer handle, as the device's API has it.
+  uint64_t handle = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  bool operator==(const Region&) const = default;
+};
+
+/// Device memory, aligned to kAlignment. Destroying it waits for work that still uses it.
+class Allocation {
+ public:
+  virtual ~Allocation() = default;
+  virtual Region region() const = 0;
+};
+
+/// All that one run needs, already checked against the program.
+struct Arguments {
+  std::vector<int64_t> sizes;
+  std::vector<Region> inputs;
+  std::vector<Region> outputs;
+  Region persistent;
+  Region scratch;
+
+  /// Where a step's buffer starts, and how much of it there is.
+  Region locate(const plan::BufferUse& use) const;
+};
+
+/// The end of one run.
+class Completion {
+ public:
+  virtual ~Completion() = default;
+  virtual bool is_done() = 0;
+  virtual void wait() = 0;
+};
+
+/// The back end's side of one Bindings. One thread uses it at a time.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  /// Called before a run if anything changed. It neither compiles nor allocates device memory, and runs
+  /// that were already started keep their arguments.
+  virtual void set(const Arguments& arguments) = 0;
+  /// Starts a run on the device's queue or stream.
+  virtual std::unique_ptr<Completion> run() = 0;
+
+  /// The seconds that this many runs take back to back, by the device's timer.
+  virtual double time(int runs) = 0;
+  /// The seconds that each step takes.
+  virtual std::vector<double> time_steps() = 0;
+};
+
+/// A program's kernels, ready on a device. Threads may share it.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  virtual std::unique_ptr<Runner> make_runner() = 0;
+};
+
+/// Threads may share it. Its owner keeps it alive for as long as anything that it made.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const Target& target() const = 0;
+  /// "NVIDIA H100 80GB HBM3"
+  virtual std::string name() const = 0;
+
+  virtual std::unique_ptr<Allocation> allocate(int64_t bytes) = 0;
+  /// Both come after the runs already started, and return when the copy is done.
+  virtual void upload(const Region& to, std::span<const std::byte> from) = 0;
+  virtual void download(const Region& from, std::span<std::byte> to) = 0;
+
+  /// Compiles the steps' code, or finds it in a cache. Persistent memory is not its concern.
+  virtual std::unique_ptr<Executable> load(std::shared_ptr<const plan::Program> program) = 0;
+};
+
+}  // namespace nnpass::runtime
