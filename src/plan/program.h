@@ -43,6 +43,8 @@ struct Port {
   DataType type = DataType::f32;
   ir::Shape shape;
   Layout layout;  ///< Plain strides.
+  /// Its strides are named sizes of their own, but for dimensions that are always 1.
+  bool takes_any_strides = false;
 };
 
 /// Content for persistent memory.
@@ -66,6 +68,8 @@ struct Program {
   int64_t peak_live_bytes = 0;
 
   std::vector<Step> steps;
+  /// What the user should hear of, one line each: ties, and settings that had no effect.
+  std::vector<std::string> notes;
 };
 
 }  // namespace nnpass::plan

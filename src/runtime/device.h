@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "plan/program.h"
 #include "target/target.h"
 
@@ -64,6 +65,16 @@ class Runner {
   virtual double time(int runs) = 0;
   /// The seconds that each step takes.
   virtual std::vector<double> time_steps() = 0;
+};
+
+/// What Device::load throws when one step's code cannot be compiled or cannot run on this device.
+class StepError : public Error {
+ public:
+  StepError(Fault fault, size_t step, const std::string& message) : Error(fault, message), step_(step) {}
+  size_t step() const { return step_; }
+
+ private:
+  size_t step_;
 };
 
 /// A program's kernels, ready on a device. Threads may share it.

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "ops/lower.h"
+#include "optimize/optimize.h"
+#include "plan/options.h"
+
+namespace nnpass::compile {
+
+/// What float32 work may be rounded to.
+enum class Precision : uint8_t { f32, tf32, f16 };
+
+struct Options {
+  /// An empty name stands for the model's only input.
+  ops::InputShapes shapes;
+  Precision precision = Precision::f32;
+  optimize::Options optimize;
+  plan::Options plan;
+
+  /// Sets one option from text, or throws an Error that says what is wrong with it.
+  ///
+  ///     shape           [NAME=]1x3x360..1080x640..1920
+  ///     precision       f32 | tf32 | f16
+  ///     layout          NAME=row-major | NAME=channels-last | NAME=any | NAME=STRIDE,STRIDE,...
+  ///     without         OPTIMISATION,... | all
+  ///     disable-kernel  KERNEL,...
+  ///     priority        KERNEL=0.5
+  ///     strict          on | off
+  ///     pin             KERNEL[@NODE]
+  ///     knob            [KERNEL.]KNOB=VALUE[@NODE]
+  ///     max-registers   API=COUNT[@NODE]
+  Options& set(std::string_view key, std::string_view value);
+
+  /// Sets each of "KEY=VALUE;KEY=VALUE".
+  Options& set_all(std::string_view settings);
+  /// `set_all` on NNPASS_OPTIONS. Front ends call it last, so that it can change a finished application.
+  Options& set_from_environment();
+};
+
+/// What `without` takes.
+std::span<const std::string_view> optimisation_names();
+
+}  // namespace nnpass::compile

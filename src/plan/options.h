@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "target/target.h"
+
+namespace nnpass::plan {
+
+/// How an input or output lies in the application's memory.
+struct PortLayout {
+  enum class Kind : uint8_t {
+    row_major,
+    channels_last,
+    strides,  ///< Those below, baked in.
+    any,      ///< Whatever the tensor has when it is bound. Fast kernels may need a copy first.
+  };
+
+  Kind kind = Kind::row_major;
+  std::vector<int64_t> strides;  ///< In elements.
+};
+
+/// What the user says about the kernel of one node, or of all.
+struct Schedule {
+  /// The kernel to ask first. Where it declines, the usual order goes on.
+  std::string pin;
+  /// By the knob's name, or by "KERNEL.KNOB" for one kernel alone.
+  std::map<std::string, int64_t> knobs;
+  /// Registers for each thread. Zero is no cap.
+  std::map<Api, int> max_registers;
+};
+
+struct Options {
+  /// By name. A port that is not listed is row-major.
+  std::map<std::string, PortLayout> port_layouts;
+
+  // Optimisations. Results agree, up to rounding, whichever are off.
+  bool chains = true;   ///< One kernel may cover several nodes.
+  bool layouts = true;  ///< Intermediates lie as kernels wish, not row-major.
+  bool concat_in_place = true;
+  bool scratch_reuse = true;
+
+  std::set<std::string> disabled_kernels;
+  std::map<std::string, double> priorities;  ///< In place of the kernels' own.
+  /// Two kernels of one priority that both apply are an error, not a note.
+  bool strict = false;
+
+  Schedule schedule;
+  /// By the name of any of the user's nodes that the kernel computes. These outrank `schedule`.
+  std::map<std::string, Schedule> node_schedules;
+};
+
+}  // namespace nnpass::plan

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "runtime/loaded_program.h"
+#include "runtime/tensor.h"
+
+namespace nnpass::runtime {
+
+/// The tensors and scratch memory of one run, or of one frame in flight. One thread uses it at a time.
+///
+/// The named sizes are read off the tensors, so binding others within the ranges compiles nothing and
+/// allocates nothing.
+class Bindings {
+ public:
+  /// Allocates scratch memory, unless the application gives it.
+  explicit Bindings(std::shared_ptr<const LoadedProgram> program,
+                    std::optional<Region> scratch = std::nullopt);
+
+  const LoadedProgram& program() const { return *program_; }
+
+  /// Each checks at once what does not depend on the other tensors: type, rank, fixed sizes, ranges, and
+  /// the memory's size and alignment. Strides of dimensions of size 1 are ignored.
+  void set_input(size_t port, Tensor tensor);
+  void set_output(size_t port, Tensor tensor);
+  /// The input of that name, or else the output.
+  void set(std::string_view name, Tensor tensor);
+  void set_scratch(const Region& scratch);
+
+  /// What an output must be for the inputs that are bound, which must be all that have named sizes.
+  TensorDescription describe_output(size_t port) const;
+
+  /// Checks the tensors against one another, if any changed, and gives the back end's side, ready to run,
+  /// to record or to time.
+  Runner& runner();
+  std::unique_ptr<Completion> run() { return runner().run(); }
+
+ private:
+  std::vector<int64_t> sizes_from_inputs() const;
+  Arguments checked_arguments() const;
+
+  std::shared_ptr<const LoadedProgram> program_;
+  std::vector<std::optional<Tensor>> inputs_;
+  std::vector<std::optional<Tensor>> outputs_;
+  std::unique_ptr<Allocation> own_scratch_;
+  Region scratch_;
+  std::unique_ptr<Runner> runner_;
+  bool changed_ = true;
+};
+
+}  // namespace nnpass::runtime

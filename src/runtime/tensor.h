@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/data_type.h"
+#include "plan/program.h"
+#include "runtime/device.h"
+
+namespace nnpass::runtime {
+
+/// How a tensor lies in memory.
+struct TensorDescription {
+  DataType type = DataType::f32;
+  std::vector<int64_t> sizes;
+  /// In elements. Empty for row-major.
+  std::vector<int64_t> strides;
+
+  /// `strides`, or the row-major ones if it is empty.
+  std::vector<int64_t> full_strides() const;
+  /// From the first element to the end of the last. Stops at the end of int64.
+  int64_t bytes() const;
+  bool operator==(const TensorDescription&) const = default;
+};
+
+/// A tensor in memory that someone else owns.
+struct Tensor {
+  TensorDescription description;
+  Region memory;
+
+  bool operator==(const Tensor&) const = default;
+};
+
+/// What a port takes at the given named sizes. Row-major, if it takes any strides.
+TensorDescription describe(const plan::Port& port, std::span<const int64_t> named_sizes);
+
+}  // namespace nnpass::runtime
