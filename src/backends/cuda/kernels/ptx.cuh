@@ -1,0 +1,181 @@
+// The instructions that CUDA C++ has no spelling for. All inline PTX is here or in ptx_hopper.cuh, so
+// kernels need none of NVIDIA's headers, and the tests can run them on a CPU by replacing these two files.
+#pragma once
+
+#define NNPASS_INLINE __device__ __forceinline__
+
+// 16-bit floats, as their bits. A pair has its first member in the low half.
+
+NNPASS_INLINE float f16_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+NNPASS_INLINE unsigned short float_to_f16(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+NNPASS_INLINE float bf16_to_float(unsigned short bits) { return __uint_as_float(unsigned(bits) << 16); }
+
+NNPASS_INLINE unsigned short float_to_bf16(float value) {
+#if __CUDA_ARCH__ >= 800
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
+  const unsigned bits = __float_as_uint(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+/// Member 0 or 1 of a pair.
+NNPASS_INLINE float f16_of_pair(unsigned pair, int member) {
+  unsigned short low, high;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+  return f16_to_float(member == 0 ? low : high);
+}
+
+NNPASS_INLINE float bf16_of_pair(unsigned pair, int member) {
+  return __uint_as_float(member == 0 ? pair << 16 : pair & 0xffff0000);
+}
+
+NNPASS_INLINE unsigned f16_pair(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+#else
+  return float_to_f16(first) | unsigned(float_to_f16(second)) << 16;
+#endif
+}
+
+NNPASS_INLINE unsigned bf16_pair(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+#else
+  return float_to_bf16(first) | unsigned(float_to_bf16(second)) << 16;
+#endif
+}
+
+// NaN if either is.
+
+NNPASS_INLINE float min_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || a < b ? a : b;
+#endif
+}
+
+NNPASS_INLINE float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || a > b ? a : b;
+#endif
+}
+
+// Launches that overlap (Dispatch::starts_early). Before sm_90 there are none.
+
+/// Lets the next kernel start, up to its own wait.
+NNPASS_INLINE void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Before this, a kernel may read constants and nothing else. Every block must call it, so that the end
+/// of one kernel implies the end of all before it.
+NNPASS_INLINE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Threads. All 32 lanes take part in a shuffle.
+
+template <class T>
+NNPASS_INLINE T shuffle(T value, int from_lane) {
+  return __shfl_sync(~0U, value, from_lane);
+}
+
+template <class T>
+NNPASS_INLINE T shuffle_xor(T value, int lane_mask) {
+  return __shfl_xor_sync(~0U, value, lane_mask);
+}
+
+/// A barrier for `threads` threads, in whole warps. Number 0 is __syncthreads's.
+NNPASS_INLINE void sync_some(int number, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
+// Memory. An `address` is a byte address in shared memory.
+
+NNPASS_INLINE unsigned char* dynamic_shared() {
+  extern __shared__ __align__(128) unsigned char dynamic_shared_memory[];
+  return dynamic_shared_memory;
+}
+
+NNPASS_INLINE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+NNPASS_INLINE void prefetch_to_l2(const void* pointer) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
+}
+
+#if __CUDA_ARCH__ >= 800
+
+/// Starts a copy of 16 bytes, or of 16 zeros if `wanted` is false. Then `from` is not read.
+template <bool ThroughL1 = false>
+NNPASS_INLINE void copy_async(unsigned address, const void* from, bool wanted = true) {
+  const int bytes = wanted ? 16 : 0;
+  if constexpr (ThroughL1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes)
+                 : "memory");
+  }
+}
+
+/// Closes a group of this thread's copies.
+NNPASS_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all but this thread's newest `Pending` groups.
+template <int Pending>
+NNPASS_INLINE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+/// Four matrices of 8 rows of 16 bytes. Lane l gives the address of row l % 8 of matrix l / 8.
+NNPASS_INLINE void load_matrices(unsigned (&to)[4], unsigned address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(address)
+               : "memory");
+}
+
+/// What tensor cores multiply. Sums are float32.
+enum class Element { f16, bf16, tf32 };
+
+#define NNPASS_MMA(shape, type)                                                       \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+/// sum[0..3] += a * b, for 16 rows, 8 columns and 32 bytes of depth.
+template <Element E>
+NNPASS_INLINE void mma(float* sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  if constexpr (E == Element::f16) NNPASS_MMA("m16n8k16", "f16");
+  if constexpr (E == Element::bf16) NNPASS_MMA("m16n8k16", "bf16");
+  if constexpr (E == Element::tf32) NNPASS_MMA("m16n8k8", "tf32");
+}
+
+#endif

@@ -1,0 +1,182 @@
+// The instructions of sm_90 (clusters, bulk copies) and of sm_90a alone (wgmma).
+#pragma once
+
+#include "ptx.cuh"
+
+// Clusters. Every thread of the cluster arrives, and then waits, before it arrives again.
+
+NNPASS_INLINE int cluster_rank() {
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+/// Publishes this thread's earlier writes to those who wait.
+NNPASS_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+/// Publishes nothing.
+NNPASS_INLINE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+NNPASS_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
+
+/// Writes two floats at `address` in the shared memory of block `rank`, which must have started.
+NNPASS_INLINE void store_in_block(int rank, unsigned address, float first, float second) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(first), "f"(second)
+               : "memory");
+}
+
+// Barriers in shared memory (8 bytes each), and the copies that complete on them.
+
+/// Makes this thread's writes to shared memory visible to wgmma and bulk copies, given a barrier after it.
+NNPASS_INLINE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+NNPASS_INLINE void barrier_init(unsigned barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+NNPASS_INLINE void barrier_arrive(unsigned barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/// Arrives, and makes the phase also wait for that many bytes of bulk copies.
+NNPASS_INLINE void barrier_arrive_expecting(unsigned barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+
+/// Arrives once this thread's earlier copy_async calls have landed.
+NNPASS_INLINE void barrier_arrive_after_copies(unsigned barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+/// Waits for the end of the phase with that parity. The first phase has parity 0.
+NNPASS_INLINE void barrier_wait(unsigned barrier, int parity) {
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; "
+      "}" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+/// Both ends and the size are multiples of 16 bytes.
+NNPASS_INLINE void copy_bulk(unsigned address, const void* from, int bytes, unsigned barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+          address),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
+// wgmma: four warps multiply matrices that lie in shared memory, asynchronously.
+
+/// An unswizzled matrix of 16-byte chunks, where the rows of a chunk lie end to end.
+NNPASS_INLINE unsigned long long matrix_descriptor(unsigned address, unsigned bytes_to_next_chunk) {
+  constexpr unsigned long long kBytesToNextEightRows = 128;
+  return (address >> 4 | bytes_to_next_chunk >> 4 << 16) | kBytesToNextEightRows >> 4 << 32;
+}
+
+/// Comes between any other use of the sums and a wgmma.
+NNPASS_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+NNPASS_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int Pending>
+NNPASS_INLINE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+/// Keeps the compiler from moving a use of `value` across the wgmma_begin or wgmma_wait beside it.
+NNPASS_INLINE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+
+// An asm statement must name each register, so the lists for 8, 16, ... 256 columns are built up here.
+// The descriptors come first, as outputs, so that their numbers are the same in all.
+// clang-format off
+#define NNPASS_FOUR(i) "+f"(sum[i]), "+f"(sum[i + 1]), "+f"(sum[i + 2]), "+f"(sum[i + 3])
+#define NNPASS_NAMES_8 "%2,%3,%4,%5"
+#define NNPASS_NAMES_16 NNPASS_NAMES_8 ",%6,%7,%8,%9"
+#define NNPASS_NAMES_24 NNPASS_NAMES_16 ",%10,%11,%12,%13"
+#define NNPASS_NAMES_32 NNPASS_NAMES_24 ",%14,%15,%16,%17"
+#define NNPASS_NAMES_40 NNPASS_NAMES_32 ",%18,%19,%20,%21"
+#define NNPASS_NAMES_48 NNPASS_NAMES_40 ",%22,%23,%24,%25"
+#define NNPASS_NAMES_56 NNPASS_NAMES_48 ",%26,%27,%28,%29"
+#define NNPASS_NAMES_64 NNPASS_NAMES_56 ",%30,%31,%32,%33"
+#define NNPASS_NAMES_72 NNPASS_NAMES_64 ",%34,%35,%36,%37"
+#define NNPASS_NAMES_80 NNPASS_NAMES_72 ",%38,%39,%40,%41"
+#define NNPASS_NAMES_88 NNPASS_NAMES_80 ",%42,%43,%44,%45"
+#define NNPASS_NAMES_96 NNPASS_NAMES_88 ",%46,%47,%48,%49"
+#define NNPASS_NAMES_104 NNPASS_NAMES_96 ",%50,%51,%52,%53"
+#define NNPASS_NAMES_112 NNPASS_NAMES_104 ",%54,%55,%56,%57"
+#define NNPASS_NAMES_120 NNPASS_NAMES_112 ",%58,%59,%60,%61"
+#define NNPASS_NAMES_128 NNPASS_NAMES_120 ",%62,%63,%64,%65"
+#define NNPASS_NAMES_136 NNPASS_NAMES_128 ",%66,%67,%68,%69"
+#define NNPASS_NAMES_144 NNPASS_NAMES_136 ",%70,%71,%72,%73"
+#define NNPASS_NAMES_152 NNPASS_NAMES_144 ",%74,%75,%76,%77"
+#define NNPASS_NAMES_160 NNPASS_NAMES_152 ",%78,%79,%80,%81"
+#define NNPASS_NAMES_168 NNPASS_NAMES_160 ",%82,%83,%84,%85"
+#define NNPASS_NAMES_176 NNPASS_NAMES_168 ",%86,%87,%88,%89"
+#define NNPASS_NAMES_184 NNPASS_NAMES_176 ",%90,%91,%92,%93"
+#define NNPASS_NAMES_192 NNPASS_NAMES_184 ",%94,%95,%96,%97"
+#define NNPASS_NAMES_200 NNPASS_NAMES_192 ",%98,%99,%100,%101"
+#define NNPASS_NAMES_208 NNPASS_NAMES_200 ",%102,%103,%104,%105"
+#define NNPASS_NAMES_216 NNPASS_NAMES_208 ",%106,%107,%108,%109"
+#define NNPASS_NAMES_224 NNPASS_NAMES_216 ",%110,%111,%112,%113"
+#define NNPASS_NAMES_232 NNPASS_NAMES_224 ",%114,%115,%116,%117"
+#define NNPASS_NAMES_240 NNPASS_NAMES_232 ",%118,%119,%120,%121"
+#define NNPASS_NAMES_248 NNPASS_NAMES_240 ",%122,%123,%124,%125"
+#define NNPASS_NAMES_256 NNPASS_NAMES_248 ",%126,%127,%128,%129"
+#define NNPASS_SUMS_8 NNPASS_FOUR(0)
+#define NNPASS_SUMS_16 NNPASS_SUMS_8, NNPASS_FOUR(4)
+#define NNPASS_SUMS_24 NNPASS_SUMS_16, NNPASS_FOUR(8)
+#define NNPASS_SUMS_32 NNPASS_SUMS_24, NNPASS_FOUR(12)
+#define NNPASS_SUMS_40 NNPASS_SUMS_32, NNPASS_FOUR(16)
+#define NNPASS_SUMS_48 NNPASS_SUMS_40, NNPASS_FOUR(20)
+#define NNPASS_SUMS_56 NNPASS_SUMS_48, NNPASS_FOUR(24)
+#define NNPASS_SUMS_64 NNPASS_SUMS_56, NNPASS_FOUR(28)
+#define NNPASS_SUMS_72 NNPASS_SUMS_64, NNPASS_FOUR(32)
+#define NNPASS_SUMS_80 NNPASS_SUMS_72, NNPASS_FOUR(36)
+#define NNPASS_SUMS_88 NNPASS_SUMS_80, NNPASS_FOUR(40)
+#define NNPASS_SUMS_96 NNPASS_SUMS_88, NNPASS_FOUR(44)
+#define NNPASS_SUMS_104 NNPASS_SUMS_96, NNPASS_FOUR(48)
+#define NNPASS_SUMS_112 NNPASS_SUMS_104, NNPASS_FOUR(52)
+#define NNPASS_SUMS_120 NNPASS_SUMS_112, NNPASS_FOUR(56)
+#define NNPASS_SUMS_128 NNPASS_SUMS_120, NNPASS_FOUR(60)
+#define NNPASS_SUMS_136 NNPASS_SUMS_128, NNPASS_FOUR(64)
+#define NNPASS_SUMS_144 NNPASS_SUMS_136, NNPASS_FOUR(68)
+#define NNPASS_SUMS_152 NNPASS_SUMS_144, NNPASS_FOUR(72)
+#define NNPASS_SUMS_160 NNPASS_SUMS_152, NNPASS_FOUR(76)
+#define NNPASS_SUMS_168 NNPASS_SUMS_160, NNPASS_FOUR(80)
+#define NNPASS_SUMS_176 NNPASS_SUMS_168, NNPASS_FOUR(84)
+#define NNPASS_SUMS_184 NNPASS_SUMS_176, NNPASS_FOUR(88)
+#define NNPASS_SUMS_192 NNPASS_SUMS_184, NNPASS_FOUR(92)
+#define NNPASS_SUMS_200 NNPASS_SUMS_192, NNPASS_FOUR(96)
+#define NNPASS_SUMS_208 NNPASS_SUMS_200, NNPASS_FOUR(100)
+#define NNPASS_SUMS_216 NNPASS_SUMS_208, NNPASS_FOUR(104)
+#define NNPASS_SUMS_224 NNPASS_SUMS_216, NNPASS_FOUR(108)
+#define NNPASS_SUMS_232 NNPASS_SUMS_224, NNPASS_FOUR(112)
+#define NNPASS_SUMS_240 NNPASS_SUMS_232, NNPASS_FOUR(116)
+#define NNPASS_SUMS_248 NNPASS_SUMS_240, NNPASS_FOUR(120)
+#define NNPASS_SUMS_256 NNPASS_SUMS_248, NNPASS_FOUR(124)
+
+#define NNPASS_WGMMA_AS(n, rest, flags) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n rest " {" NNPASS_NAMES_##n "}, %0, %1, 1, 1, 1" flags ";" \
+               : "+l"(a), "+l"(b), NNPASS_SUMS_##n)
+#define NNPASS_WGMMA(n)                                                                     \
+  if constexpr (Columns == n) {                                                             \
+    if constexpr (E == Element::f16) NNPASS_WGMMA_AS(n, "k16.f32.f16.f16", ", 0, 0");       \
+    if constexpr (E == Element::bf16) NNPASS_WGMMA_AS(n, "k16.f32.bf16.bf16", ", 0, 0");    \
+    if constexpr (E == Element::tf32) NNPASS_WGMMA_AS(n, "k8.f32.tf32.tf32", "");           \
+  }
+
+/// sum[0..Columns/2) += a * transposed b, for 64 rows and two chunks of depth. Each warp has 16 of the
+/// rows, laid out as `mma` has them for each 8 columns.
+template <Element E, int Columns>
+NNPASS_INLINE void wgmma(float* sum, unsigned long long a, unsigned long long b) {
+  static_assert(Columns % 8 == 0 && 8 <= Columns && Columns <= 256);
+  NNPASS_WGMMA(8) NNPASS_WGMMA(16) NNPASS_WGMMA(24) NNPASS_WGMMA(32)
+  NNPASS_WGMMA(40) NNPASS_WGMMA(48) NNPASS_WGMMA(56) NNPASS_WGMMA(64)
+  NNPASS_WGMMA(72) NNPASS_WGMMA(80) NNPASS_WGMMA(88) NNPASS_WGMMA(96)
+  NNPASS_WGMMA(104) NNPASS_WGMMA(112) NNPASS_WGMMA(120) NNPASS_WGMMA(128)
+  NNPASS_WGMMA(136) NNPASS_WGMMA(144) NNPASS_WGMMA(152) NNPASS_WGMMA(160)
+  NNPASS_WGMMA(168) NNPASS_WGMMA(176) NNPASS_WGMMA(184) NNPASS_WGMMA(192)
+  NNPASS_WGMMA(200) NNPASS_WGMMA(208) NNPASS_WGMMA(216) NNPASS_WGMMA(224)
+  NNPASS_WGMMA(232) NNPASS_WGMMA(240) NNPASS_WGMMA(248) NNPASS_WGMMA(256)
+}
+// clang-format on
