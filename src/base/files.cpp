@@ -8,13 +8,12 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/system.h"
 
 namespace nnpass {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path native_path(const std::string& utf8) { return std::u8string(utf8.begin(), utf8.end()); }
 
 std::error_code last_system_error() { return {errno != 0 ? errno : EIO, std::generic_category()}; }
 
