@@ -20,3 +20,26 @@ file(GLOB_RECURSE cuda_headers CONFIGURE_DEPENDS *.cuh)
 if(cuda_headers)
   nnpass_embed(nnpass_core cuda_headers ${cuda_headers})
 endif()
+
+# Only CUDA's headers are needed: the driver and NVRTC are opened at run time.
+option(NNPASS_WITH_CUDA "Build the CUDA back end if CUDA's headers are found" ON)
+find_path(NNPASS_CUDA_INCLUDE_DIR nvrtc.h
+          HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH ENV CONDA_PREFIX
+          PATHS /usr/local/cuda /opt/cuda
+          PATH_SUFFIXES include targets/x86_64-linux/include)
+set(cuda_version 0)
+if(NNPASS_WITH_CUDA AND EXISTS ${NNPASS_CUDA_INCLUDE_DIR}/cuda.h)
+  file(STRINGS ${NNPASS_CUDA_INCLUDE_DIR}/cuda.h cuda_version REGEX "^#define CUDA_VERSION ")
+  string(REGEX MATCH "[0-9]+" cuda_version "${cuda_version}")
+endif()
+if(cuda_version GREATER_EQUAL 12030)
+  message(STATUS "CUDA back end: built with the headers in ${NNPASS_CUDA_INCLUDE_DIR}")
+  set(NNPASS_HAS_CUDA ON CACHE INTERNAL "")
+  target_compile_definitions(nnpass_core PUBLIC NNPASS_HAS_CUDA)
+  target_include_directories(nnpass_core SYSTEM PUBLIC ${NNPASS_CUDA_INCLUDE_DIR})
+else()
+  message(STATUS "CUDA back end: left out (it needs NNPASS_WITH_CUDA, and cuda.h and nvrtc.h of 12.3 or later)")
+  set(NNPASS_HAS_CUDA OFF CACHE INTERNAL "")
+  file(GLOB cuda_sources backends/cuda/backend.cpp backends/cuda/device/*.cpp)
+  set_source_files_properties(${cuda_sources} PROPERTIES HEADER_FILE_ONLY ON)
+endif()

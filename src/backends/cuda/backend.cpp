@@ -1,0 +1,51 @@
+#include "backends/cuda/backend.h"
+
+#include "backends/cuda/device/device.h"
+#include "backends/cuda/device/nvrtc_library.h"
+#include "backends/cuda/device/targets.h"
+#include "backends/cuda/kernels/kernels.h"
+#include "base/error.h"
+
+namespace nnpass::backends::cuda {
+namespace {
+
+int count_gpus(const Driver& driver) {
+  int count = 0;
+  driver.check(driver.device_count(&count), "count the GPUs");
+  return count;
+}
+
+CUdevice gpu_at(const Driver& driver, int index) {
+  CUdevice device = 0;
+  driver.check(driver.device_get(&device, index), "find the GPU");
+  return device;
+}
+
+std::vector<DeviceSummary> list_gpus() {
+  const Driver& driver = Driver::get();
+  std::vector<DeviceSummary> gpus(count_gpus(driver));
+  for (int i = 0; i < std::ssize(gpus); ++i) gpus[i] = describe(driver, gpu_at(driver, i));
+  // Without a compiler the GPU is of no use, and this says why.
+  if (!gpus.empty()) Nvrtc::find(gpus.front().target.compute_capability, driver.major_version());
+  return gpus;
+}
+
+std::shared_ptr<runtime::Device> open_gpu(const DeviceOptions& options) {
+  const Driver& driver = Driver::get();
+  const int count = count_gpus(driver);
+  if (options.index < 0 || options.index >= count) {
+    fail(Fault::device, "there is no cuda:{}; this machine has {} CUDA device{}", options.index, count,
+         count == 1 ? "" : "s");
+  }
+  return make_device(std::make_unique<Context>(driver, gpu_at(driver, options.index)));
+}
+
+}  // namespace
+
+Backend backend() { return {Api::cuda, list_gpus, open_gpu, target_named, tuned_kernels}; }
+
+std::shared_ptr<runtime::Device> adopt(CUcontext context, CUstream stream) {
+  return make_device(std::make_unique<Context>(Driver::get(), context, stream));
+}
+
+}  // namespace nnpass::backends::cuda

@@ -1,0 +1,79 @@
+#include "backends/cuda/device/compiler.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace nnpass::backends::cuda {
+namespace {
+
+std::string architecture_for(const Target& target, const Nvrtc& nvrtc) {
+  const std::vector<int>& known = nvrtc.capabilities();
+  const auto above = std::upper_bound(known.begin(), known.end(), target.compute_capability);
+  if (above == known.begin()) {
+    fail(Fault::unsupported, "NVRTC {}.{} cannot compile for {}; its oldest target is sm_{}",
+         nvrtc.major_version(), nvrtc.minor_version(), target.architecture, known.front());
+  }
+  const int nearest = *(above - 1);
+  return nearest == target.compute_capability ? target.architecture : fmt::format("compute_{}", nearest);
+}
+
+std::vector<std::string> options_for(const Target& target, const Nvrtc& nvrtc) {
+  const std::string architecture = architecture_for(target, nvrtc);
+  std::vector<std::string> options = {"--gpu-architecture=" + architecture, "--std=c++20", "-default-device",
+                                      "--no-source-include"};
+  if (architecture.starts_with("sm_")) options.emplace_back("--ptxas-options=-v");
+  // NVRTC's own cache would hold a second copy of everything, and start the driver to do so.
+  if (nvrtc.major_version() >= 13) options.insert(options.end(), {"--no-cache", "--minimal"});
+  return options;
+}
+
+/// The image, where it stays aligned, then a zero and the log.
+std::string pack_binary(const Binary& binary) {
+  return std::string(binary.image.as<char>().data(), binary.image.size()) + '\0' + binary.log;
+}
+
+Binary unpack_binary(const Bytes& packed) {
+  const std::string_view text(packed.as<char>().data(), packed.size());
+  const size_t zero = text.rfind('\0');
+  return {packed.slice(0, zero), std::string(text.substr(zero + 1))};
+}
+
+}  // namespace
+
+std::vector<EmbeddedFile> included_headers(std::string_view source, std::span<const EmbeddedFile> available) {
+  std::vector<EmbeddedFile> included;
+  std::vector<EmbeddedFile> others(available.begin(), available.end());
+  // A name in quotes counts wherever it stands: one header too many does no harm.
+  for (size_t next = 0; next <= included.size(); ++next) {
+    const std::string_view text = next == 0 ? source : included[next - 1].text;
+    const auto named = std::stable_partition(others.begin(), others.end(), [&](const EmbeddedFile& header) {
+      return text.find(fmt::format("\"{}\"", header.name)) == std::string_view::npos;
+    });
+    included.insert(included.end(), named, others.end());
+    others.erase(named, others.end());
+  }
+  return included;
+}
+
+Compiler::Compiler(const Target& target, int driver_major)
+    : nvrtc_(Nvrtc::find(target.compute_capability, driver_major)),
+      options_(options_for(target, nvrtc_)),
+      cache_(runtime::DiskCache::from_environment()) {}
+
+Binary Compiler::compile(const plan::Code& code) {
+  const std::vector<EmbeddedFile> headers = included_headers(code.source, cuda_headers());
+  std::string key = fmt::format("cuda 1, NVRTC {}.{}", nvrtc_.major_version(), nvrtc_.minor_version());
+  for (const std::string& option : options_) key += " " + option;
+  for (const EmbeddedFile& header : headers) key += fmt::format("{}{}\n{}", '\0', header.name, header.text);
+  key += '\0' + code.source;
+  if (const auto packed = cache_.find(key)) return unpack_binary(*packed);
+
+  Binary binary = with_context("cannot compile " + code.entry,
+                               [&] { return nvrtc_.compile(code.source, headers, options_); });
+  const std::string packed = pack_binary(binary);
+  cache_.store(key, std::as_bytes(std::span(packed)));
+  return binary;
+}
+
+}  // namespace nnpass::backends::cuda

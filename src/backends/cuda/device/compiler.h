@@ -1,0 +1,35 @@
+// CUDA C++ to machine code. It needs NVRTC, but neither a driver nor a GPU.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/cuda/device/nvrtc_library.h"
+#include "base/embedded_file.h"
+#include "plan/launch.h"
+#include "runtime/disk_cache.h"
+#include "target/target.h"
+
+namespace nnpass::backends::cuda {
+
+/// Those of `available` that `source` includes, directly or not.
+std::vector<EmbeddedFile> included_headers(std::string_view source, std::span<const EmbeddedFile> available);
+
+/// Threads may share it.
+class Compiler {
+ public:
+  explicit Compiler(const Target& target, int driver_major = Nvrtc::kNewestMajor);
+
+  /// From the disk cache if it is there. For a card that NVRTC does not know it is PTX, which the driver
+  /// finishes.
+  Binary compile(const plan::Code& code);
+
+ private:
+  Nvrtc nvrtc_;
+  std::vector<std::string> options_;
+  runtime::DiskCache cache_;
+};
+
+}  // namespace nnpass::backends::cuda

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/backend.h"
+#include "backends/cuda/device/context.h"
+
+namespace nnpass::backends::cuda {
+
+DeviceSummary describe(const Driver& driver, CUdevice device);
+
+std::shared_ptr<runtime::Device> make_device(std::unique_ptr<Context> context);
+
+}  // namespace nnpass::backends::cuda

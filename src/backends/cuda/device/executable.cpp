@@ -1,0 +1,176 @@
+#include "backends/cuda/device/executable.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "backends/cuda/device/kernel_chain.h"
+#include "base/error.h"
+
+namespace nnpass::backends::cuda {
+namespace {
+
+struct LoadedProgram {
+  std::shared_ptr<const plan::Program> program;
+  std::vector<Function> functions;
+};
+
+bool can_be_empty(const plan::Dispatch& dispatch) {
+  return std::any_of(dispatch.grid.begin(), dispatch.grid.end(),
+                     [](const ir::Expr& extent) { return extent.bounds().min <= 0; });
+}
+
+/// Of a run that went into the application's graph, and so leaves nothing in the stream to wait for.
+class CapturedRun final : public runtime::Completion {
+ public:
+  bool is_done() override { return true; }
+  void wait() override {}
+};
+
+class GraphRunner final : public runtime::Runner {
+ public:
+  GraphRunner(Context& context, std::shared_ptr<const LoadedProgram> loaded)
+      : context_(context), loaded_(std::move(loaded)), steps_(loaded_->program->steps) {}
+  GraphRunner(const GraphRunner&) = delete;
+  GraphRunner& operator=(const GraphRunner&) = delete;
+
+  ~GraphRunner() override {
+    const Context::Scope scope(context_);
+    chain_.reset();
+  }
+
+  void set(const runtime::Arguments& arguments) override {
+    const Context::Scope scope(context_);
+    // If this fails part of the way, the next call looks at every step.
+    const std::optional<runtime::Arguments> before = std::exchange(arguments_, std::nullopt);
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (before && !is_affected(steps_[i], *before, arguments)) continue;
+      with_context(steps_[i].kernel, [&] { set_step(i, evaluate_launch(steps_[i], arguments)); });
+    }
+    if (!chain_) build_chain();
+    arguments_ = arguments;
+  }
+
+  std::unique_ptr<runtime::Completion> run() override {
+    NNPASS_ASSERT(arguments_);
+    const Context::Scope scope(context_);
+    if (context_.is_capturing()) {
+      enqueue_steps();
+      return std::make_unique<CapturedRun>();
+    }
+    chain_->launch();
+    return context_.mark();
+  }
+
+  double time(int runs) override {
+    NNPASS_ASSERT(arguments_);
+    const Context::Scope scope(context_);
+    context_.refuse_capture("time a program");
+    return chain_->time(runs);
+  }
+
+  std::vector<double> time_steps() override {
+    NNPASS_ASSERT(arguments_);
+    const Context::Scope scope(context_);
+    context_.refuse_capture("time a program");
+    std::vector<double> seconds(steps_.size());
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (launches_[i].values().is_empty()) continue;
+      seconds[i] = with_context(steps_[i].kernel, [&] { return time_step(i); });
+    }
+    // Repeating a step that works in place has left wrong values behind.
+    chain_->launch();
+    context_.mark()->wait();
+    return seconds;
+  }
+
+ private:
+  static bool is_affected(const plan::Step& step, const runtime::Arguments& before,
+                          const runtime::Arguments& after) {
+    return before.sizes != after.sizes ||
+           std::any_of(step.buffers.begin(), step.buffers.end(),
+                       [&](const plan::BufferUse& use) { return before.locate(use) != after.locate(use); });
+  }
+
+  void set_step(size_t i, LaunchValues values) {
+    if (i < launches_.size() && launches_[i].values() == values) return;
+    KernelLaunch launch(context_.driver(), dispatch_of(steps_[i]), loaded_->functions[i].get(),
+                        std::move(values));
+    if (chain_) chain_->update(i, launch);
+    if (i < launches_.size()) {
+      launches_[i] = std::move(launch);
+    } else {
+      launches_.push_back(std::move(launch));
+    }
+  }
+
+  /// CUDA does not say what a programmatic edge orders once a node on it is switched off, so a step that
+  /// can be empty has ordinary edges on both sides.
+  bool starts_early(size_t i) const {
+    const auto may_vanish = [&](size_t step) { return can_be_empty(dispatch_of(steps_[step])); };
+    return has_early_starts() && i > 0 && dispatch_of(steps_[i]).starts_early && !may_vanish(i) &&
+           !may_vanish(i - 1);
+  }
+
+  bool has_early_starts() const {
+    return loaded_->program->target.compute_capability >= 90 && context_.driver().graph_add_edges != nullptr;
+  }
+
+  void build_chain() {
+    std::vector<KernelChain::Link> links;
+    for (size_t i = 0; i < steps_.size(); ++i) links.push_back({&launches_[i], starts_early(i)});
+    chain_.emplace(context_, links);
+  }
+
+  void enqueue_steps() const {
+    const Driver& driver = context_.driver();
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (launches_[i].values().is_empty()) continue;
+      with_context(steps_[i].kernel, [&] {
+        driver.check(launches_[i].enqueue(driver, context_.stream(), starts_early(i)), "launch the kernel");
+      });
+    }
+  }
+
+  /// A graph of the step repeated, so that the time includes what a launch costs inside a graph.
+  double time_step(size_t i) const {
+    constexpr double kGraphSeconds = 1e-3;
+    constexpr double kMostRepeats = 64;
+    const KernelChain::Link link = {&launches_[i], has_early_starts() && dispatch_of(steps_[i]).starts_early};
+    const double alone = KernelChain(context_, {&link, 1}).time(1);
+    const auto repeats = static_cast<size_t>(std::min(kGraphSeconds / alone, kMostRepeats));
+    if (repeats < 2) return alone;
+    const KernelChain chain(context_, std::vector(repeats, link));
+    return std::min(chain.time(1), chain.time(1)) / static_cast<double>(repeats);
+  }
+
+  Context& context_;
+  std::shared_ptr<const LoadedProgram> loaded_;
+  const std::vector<plan::Step>& steps_;
+  std::optional<runtime::Arguments> arguments_;
+  std::vector<KernelLaunch> launches_;
+  std::optional<KernelChain> chain_;
+};
+
+class GraphExecutable final : public runtime::Executable {
+ public:
+  GraphExecutable(Context& context, LoadedProgram loaded)
+      : context_(context), loaded_(std::make_shared<const LoadedProgram>(std::move(loaded))) {}
+
+  std::unique_ptr<runtime::Runner> make_runner() override {
+    return std::make_unique<GraphRunner>(context_, loaded_);
+  }
+
+ private:
+  Context& context_;
+  std::shared_ptr<const LoadedProgram> loaded_;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Executable> make_executable(Context& context,
+                                                     std::shared_ptr<const plan::Program> program,
+                                                     std::vector<Function> functions) {
+  return std::make_unique<GraphExecutable>(context, LoadedProgram{std::move(program), std::move(functions)});
+}
+
+}  // namespace nnpass::backends::cuda

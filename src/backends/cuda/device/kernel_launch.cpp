@@ -1,0 +1,80 @@
+#include "backends/cuda/device/kernel_launch.h"
+
+#include <algorithm>
+
+namespace nnpass::backends::cuda {
+namespace {
+
+CUtensorMapDataType type_of_width(int bytes) {
+  switch (bytes) {
+    case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+    case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    case 4: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    default: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
+  }
+}
+
+CUresult encode_tensor_map(const Driver& driver, const TensorMapValues& map, CUtensorMap& encoded) {
+  return driver.encode_tensor_map(&encoded, type_of_width(map.element_bytes), map.rank,
+                                  reinterpret_cast<void*>(map.address),  // NOLINT(*-no-int-to-ptr)
+                                  map.sizes.data(), map.byte_strides.data(), map.box.data(), map.steps.data(),
+                                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
+                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+}  // namespace
+
+KernelLaunch::KernelLaunch(const Driver& driver, const plan::Dispatch& dispatch, CUfunction function,
+                           LaunchValues values)
+    : dispatch_(&dispatch),
+      function_(function),
+      values_(std::move(values)),
+      tensor_maps_(values_.tensor_maps.size()) {
+  for (size_t i = 0; i < tensor_maps_.size() && !values_.is_empty(); ++i) {
+    driver.check(encode_tensor_map(driver, values_.tensor_maps[i], tensor_maps_[i].encoded),
+                 "encode a tensor map");
+  }
+  for (uint64_t& pointer : values_.pointers) parameters_.push_back(&pointer);
+  for (TensorMap& map : tensor_maps_) parameters_.push_back(&map.encoded);
+  for (int32_t& scalar : values_.scalars) parameters_.push_back(&scalar);
+}
+
+CUDA_KERNEL_NODE_PARAMS KernelLaunch::node_parameters() const {
+  CUDA_KERNEL_NODE_PARAMS node = {};
+  node.func = function_;
+  node.gridDimX = std::max<uint32_t>(values_.grid[0], dispatch_->cluster[0]);
+  node.gridDimY = std::max<uint32_t>(values_.grid[1], dispatch_->cluster[1]);
+  node.gridDimZ = std::max<uint32_t>(values_.grid[2], dispatch_->cluster[2]);
+  node.blockDimX = dispatch_->workgroup[0];
+  node.blockDimY = dispatch_->workgroup[1];
+  node.blockDimZ = dispatch_->workgroup[2];
+  node.sharedMemBytes = dispatch_->dynamic_shared_bytes;
+  node.kernelParams = const_cast<void**>(parameters_.data());  // NOLINT(*-const-cast): it is only read.
+  return node;
+}
+
+CUlaunchAttribute KernelLaunch::cluster_attribute() const {
+  CUlaunchAttribute attribute = {};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  attribute.value.clusterDim.x = dispatch_->cluster[0];
+  attribute.value.clusterDim.y = dispatch_->cluster[1];
+  attribute.value.clusterDim.z = dispatch_->cluster[2];
+  return attribute;
+}
+
+CUresult KernelLaunch::enqueue(const Driver& driver, CUstream stream, bool early) const {
+  std::array<CUlaunchAttribute, 2> attributes = {};
+  unsigned count = 0;
+  if (volume(dispatch_->cluster) > 1) attributes[count++] = cluster_attribute();
+  if (early) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+  }
+  const CUDA_KERNEL_NODE_PARAMS node = node_parameters();
+  const CUlaunchConfig config = {node.gridDimX,     node.gridDimY,  node.gridDimZ,       node.blockDimX,
+                                 node.blockDimY,    node.blockDimZ, node.sharedMemBytes, stream,
+                                 attributes.data(), count};
+  return driver.launch_kernel(&config, function_, node.kernelParams, nullptr);
+}
+
+}  // namespace nnpass::backends::cuda

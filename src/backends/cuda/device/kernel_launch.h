@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cuda/device/driver.h"
+#include "backends/cuda/device/launch_values.h"
+
+namespace nnpass::backends::cuda {
+
+/// One step with its arguments, in the form that the driver takes.
+class KernelLaunch {
+ public:
+  /// Drivers copy the parameters at each call, so runs that have started are not affected by a later one.
+  KernelLaunch(const Driver& driver, const plan::Dispatch& dispatch, CUfunction function,
+               LaunchValues values);
+  // A move keeps the vectors' storage, which `parameters_` points into.
+  KernelLaunch(KernelLaunch&&) = default;
+  KernelLaunch& operator=(KernelLaunch&&) = default;
+  ~KernelLaunch() = default;
+
+  const plan::Dispatch& dispatch() const { return *dispatch_; }
+  const LaunchValues& values() const { return values_; }
+
+  /// An empty grid, which no node may have, is given as one cluster.
+  CUDA_KERNEL_NODE_PARAMS node_parameters() const;
+  CUlaunchAttribute cluster_attribute() const;
+
+  /// With `early`, it may start before the kernel ahead of it in the stream has ended.
+  CUresult enqueue(const Driver& driver, CUstream stream, bool early) const;
+
+ private:
+  /// CUtensorMap's own alignment depends on the header's version and the compiler.
+  struct alignas(128) TensorMap {
+    CUtensorMap encoded;
+  };
+
+  const plan::Dispatch* dispatch_;
+  CUfunction function_;
+  LaunchValues values_;
+  std::vector<TensorMap> tensor_maps_;
+  std::vector<void*> parameters_;
+};
+
+}  // namespace nnpass::backends::cuda

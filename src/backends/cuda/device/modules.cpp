@@ -1,0 +1,87 @@
+#include "backends/cuda/device/modules.h"
+
+#include "backends/cuda/device/launch_values.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/parallel.h"
+
+namespace nnpass::backends::cuda {
+namespace {
+
+bool needs_large_cluster(const plan::Dispatch& dispatch) {
+  constexpr int kLargestPortableCluster = 8;
+  return volume(dispatch.cluster) > kLargestPortableCluster;
+}
+
+/// The function's attributes are part of it, so that they never change once it is shared.
+std::string module_key(const plan::Dispatch& dispatch) {
+  return fmt::format("{} {} {} {}", digest(dispatch.code.source), dispatch.code.entry,
+                     dispatch.dynamic_shared_bytes, needs_large_cluster(dispatch));
+}
+
+}  // namespace
+
+Modules::Modules(const Context& context, const Target& target)
+    : context_(context), compiler_(target, context.driver().major_version()) {}
+
+std::vector<Function> Modules::load(const plan::Program& program) {
+  std::map<std::string, std::vector<size_t>> steps_by_key;
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    steps_by_key[module_key(dispatch_of(program.steps[i]))].push_back(i);
+  }
+  const std::vector<std::pair<std::string, std::vector<size_t>>> kernels(steps_by_key.begin(),
+                                                                         steps_by_key.end());
+  std::vector<Function> functions(program.steps.size());
+  parallel_for(std::ssize(kernels), [&](int64_t i) {
+    const plan::Step& step = program.steps[kernels[i].second.front()];
+    const Function function =
+        with_context(step.kernel, [&] { return find_or_load(kernels[i].first, dispatch_of(step)); });
+    for (const size_t user : kernels[i].second) functions[user] = function;
+  });
+
+  const std::lock_guard lock(mutex_);
+  std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+  return functions;
+}
+
+Function Modules::find_or_load(const std::string& key, const plan::Dispatch& dispatch) {
+  std::unique_lock lock(mutex_);
+  if (Function function = loaded_[key].lock()) return function;
+  lock.unlock();
+  const Binary binary = compiler_.compile(dispatch.code);
+  lock.lock();
+  Function function = loaded_[key].lock();
+  if (!function) {
+    function = load_image(binary.image, dispatch);
+    loaded_[key] = function;
+  }
+  return function;
+}
+
+Function Modules::load_image(const Bytes& image, const plan::Dispatch& dispatch) const {
+  const Driver& driver = context_.driver();
+  const Context::Scope scope(context_);
+  CUmodule module = nullptr;
+  driver.check(driver.module_load(&module, image.data()), "load the kernel");
+  const std::shared_ptr<CUmod_st> owner(module, [context = &context_](CUmodule loaded) {
+    const Context::Scope unloading(*context);
+    context->drain();
+    context->driver().module_unload(loaded);
+  });
+
+  CUfunction function = nullptr;
+  driver.check(driver.module_function(&function, module, dispatch.code.entry.c_str()), "find the kernel");
+  if (dispatch.dynamic_shared_bytes > 0) {
+    driver.check(driver.function_set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                               dispatch.dynamic_shared_bytes),
+                 "give the kernel its shared memory");
+  }
+  if (needs_large_cluster(dispatch)) {
+    driver.check(
+        driver.function_set_attribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+        "allow a cluster of more than 8 blocks");
+  }
+  return {owner, function};
+}
+
+}  // namespace nnpass::backends::cuda

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/device/compiler.h"
+#include "backends/cuda/device/context.h"
+#include "plan/program.h"
+
+namespace nnpass::backends::cuda {
+
+/// One kernel, loaded. It is unloaded with the last program that uses it.
+using Function = std::shared_ptr<CUfunc_st>;
+
+/// The kernels of one context, shared between its programs. Threads may share it.
+class Modules {
+ public:
+  Modules(const Context& context, const Target& target);
+
+  /// One for each step. Those not yet loaded are compiled in parallel.
+  std::vector<Function> load(const plan::Program& program);
+
+ private:
+  Function find_or_load(const std::string& key, const plan::Dispatch& dispatch);
+  Function load_image(const Bytes& image, const plan::Dispatch& dispatch) const;
+
+  const Context& context_;
+  Compiler compiler_;
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<CUfunc_st>> loaded_;
+};
+
+}  // namespace nnpass::backends::cuda
