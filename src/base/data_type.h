@@ -36,4 +36,8 @@ DataType compute_type(DataType type);
 std::string_view to_string(DataType type);
 std::optional<DataType> parse_data_type(std::string_view name);
 
+/// The number that ONNX's TensorProto, and the public API, give a type.
+int onnx_number(DataType type);
+std::optional<DataType> from_onnx_number(int64_t number);
+
 }  // namespace nnpass
