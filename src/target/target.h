@@ -17,10 +17,24 @@ struct Target {
   int processors = 1;
 
   // GPUs.
-  int subgroup_size = 32;
+  int subgroup_size = 32;  ///< 1 if kernels cannot use subgroups.
   int max_workgroup_size = 1024;
   int max_shared_bytes = 48 * 1024;  ///< For one workgroup.
+  int max_groups = INT32_MAX;        ///< In one dimension of a grid.
+  /// The most of a buffer that a kernel can see through one binding.
+  int64_t max_binding_bytes = INT64_MAX;
   bool has_float64 = true;
+  // Kernels make up for these where they are missing.
+  bool has_int64 = true;
+  bool has_8bit_storage = true;
+  bool has_16bit_storage = true;
+
+  /// The float16 product, with a float32 sum, that a subgroup can do in the kernel language. Zeros if none.
+  struct MatrixTile {
+    int rows = 0;
+    int columns = 0;
+    int depth = 0;
+  } matrix_tile;
 
   /// CUDA: 10 * major + minor.
   int compute_capability = 0;

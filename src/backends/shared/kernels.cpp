@@ -1,0 +1,13 @@
+#include "backends/shared/kernels.h"
+
+namespace nnpass::backends::shared {
+
+std::vector<plan::Kernel> kernels() {
+  return {
+      {"shared.tiled_product", plan::priority::kShared, offer_tiled_product},
+      {"shared.map", plan::priority::kLastResort, offer_map},
+      {"shared.reduce", plan::priority::kLastResort, offer_reduce},
+  };
+}
+
+}  // namespace nnpass::backends::shared

@@ -1,0 +1,20 @@
+// The kernels that every GPU API shares. They are written in the kernel language.
+#pragma once
+
+#include <vector>
+
+#include "plan/kernel.h"
+
+namespace nnpass::backends::shared {
+
+std::vector<plan::Kernel> kernels();
+
+// Each has a file of its name.
+plan::Answer offer_map(plan::Site& site);
+plan::Answer offer_reduce(plan::Site& site);
+plan::Answer offer_tiled_product(plan::Site& site);
+
+/// Adds the steps for a node whose core is a Reduce.
+void add_reduce(plan::Builder& builder, const ir::Node& node);
+
+}  // namespace nnpass::backends::shared

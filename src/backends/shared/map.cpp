@@ -1,0 +1,89 @@
+// shared.map: any Map or Concat. Threads follow the memory order of the first store, a vector each.
+#include <algorithm>
+#include <bit>
+
+#include "backends/shared/kernels.h"
+#include "backends/shared/step.h"
+#include "backends/shared/tiling.h"
+#include "ir/index_algebra.h"
+#include "ir/shape.h"
+#include "kernel/coalesce.h"
+
+namespace nnpass::backends::shared {
+namespace {
+
+using ir::Expr;
+
+constexpr int kMostElementsPerThread = 32;
+
+/// Where the largest load runs along an axis that neither a thread nor its neighbours follow, as in a
+/// change of layout, a thread takes a vector of that too.
+void widen_for_load(Tiling& tiling, const Step& step, const Expr& load, int budget) {
+  const auto run =
+      longest_run(load.arg(1), tiling.space, std::min(16 / byte_size(step.type_of(load.id())), 8));
+  if (!run || tiling.lanes[run->axis] > 1 || run->axis == tiling.order.back()) return;
+  const Expr& extent = tiling.space[run->axis];
+  const int lanes =
+      extent.as_int() && *extent.as_int() < run->length ? static_cast<int>(*extent.as_int()) : run->length;
+  if (lanes > budget || !provably_multiple(extent, lanes)) return;
+  int& store_lanes = *std::ranges::max_element(tiling.lanes);
+  while (store_lanes * lanes > budget)
+    store_lanes = static_cast<int>(std::bit_ceil(unsigned(store_lanes)) / 2);
+  tiling.lanes[run->axis] = lanes;
+}
+
+Tiling tiling_for_map(const Step& step, ir::Shape space, std::vector<ir::Store>& stores) {
+  const std::vector<Expr*> exprs = exprs_of(stores);
+  const Expr& offset = stores[0].index[0];
+  const int rank = static_cast<int>(space.size());
+  merge_axes(space, memory_order(offset, space, 0, rank), exprs);
+  Tiling tiling(space, memory_order(offset, space, 0, rank));
+
+  const int budget =
+      static_cast<int>(std::bit_floor(unsigned(std::min(affordable_copies(exprs), kMostElementsPerThread))));
+  if (const auto run =
+          longest_run(offset, space, std::min(16 / byte_size(step.type_of(stores[0].value)), budget))) {
+    tiling.lanes[run->axis] = static_cast<int>(std::min<int64_t>(run->length, space[run->axis].bounds().max));
+  }
+  // An axis that one tile covers has no place in the order of threads.
+  std::stable_partition(tiling.order.begin(), tiling.order.end(),
+                        [&](int axis) { return space[axis].is(tiling.lanes[axis]); });
+  if (const auto load = largest_load(exprs, space)) widen_for_load(tiling, step, *load, budget);
+  return tiling;
+}
+
+void add_map(plan::Builder& builder, const ir::Node& node) {
+  if (node.stores.empty() || element_count(node.domain).is(0)) return;
+  Step step(builder);
+  std::vector<ir::Store> stores = step.flatten(node.stores);
+  const Tiling tiling = tiling_for_map(step, node.domain, stores);
+  const Expr tiles = tiling.tile_count();
+  const int threads = usual_threads(step.target());
+
+  kernel::Writer w = step.begin("map", ceil_div(tiles, threads), threads);
+  const Expr tile = w.group() * threads + w.thread();
+  w.when(lt(tile, tiles), [&] {
+    const std::vector<ir::Index> points = tiling.points(w, w.let_below(tile, tiles));
+    const auto store_points = [&](bool checked) {
+      std::vector<ir::Store> all;
+      for (const ir::Index& point : points) {
+        append_stores_at(all, stores, point, {}, checked ? inside(point, tiling.space) : ir::boolean(true));
+      }
+      store_together(w, all);
+    };
+    w.when(
+        inside(points.back(), tiling.space), [&] { store_points(false); }, [&] { store_points(true); });
+  });
+  step.finish(std::move(w));
+}
+
+}  // namespace
+
+plan::Answer offer_map(plan::Site& site) {
+  ir::Node node = definition_of(site.node());
+  if (node.as<ir::Map>() == nullptr) return plan::Decline{"takes only Map and Concat"};
+  if (auto decline = lacks_types_for(site)) return *std::move(decline);
+  return plan::Offer{.build = [node = std::move(node)](plan::Builder& builder) { add_map(builder, node); }};
+}
+
+}  // namespace nnpass::backends::shared

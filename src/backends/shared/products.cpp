@@ -1,0 +1,149 @@
+#include "backends/shared/products.h"
+
+#include <algorithm>
+
+#include "backends/shared/kernels.h"
+#include "base/integers.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+
+namespace nnpass::backends::shared {
+namespace {
+
+using ir::Expr;
+
+/// Partial sums lie in vectors of this many columns.
+constexpr int kColumnsSideBySide = 4;
+
+ir::Index joined(ir::Index first, const ir::Index& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+ir::Node product_of_conv(const ir::Node& node, const ir::Conv& conv) {
+  const ir::Operand input = conv.input();
+  const ir::Shape pixels = joined({node.domain[0]}, {node.domain.begin() + 2, node.domain.end()});
+  const ir::Shape window =
+      joined({conv.weights.shape.begin() + 2, conv.weights.shape.end()}, {conv.weights.shape[1]});
+  const ir::Shape domain = {conv.groups, element_count(pixels), node.domain[1] / conv.groups};
+  const Expr depth = element_count(window);
+  const ir::Index at = axes(domain);
+  const ir::Index pixel = unravel(at[1], pixels);
+  const Expr channel = at[0] * domain[2] + at[2];
+
+  const ir::Index tap = unravel(ir::axis(2, depth), window);
+  ir::Index in = {pixel[0], at[0] * window.back() + tap.back()};
+  Expr in_picture = ir::boolean(true);
+  for (size_t i = 0; i < conv.strides.size(); ++i) {
+    in.push_back(pixel[i + 1] * conv.strides[i] + tap[i] * conv.dilations[i] - conv.pads_before[i]);
+    in_picture = in_picture & inside(in.back(), input.shape[i + 2]);
+  }
+  const ir::Index weight = unravel(ir::axis(1, depth), window);
+  const ir::MatMul product = {
+      {input.type, {domain[0], domain[1], depth}, guarded(in_picture, input.at(in))},
+      {conv.weights.type,
+       {domain[0], depth, domain[2]},
+       conv.weights.at(joined({channel, weight.back()}, {weight.begin(), weight.end() - 1}))}};
+  return {product, domain,
+          moved_stores(node.stores, joined({pixel[0], channel}, {pixel.begin() + 1, pixel.end()}))};
+}
+
+ir::Node product_of_matmul(const ir::Node& node, const ir::MatMul& matmul) {
+  const size_t batch_rank = node.domain.size() - 2;
+  // Where all batches share the right operand, they are just more rows.
+  const bool shares_right = (matmul.b.element.axes_used() & ((1U << batch_rank) - 1)) == 0;
+  const auto first_row_axis = node.domain.begin() + (shares_right ? 0 : static_cast<ptrdiff_t>(batch_rank));
+  const ir::Shape batches(node.domain.begin(), first_row_axis);
+  const ir::Shape rows(first_row_axis, node.domain.end() - 1);
+  const ir::Shape domain = {element_count(batches), element_count(rows), node.domain.back()};
+  const Expr depth = matmul.a.shape.back();
+  const ir::Index at = axes(domain);
+
+  const ir::Index row = joined(unravel(at[0], batches), unravel(at[1], rows));
+  ir::Index batch = unravel(at[0], batches);
+  batch.resize(batch_rank, 0);
+  const ir::MatMul product = {
+      {matmul.a.type, {domain[0], domain[1], depth}, matmul.a.at(joined(row, {ir::axis(2, depth)}))},
+      {matmul.b.type,
+       {domain[0], depth, domain[2]},
+       matmul.b.at(joined(batch, {ir::axis(1, depth), at[2]}))}};
+  return {product, domain, moved_stores(node.stores, joined(row, {at[2]}))};
+}
+
+}  // namespace
+
+ir::Node as_batched_product(const ir::Node& node) {
+  const auto* conv = node.as<ir::Conv>();
+  return conv != nullptr ? product_of_conv(node, *conv) : product_of_matmul(node, *node.as<ir::MatMul>());
+}
+
+std::optional<plan::Decline> is_too_thin(const ir::Node& product) {
+  const std::vector<int64_t> sizes = largest_sizes(product.domain);
+  const int64_t depth = product.as<ir::MatMul>()->a.shape.back().bounds().max;
+  if (sizes[0] == 0 || depth == 0) return plan::Decline{"is empty"};
+  if (sizes[1] < 4) return plan::Decline{"has fewer than 4 rows"};
+  if (sizes[2] < (sizes[0] == 1 ? 1 : 4)) return plan::Decline{"has fewer than 4 columns in a group"};
+  return std::nullopt;
+}
+
+std::vector<ir::Store> moved_stores(const std::vector<ir::Store>& stores, const ir::Index& old_point,
+                                    const Expr& wanted) {
+  std::vector<ir::Store> moved;
+  for (const ir::Store& store : stores) {
+    const Expr when = substitute(store.when, ir::Variable::axis, old_point);
+    moved.push_back({store.value, substitute(store.index, ir::Variable::axis, old_point),
+                     substitute(store.element, ir::Variable::axis, old_point),
+                     when.has_load() ? guarded(wanted, when, ir::boolean(false)) : wanted & when});
+  }
+  return moved;
+}
+
+std::map<ir::ValueId, plan::Arrangement> wishes_of_product(const plan::Site& site) {
+  std::map<ir::ValueId, plan::Arrangement> wishes;
+  const ir::Node& node = site.node();
+  if (node.as<ir::Conv>() == nullptr) return wishes;
+  std::vector<ir::ValueId> values = inputs_of(node);
+  for (const ir::Store& store : node.stores) values.push_back(store.value);
+  for (const ir::ValueId id : values) {
+    const ir::Value& value = site.graph.values[id];
+    const int block = 16 / byte_size(value.type);
+    if (site.fixed_layout(id) != nullptr || value.shape.size() != node.domain.size()) continue;
+    if (value.shape[1].bounds().max < block) continue;
+    wishes.emplace(id, plan::Arrangement::channel_blocks(value.shape.size(), block));
+  }
+  return wishes;
+}
+
+int64_t usual_depth_pieces(const Target& target, int64_t groups, int64_t rounds, int64_t fewest_rounds) {
+  const int64_t pieces =
+      std::min(target.processors * int64_t{3} / 2 / std::max<int64_t>(groups, 1), rounds / fewest_rounds);
+  return pieces < 2 ? 1 : ceil_div(rounds, ceil_div(rounds, pieces));
+}
+
+PartialSums::PartialSums(plan::Builder& builder, ir::Shape domain, int column_axis, int pieces)
+    : builder_(builder), domain_(std::move(domain)), column_axis_(column_axis), pieces_(pieces) {
+  ir::Shape shape = joined({pieces, ceil_div(domain_[column_axis], kColumnsSideBySide)}, domain_);
+  shape.erase(shape.begin() + 2 + column_axis);
+  shape.emplace_back(kColumnsSideBySide);
+  value_ = builder.workspace(DataType::f32, shape);
+}
+
+ir::Index PartialSums::place(const Expr& piece) const {
+  const Expr column = ir::axis(column_axis_, domain_[column_axis_]);
+  ir::Index index = joined({piece, column / kColumnsSideBySide}, axes(domain_));
+  index.erase(index.begin() + 2 + column_axis_);
+  index.push_back(column % kColumnsSideBySide);
+  return index;
+}
+
+ir::Store PartialSums::store(const Expr& piece) const {
+  return {value_, place(piece), ir::result(0, DataType::f32)};
+}
+
+void PartialSums::add_last_step(const std::vector<ir::Store>& stores) const {
+  const Expr partial =
+      ir::load(value_, DataType::f32, place(ir::axis(static_cast<int>(domain_.size()), pieces_)));
+  add_reduce(builder_, {ir::Reduce::sum({pieces_}, partial), domain_, stores});
+}
+
+}  // namespace nnpass::backends::shared

@@ -1,0 +1,160 @@
+// A kernel in the kernel language, as plain data. Writer makes one, and an emitter turns it into code.
+//
+// Expressions are pure: their variables are sizes, or locals that one statement defines once, and their
+// loads read buffers that the kernel does not write. Memory is moved as 32-bit words, whatever it holds.
+#pragma once
+
+#include <array>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/expr.h"
+
+namespace nnpass::kernel {
+
+struct Buffer {
+  DataType type = DataType::f32;
+  bool written = false;
+  /// No earlier kernel of the run changes it.
+  bool is_constant = false;
+  /// At the largest sizes.
+  int64_t bytes = 0;
+};
+
+/// A buffer, or an array in the workgroup's shared memory.
+struct Memory {
+  int number = 0;
+  bool is_shared = false;
+};
+
+/// Piece number `position` of a memory, if it is cut into pieces of `bytes`: 1, 2, 4, 8 or 16. Shared
+/// memory has no pieces under 4 bytes.
+struct Piece {
+  Memory memory;
+  ir::Expr position;
+  int bytes = 4;
+};
+
+/// A local that can be assigned to.
+struct Variable {
+  int number = 0;
+};
+
+/// A matrix that a subgroup holds together, in no known order. Its sizes are Target::matrix_tile's.
+struct Tile {
+  enum class Role : uint8_t { left, right, sum };
+  int number = 0;
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+struct Let {
+  ir::Expr name;
+  ir::Expr value;
+};
+
+struct Get {
+  ir::Expr name;
+  Variable variable;
+};
+
+struct Set {
+  Variable variable;
+  ir::Expr value;
+};
+
+/// A piece under 4 bytes is the low bits of its word. All words are 0 where `condition` is false.
+struct Load {
+  std::vector<ir::Expr> words;
+  Piece from;
+  ir::Expr condition;
+};
+
+struct Store {
+  enum class Mode : uint8_t { replace, atomic_and, atomic_or };
+  Piece to;
+  std::vector<ir::Expr> words;
+  Mode mode = Mode::replace;
+};
+
+/// What an ir::Op cannot say.
+struct Call {
+  enum class Callee : uint8_t {
+    pack_f16,     ///< Two float32 as the halves of a word, the first one low.
+    low_f16,      ///< Of a word.
+    high_f16,     ///< Of a word.
+    shuffle_xor,  ///< (word, constant): that word of the thread whose number differs in those bits.
+  };
+  ir::Expr name;
+  Callee callee;
+  std::vector<ir::Expr> args;
+};
+
+struct If {
+  ir::Expr condition;
+  Block then;
+  Block otherwise;
+};
+
+struct Loop {
+  ir::Expr counter;
+  ir::Expr extent;
+  Block body;
+  bool unroll = false;
+};
+
+/// Every thread of the workgroup or subgroup waits here, and then sees the others' shared memory.
+struct Barrier {
+  bool subgroup_only = false;
+};
+
+struct ClearTile {
+  Tile tile;
+};
+
+/// The rows (or columns) of the tile start at `first`, and lie `stride` pieces apart.
+struct MoveTile {
+  Tile tile;
+  Piece first;
+  ir::Expr stride;
+  bool by_columns = false;
+  bool stores = false;
+};
+
+/// sum += left * right
+struct MultiplyTiles {
+  Tile sum;
+  Tile left;
+  Tile right;
+};
+
+struct Statement {
+  std::variant<Let, Get, Set, Load, Store, Call, If, Loop, Barrier, ClearTile, MoveTile, MultiplyTiles> what;
+};
+
+struct Function {
+  std::string name;
+  int threads = 1;  ///< In a workgroup.
+  std::array<ir::Expr, 2> grid;
+
+  // What a kernel is given.
+  std::vector<Buffer> buffers;
+  std::vector<ir::Expr> sizes;  ///< The size variables that it uses, passed as 32-bit integers.
+  ir::Expr thread;              ///< In the workgroup. A subgroup's threads have consecutive numbers.
+  std::array<ir::Expr, 2> group;
+
+  struct SharedArray {
+    int bytes = 0;
+    int widest_piece = 4;
+  };
+  std::vector<SharedArray> shared;
+  std::vector<ir::Expr> variables;  ///< For each, an expression with its type and bounds.
+  std::vector<Tile::Role> tiles;
+  bool uses_subgroups = false;
+
+  Block body;
+};
+
+}  // namespace nnpass::kernel

@@ -1,0 +1,86 @@
+// How kernels are written: C++ runs now, and each call adds a statement that runs on the device.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <unordered_set>
+
+#include "kernel/function.h"
+#include "target/target.h"
+
+namespace nnpass::kernel {
+
+class Writer {
+ public:
+  using Body = std::function<void()>;
+  using Exprs = std::vector<ir::Expr>;
+
+  /// A kernel that runs as `groups` workgroups of `threads` threads.
+  Writer(std::string name, const Target& target, std::vector<Buffer> buffers, const ir::Expr& groups,
+         int threads);
+  /// One with the declarations of `other`, and no statements.
+  static Writer like(const Function& other);
+  Function finish() &&;
+
+  const ir::Expr& thread() const { return function_.thread; }
+  const ir::Expr& group() const { return group_; }
+  int threads() const { return function_.threads; }
+  const Buffer& buffer(int number) const { return function_.buffers.at(number); }
+
+  /// Computes `value` here, and hides its structure from later simplification.
+  ir::Expr let(const ir::Expr& value);
+  /// Likewise, with the promise that it lies from 0 to `extent` - 1 wherever it is used.
+  ir::Expr let_below(const ir::Expr& value, const ir::Expr& extent);
+
+  Variable variable(const ir::Expr& initial);
+  ir::Expr get(Variable variable);
+  void set(Variable variable, const ir::Expr& value);
+
+  void when(const ir::Expr& condition, const Body& then, const Body& otherwise = nullptr);
+  void loop(const ir::Expr& extent, const std::function<void(const ir::Expr&)>& body, bool unroll = false);
+
+  Memory shared(int bytes);
+  void barrier() { add({Barrier()}); }
+  void subgroup_barrier();
+
+  Exprs load_words(const Piece& from, const ir::Expr& condition = ir::boolean(true));
+  void store_words(const Piece& to, Exprs words, Store::Mode mode = Store::Mode::replace);
+
+  /// `count` elements, a power of two within 16 bytes, from an offset that is a multiple of it.
+  Exprs load(Memory from, DataType type, const ir::Expr& offset, int count,
+             const ir::Expr& condition = ir::boolean(true));
+  void store(Memory to, DataType type, const ir::Expr& offset, std::span<const ir::Expr> elements);
+
+  /// Elements as the words that they are stored in, and back.
+  Exprs pack(DataType type, std::span<const ir::Expr> elements);
+  Exprs unpack(DataType type, std::span<const ir::Expr> words, int count);
+
+  /// `value` of the thread whose number differs by `bits`, which are below the subgroup's size.
+  ir::Expr shuffle_xor(const ir::Expr& value, int bits);
+  ir::Expr call(Call::Callee callee, Exprs args);
+
+  /// A sum starts as zeros.
+  Tile tile(Tile::Role role);
+  void load_tile(Tile tile, const Piece& first, const ir::Expr& stride, bool by_columns = false);
+  void store_tile(Tile tile, const Piece& first, const ir::Expr& stride, bool by_columns = false);
+  void multiply(Tile sum, Tile left, Tile right) { add({MultiplyTiles{sum, left, right}}); }
+
+  /// For passes that rewrite a function.
+  void add(Statement statement) { function_.body.push_back(std::move(statement)); }
+  Block block(const Body& body);
+  ir::Expr new_local(DataType type, ir::Interval bounds = {}) { return ir::local(locals_++, type, bounds); }
+
+ private:
+  Writer() = default;
+  /// Notes the sizes in `expr`, and gives it back.
+  const ir::Expr& used(const ir::Expr& expr);
+  const Piece& used(const Piece& piece);
+
+  Function function_;
+  ir::Expr group_;
+  ir::Expr is_wanted_group_ = ir::boolean(true);
+  int locals_ = 0;
+  std::unordered_set<ir::Expr> seen_;
+};
+
+}  // namespace nnpass::kernel
