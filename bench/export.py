@@ -1,0 +1,76 @@
+"""Puts workloads in a folder as NAME.onnx, NAME.input.npy and NAME.expected.npy, unless they are there.
+
+Beside the names in workloads.py it knows NAME_f32, the same in float32, and `demo_540p`, the demo's network.
+"""
+
+import dataclasses
+import hashlib
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+DEMO_MODEL = HERE.parent / "demo" / "upscale.onnx"
+
+
+def cache_folder(root: Path) -> Path:
+    """Its name changes with the workloads, so that no stale file is used."""
+    sources = [path.read_bytes() for path in (HERE / "workloads.py", DEMO_MODEL) if path.exists()]
+    folder = root / hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def export_missing(names: list[str], folder: Path, jobs: int) -> None:
+    """Each in a process of its own."""
+
+    def in_process(name: str) -> None:
+        done = subprocess.run(
+            [sys.executable, __file__, name, folder], capture_output=True, text=True, check=False
+        )
+        if done.returncode != 0:
+            sys.exit(f"exporting {name} failed:\n{done.stderr[-2000:]}")
+
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(in_process, [name for name in names if not (folder / f"{name}.onnx").exists()]))
+
+
+def export_demo(name: str, folder: Path) -> None:
+    import onnxruntime
+
+    x = np.random.default_rng(0).random((1, 3, 540, 960), dtype=np.float32)
+    np.save(folder / f"{name}.input.npy", x)
+    np.save(
+        folder / f"{name}.expected.npy", onnxruntime.InferenceSession(DEMO_MODEL).run(None, {"input": x})[0]
+    )
+    shutil.copy(DEMO_MODEL, folder / f"{name}.onnx")
+
+
+def export_from_torch(name: str, folder: Path) -> None:
+    import torch
+
+    from workloads import WORKLOADS, export
+
+    base = name.removesuffix("_f32")
+    if base not in WORKLOADS:
+        sys.exit(f"there is no workload {name}; there are {', '.join(WORKLOADS)}")
+    if base != name:
+        WORKLOADS[name] = dataclasses.replace(WORKLOADS[base], dtype=torch.float32)
+    export(name, folder)
+
+
+def main(name: str, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=folder) as draft:
+        (export_demo if name == "demo_540p" else export_from_torch)(name, Path(draft))
+        # The model comes last, since it marks the workload as done.
+        for suffix in ("input.npy", "expected.npy", "onnx"):
+            Path(draft, f"{name}.{suffix}").replace(folder / f"{name}.{suffix}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))
