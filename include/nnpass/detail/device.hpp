@@ -1,0 +1,48 @@
+// Part of nnpass.hpp: devices.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "nnpass/detail/program.hpp"
+
+namespace nnpass {
+inline namespace v0_1 {
+
+/// As JSON.
+inline std::string list_devices() { return detail::text(nnpass_list_devices); }
+
+class Device : public detail::Handle<nnpass_device> {
+ public:
+  using Handle::Handle;
+
+  /// "cpu", "cuda:1", or nothing for the best device present.
+  static Device open(const std::string& id = {}, const Settings& settings = {}) {
+    return Device(
+        detail::make(nnpass_device_release, nnpass_device_open, id.c_str(), detail::options(settings).get()));
+  }
+
+  nnpass_device_info info() const {
+    auto result = detail::sized<nnpass_device_info>();
+    detail::check(nnpass_device_get_info(get(), &result));
+    return result;
+  }
+
+  Tensor allocate(const TensorDesc& desc) const {
+    const auto c_desc = desc.to_c();
+    return Tensor(detail::make(nnpass_tensor_release, nnpass_tensor_create, get(), &c_desc));
+  }
+
+  Tensor wrap_host(const TensorDesc& desc, void* data, size_t bytes) const {
+    const auto c_desc = desc.to_c();
+    return Tensor(detail::make(nnpass_tensor_release, nnpass_tensor_wrap_host, get(), &c_desc, data, bytes));
+  }
+
+  Program compile(const Graph& graph, const CompileOptions& options = {}) const {
+    return Program(detail::make(nnpass_program_release, nnpass_compile, get(), graph.get(),
+                                detail::compile_options(options).get()));
+  }
+};
+
+}  // namespace v0_1
+}  // namespace nnpass

@@ -1,0 +1,110 @@
+// Part of nnpass.hpp: programs, and running them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "nnpass/detail/graph.hpp"
+#include "nnpass/detail/tensor.hpp"
+
+namespace nnpass {
+inline namespace v0_1 {
+
+/// What float32 work may be rounded to.
+enum class Precision { f32, tf32, f16 };
+
+struct CompileOptions {
+  Precision precision = Precision::f32;
+  /// For inputs with free sizes, such as "input=1x3x360..1080x640..1920".
+  std::vector<std::string> shapes = {};
+  /// Any compile option. These apply after the above.
+  Settings settings = {};
+};
+
+namespace detail {
+
+inline std::shared_ptr<nnpass_options> compile_options(const CompileOptions& given) {
+  Settings settings;
+  if (given.precision != Precision::f32) {
+    settings.emplace_back("precision", given.precision == Precision::f16 ? "f16" : "tf32");
+  }
+  for (const std::string& shape : given.shapes) settings.emplace_back("shape", shape);
+  settings.insert(settings.end(), given.settings.begin(), given.settings.end());
+  return options(settings);
+}
+
+}  // namespace detail
+
+class Program : public detail::Handle<nnpass_program> {
+ public:
+  using Handle::Handle;
+
+  nnpass_program_info info() const {
+    auto result = detail::sized<nnpass_program_info>();
+    detail::check(nnpass_program_get_info(get(), &result));
+    return result;
+  }
+
+  std::vector<Port> inputs() const {
+    return detail::ports(nnpass_program_get_input, get(), info().input_count);
+  }
+  std::vector<Port> outputs() const {
+    return detail::ports(nnpass_program_get_output, get(), info().output_count);
+  }
+
+  std::string explain(const Settings& settings = {}) const {
+    return detail::text(nnpass_program_explain, get(), detail::options(settings).get());
+  }
+};
+
+inline Program compile_for_target(const std::string& target, const Graph& graph,
+                                  const CompileOptions& options = {}) {
+  return Program(detail::make(nnpass_program_release, nnpass_compile_for_target, target.c_str(), graph.get(),
+                              detail::compile_options(options).get()));
+}
+
+class Completion : public detail::Handle<nnpass_completion> {
+ public:
+  using Handle::Handle;
+
+  void wait() const { detail::check(nnpass_completion_wait(get())); }
+
+  bool is_done() const {
+    int32_t result = 0;
+    detail::check(nnpass_completion_is_done(get(), &result));
+    return result != 0;
+  }
+};
+
+class Bindings : public detail::Handle<nnpass_bindings> {
+ public:
+  explicit Bindings(const Program& program)
+      : Handle(detail::make(nnpass_bindings_release, nnpass_bindings_create, program.get())) {}
+
+  void set(const std::string& name, const Tensor& tensor) const {
+    detail::check(nnpass_bindings_set(get(), name.c_str(), tensor.get()));
+  }
+
+  TensorDesc describe_output(const std::string& name) const {
+    auto desc = detail::sized<nnpass_tensor_desc>();
+    detail::check(nnpass_bindings_describe_output(get(), name.c_str(), &desc));
+    return TensorDesc::from_c(desc);
+  }
+
+  Completion run() const { return Completion(detail::make(nnpass_completion_release, nnpass_run, get())); }
+
+  /// The seconds that this many runs take back to back.
+  double time(int32_t runs) const {
+    double seconds = 0;
+    detail::check(nnpass_time(get(), runs, &seconds));
+    return seconds;
+  }
+
+  std::string profile(const Settings& settings = {}) const {
+    return detail::text(nnpass_profile, get(), detail::options(settings).get());
+  }
+};
+
+}  // namespace v0_1
+}  // namespace nnpass
