@@ -4,6 +4,7 @@
 #include "backends/cuda/device/nvrtc_library.h"
 #include "backends/cuda/device/targets.h"
 #include "backends/cuda/kernels/kernels.h"
+#include "backends/shared/kernels.h"
 #include "base/error.h"
 
 namespace nnpass::backends::cuda {
@@ -40,9 +41,15 @@ std::shared_ptr<runtime::Device> open_gpu(const DeviceOptions& options) {
   return make_device(std::make_unique<Context>(driver, gpu_at(driver, options.index)));
 }
 
+std::vector<plan::Kernel> all_kernels() {
+  std::vector<plan::Kernel> kernels = tuned_kernels();
+  for (plan::Kernel& kernel : shared::kernels()) kernels.push_back(std::move(kernel));
+  return kernels;
+}
+
 }  // namespace
 
-Backend backend() { return {Api::cuda, list_gpus, open_gpu, target_named, tuned_kernels}; }
+Backend backend() { return {Api::cuda, list_gpus, open_gpu, target_named, all_kernels}; }
 
 std::shared_ptr<runtime::Device> adopt(CUcontext context, CUstream stream) {
   return make_device(std::make_unique<Context>(Driver::get(), context, stream));
