@@ -1,0 +1,79 @@
+// Stands in for the library's ptx.cuh, which says what each function does.
+#pragma once
+
+#include "builtins.cuh"
+
+#define NNPASS_INLINE inline
+#define NNPASS_INSTRUCTION NNPASS_UNCHECKED inline
+
+NNPASS_INSTRUCTION float f16_to_float(unsigned short bits) { return NNPASS_MACHINE.f16_to_float(bits); }
+NNPASS_INSTRUCTION unsigned short float_to_f16(float value) { return NNPASS_MACHINE.float_to_f16(value); }
+inline float bf16_to_float(unsigned short bits) { return __uint_as_float(unsigned(bits) << 16); }
+NNPASS_INSTRUCTION unsigned short float_to_bf16(float value) { return NNPASS_MACHINE.float_to_bf16(value); }
+
+inline float f16_of_pair(unsigned pair, int member) { return f16_to_float(member == 0 ? pair : pair >> 16); }
+inline float bf16_of_pair(unsigned pair, int member) {
+  return bf16_to_float(member == 0 ? pair : pair >> 16);
+}
+
+inline unsigned f16_pair(float first, float second) {
+  return float_to_f16(first) | unsigned(float_to_f16(second)) << 16;
+}
+inline unsigned bf16_pair(float first, float second) {
+  return float_to_bf16(first) | unsigned(float_to_bf16(second)) << 16;
+}
+
+inline float min_or_nan(float a, float b) { return a != a || a < b ? a : b; }
+inline float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
+
+inline void allow_next_kernel() {}
+NNPASS_INSTRUCTION void wait_for_previous_kernel() { NNPASS_MACHINE.wait_for_previous_kernel(); }
+
+template <class T>
+NNPASS_INSTRUCTION T shuffle(T value, int from_lane) {
+  unsigned long long bits = 0;
+  memcpy(&bits, &value, sizeof(T));
+  bits = NNPASS_MACHINE.shuffle(bits, from_lane);
+  memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+template <class T>
+NNPASS_INSTRUCTION T shuffle_xor(T value, int lane_mask) {
+  return shuffle(value, ::nnpass::simulator::registers.lane ^ lane_mask);
+}
+
+NNPASS_INSTRUCTION void sync_some(int number, int threads) { NNPASS_MACHINE.sync_some(number, threads); }
+
+NNPASS_INSTRUCTION unsigned char* dynamic_shared() {
+  return static_cast<unsigned char*>(NNPASS_MACHINE.dynamic_shared());
+}
+NNPASS_INSTRUCTION unsigned shared_address(const void* pointer) {
+  return NNPASS_MACHINE.shared_address(pointer);
+}
+inline void prefetch_to_l2(const void*) {}
+
+#if __CUDA_ARCH__ >= 800
+
+template <bool ThroughL1 = false>
+NNPASS_INSTRUCTION void copy_async(unsigned address, const void* from, bool wanted = true) {
+  NNPASS_MACHINE.copy_async(address, from, wanted);
+}
+NNPASS_INSTRUCTION void commit_copies() { NNPASS_MACHINE.commit_copies(); }
+template <int Pending>
+NNPASS_INSTRUCTION void wait_for_copies() {
+  NNPASS_MACHINE.wait_for_copies(Pending);
+}
+
+NNPASS_INSTRUCTION void load_matrices(unsigned (&to)[4], unsigned address) {
+  NNPASS_MACHINE.load_matrices(to, address);
+}
+
+enum class Element { f16, bf16, tf32 };
+
+template <Element E>
+NNPASS_INSTRUCTION void mma(float* sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  NNPASS_MACHINE.mma(::nnpass::simulator::MatrixElement(E), sum, a, b0, b1);
+}
+
+#endif

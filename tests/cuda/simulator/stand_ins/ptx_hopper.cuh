@@ -1,0 +1,55 @@
+// Stands in for the library's ptx_hopper.cuh, which says what each function does.
+#pragma once
+
+#include "ptx.cuh"
+
+#if __CUDA_ARCH__ >= 900
+
+NNPASS_INSTRUCTION int cluster_rank() { return NNPASS_MACHINE.cluster_rank(); }
+NNPASS_INSTRUCTION void cluster_arrive() { NNPASS_MACHINE.cluster_arrive(true); }
+NNPASS_INSTRUCTION void cluster_arrive_relaxed() { NNPASS_MACHINE.cluster_arrive(false); }
+NNPASS_INSTRUCTION void cluster_wait() { NNPASS_MACHINE.cluster_wait(); }
+
+NNPASS_INSTRUCTION void store_in_block(int rank, unsigned address, float first, float second) {
+  const float pair[] = {first, second};
+  NNPASS_MACHINE.store_in_block(rank, address, pair, sizeof(pair));
+}
+
+NNPASS_INSTRUCTION void fence_async_proxy() { NNPASS_MACHINE.fence_async_proxy(); }
+NNPASS_INSTRUCTION void barrier_init(unsigned barrier, int arrivals) {
+  NNPASS_MACHINE.barrier_init(barrier, arrivals);
+}
+NNPASS_INSTRUCTION void barrier_arrive(unsigned barrier) { NNPASS_MACHINE.barrier_arrive(barrier, 0); }
+NNPASS_INSTRUCTION void barrier_arrive_expecting(unsigned barrier, int bytes) {
+  NNPASS_MACHINE.barrier_arrive(barrier, bytes);
+}
+NNPASS_INSTRUCTION void barrier_arrive_after_copies(unsigned barrier) {
+  NNPASS_MACHINE.barrier_arrive_after_copies(barrier);
+}
+NNPASS_INSTRUCTION void barrier_wait(unsigned barrier, int parity) {
+  NNPASS_MACHINE.barrier_wait(barrier, parity);
+}
+NNPASS_INSTRUCTION void copy_bulk(unsigned address, const void* from, int bytes, unsigned barrier) {
+  NNPASS_MACHINE.copy_bulk(address, from, bytes, barrier);
+}
+
+inline unsigned long long matrix_descriptor(unsigned address, unsigned bytes_to_next_chunk) {
+  constexpr unsigned long long kBytesToNextEightRows = 128;
+  return (address >> 4 | bytes_to_next_chunk >> 4 << 16) | kBytesToNextEightRows >> 4 << 32;
+}
+
+NNPASS_INSTRUCTION void wgmma_begin() { NNPASS_MACHINE.wgmma_begin(); }
+NNPASS_INSTRUCTION void wgmma_commit() { NNPASS_MACHINE.wgmma_commit(); }
+template <int Pending>
+NNPASS_INSTRUCTION void wgmma_wait() {
+  NNPASS_MACHINE.wgmma_wait(Pending);
+}
+inline void pin(float& value) { asm volatile("" : "+m"(value)); }
+
+template <Element E, int Columns>
+NNPASS_INSTRUCTION void wgmma(float* sum, unsigned long long a, unsigned long long b) {
+  static_assert(Columns % 8 == 0 && 8 <= Columns && Columns <= 256);
+  NNPASS_MACHINE.wgmma(::nnpass::simulator::MatrixElement(E), Columns, sum, a, b);
+}
+
+#endif
