@@ -16,6 +16,8 @@ target_link_libraries(nnpass_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 
+include(backends/cpu/settings.cmake)
+
 file(GLOB_RECURSE cuda_headers CONFIGURE_DEPENDS *.cuh)
 if(cuda_headers)
   nnpass_embed(nnpass_core cuda_headers ${cuda_headers})

@@ -1,0 +1,52 @@
+#include "backends/cpu/backend.h"
+
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <unistd.h>
+#endif
+
+#include "backends/cpu/device/device.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "base/error.h"
+#include "base/parallel.h"
+
+namespace nnpass::cpu {
+namespace {
+
+int64_t physical_memory() {
+#ifdef _WIN32
+  MEMORYSTATUSEX status = {sizeof(status)};
+  return GlobalMemoryStatusEx(&status) ? static_cast<int64_t>(status.ullTotalPhys) : 0;
+#else
+  return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+#endif
+}
+
+std::vector<backends::DeviceSummary> list_processors() {
+  return {{processor_name(), target_for(supported_isas()[0], available_cores()), physical_memory()}};
+}
+
+std::shared_ptr<runtime::Device> open_processor(const backends::DeviceOptions& options) {
+  if (options.index != 0) fail(Fault::device, "there is no cpu:{}; the CPU is one device", options.index);
+  return open_device(supported_isas()[0], options.threads == 0 ? available_cores() : options.threads);
+}
+
+Target processor_named(std::string_view architecture) {
+  return target_for(architecture.empty() ? supported_isas()[0] : parse_isa(architecture), available_cores());
+}
+
+std::vector<plan::Kernel> host_kernels() {
+  return {
+      {"cpu.map", plan::priority::kLastResort, offer_map},
+      {"cpu.reduce", plan::priority::kLastResort, offer_reduce},
+  };
+}
+
+}  // namespace
+
+backends::Backend backend() {
+  return {Api::cpu, list_processors, open_processor, processor_named, host_kernels};
+}
+
+}  // namespace nnpass::cpu

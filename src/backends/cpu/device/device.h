@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backends/cpu/kernels/simd/isa.h"
+#include "runtime/device.h"
+
+namespace nnpass::cpu {
+
+/// "AMD EPYC 9654", or "CPU" where the processor does not say.
+std::string processor_name();
+
+Target target_for(Isa isa, int threads);
+
+/// A run happens on the caller's thread, helped by the device's own, and is over when the call returns.
+std::shared_ptr<runtime::Device> open_device(Isa isa, int threads);
+
+}  // namespace nnpass::cpu

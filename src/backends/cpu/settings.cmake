@@ -1,0 +1,13 @@
+# The CPU's inner loops are optimised in every build but Debug, and round alike under every compiler.
+file(GLOB hot_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/simd/*.cpp
+     ${CMAKE_CURRENT_LIST_DIR}/kernels/tape/access.cpp ${CMAKE_CURRENT_LIST_DIR}/kernels/tape/frame.cpp
+     ${CMAKE_CURRENT_LIST_DIR}/kernels/tape/lanes.cpp)
+if(NOT MSVC)
+  set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-ffp-contract=off")
+endif()
+
+# Highway compiles a file once for each target, by having it include itself.
+set_source_files_properties(${hot_sources} PROPERTIES
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)"
+  SKIP_PRECOMPILE_HEADERS ON
+  SKIP_UNITY_BUILD_INCLUSION ON)
