@@ -1,0 +1,116 @@
+#include <algorithm>
+
+#include "base/integers.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+#include "optimize/editor.h"
+#include "optimize/passes.h"
+
+namespace nnpass::optimize {
+namespace {
+
+int64_t most_elements(const ir::Shape& shape) {
+  int64_t count = 1;
+  for (const int64_t extent : largest_sizes(shape)) count = saturating_mul(count, extent);
+  return count;
+}
+
+bool computes_formulas(const Editor& editor, ir::NodeId id) {
+  const ir::Node& node = editor.node(id);
+  return (node.as<ir::Map>() != nullptr || node.as<ir::Reduce>() != nullptr) &&
+         editor.inputs(id).size() < kMostBuffers;
+}
+
+/// The reader with the formula in place of its loads of `source`'s value, if that stays within the limits.
+std::optional<ir::Node> with_formula(const ir::Node& reader, const ir::Node& source,
+                                     const ir::Operand& formula) {
+  ir::Node node = {reader.core, reader.domain, reader.stores};
+  for_each_expr(node, [&](ir::Expr& expr, const ir::Shape&) {
+    expr = replace_loads(expr, [&](const ir::Expr& load) {
+      return load.id() == source.stores[0].value ? read_through(load, formula) : load;
+    });
+  });
+  return is_within_limits(node) ? std::optional(std::move(node)) : std::nullopt;
+}
+
+/// Whether the node evaluates no more loads of the value than the value has elements.
+bool reads_at_most_once(const ir::Graph& graph, const ir::Node& node, ir::ValueId value) {
+  int64_t reads = 0;
+  for_each_expr(node, [&](const ir::Expr& expr, const ir::Shape& space) {
+    for (const ir::Expr& load : loads_in(expr)) {
+      if (load.id() != value) continue;
+      int64_t times = most_elements(space);
+      if (load.uses(ir::Variable::local)) {
+        visit(load, [&](const ir::Expr& part) {
+          if (part.is_variable(ir::Variable::local))
+            times = saturating_mul(times, saturating_add(part.bounds().max, 1));
+        });
+      }
+      reads = saturating_add(reads, times);
+    }
+  });
+  return reads <= most_elements(graph.values[value].shape);
+}
+
+/// Whether computing it again costs less than storing it: a little arithmetic on one tensor of its own size.
+bool is_light(const ir::Graph& graph, const ir::Operand& formula) {
+  constexpr int kMostOperations = 3;
+  int operations = 0;
+  int large_loads = 0;
+  visit(formula.element, [&](const ir::Expr& part) {
+    if (part.op() == ir::Op::load) {
+      large_loads += most_elements(graph.values[part.id()].shape) >= most_elements(formula.shape) ? 1 : 0;
+    } else if (part.has_load()) {
+      const bool is_slow = part.op() >= ir::Op::sqrt || part.op() == ir::Op::pow || part.op() == ir::Op::mod;
+      operations += is_slow ? kMostOperations + 1 : 1;
+    }
+  });
+  return operations <= kMostOperations && large_loads <= 1;
+}
+
+}  // namespace
+
+// Both passes go last first: by the time that a Map's turn comes, its readers have become as few as they can.
+
+void inline_views(ir::Graph& graph) {
+  Editor editor(graph);
+  for (ir::NodeId id = editor.node_count(); id-- > 0;) {
+    const auto formula = as_formula(graph, editor.node(id));
+    if (!formula || !(as_view(formula->element) || formula->element.op() == ir::Op::constant)) continue;
+    const ir::ValueId value = editor.node(id).stores[0].value;
+    const std::set<ir::NodeId> readers = editor.readers(value);
+    for (const ir::NodeId reader : readers) {
+      if (!computes_formulas(editor, reader)) continue;
+      if (auto node = with_formula(editor.node(reader), editor.node(id), *formula))
+        editor.merge(reader, std::move(*node), id);
+    }
+    editor.remove_if_unread(value);
+  }
+  editor.finish();
+}
+
+void inline_maps(ir::Graph& graph) {
+  constexpr size_t kMostCopies = 3;
+  Editor editor(graph);
+  for (ir::NodeId id = editor.node_count(); id-- > 0;) {
+    const auto formula = as_formula(graph, editor.node(id));
+    if (!formula) continue;
+    const ir::ValueId value = editor.node(id).stores[0].value;
+    const std::set<ir::NodeId> readers = editor.readers(value);
+    if (editor.is_output(value) || readers.size() > kMostCopies) continue;
+    if (readers.size() > 1 && !is_light(graph, *formula)) continue;
+
+    std::vector<std::pair<ir::NodeId, ir::Node>> fused;
+    for (const ir::NodeId reader : readers) {
+      if (!computes_formulas(editor, reader) || !reads_at_most_once(graph, editor.node(reader), value)) break;
+      if (auto node = with_formula(editor.node(reader), editor.node(id), *formula))
+        fused.emplace_back(reader, std::move(*node));
+    }
+    if (fused.size() != readers.size()) continue;
+    for (auto& [reader, node] : fused) editor.merge(reader, std::move(node), id);
+    editor.remove(id);
+  }
+  editor.finish();
+}
+
+}  // namespace nnpass::optimize

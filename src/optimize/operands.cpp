@@ -1,0 +1,161 @@
+#include <algorithm>
+
+#include "ir/index_algebra.h"
+#include "ir/rewrite.h"
+#include "optimize/editor.h"
+#include "optimize/passes.h"
+
+namespace nnpass::optimize {
+namespace {
+
+constexpr size_t kMostSources = 8;
+
+/// A box in the spatial dimensions.
+struct Window {
+  ir::Index first;
+  ir::Index end;
+};
+
+/// Narrows the window to where the condition holds. False if that is no box.
+bool narrow_to(const ir::Expr& condition, const ir::Index& at, Window& window) {
+  if (condition.op() == ir::Op::bit_and) {
+    return narrow_to(condition.arg(0), at, window) && narrow_to(condition.arg(1), at, window);
+  }
+  if (condition.op() != ir::Op::le && condition.op() != ir::Op::lt) return false;
+  if (condition.arg(0).type() != DataType::index) return false;
+  const ir::Expr slack = condition.arg(1) - condition.arg(0) - (condition.op() == ir::Op::lt ? 1 : 0);
+  for (size_t i = 2; i < at.size(); ++i) {
+    if (at[i].is(0)) continue;
+    if (const ir::Expr first = at[i] - slack; first.axes_used() == 0) {
+      window.first[i] = max(window.first[i], first);
+      return true;
+    }
+    if (const ir::Expr last = slack + at[i]; last.axes_used() == 0) {
+      window.end[i] = min(window.end[i], last + 1);
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Turns the zeros around the Conv's one source into its own padding.
+bool take_padding(const ir::Graph& graph, ir::Conv& conv, const ir::Expr& padded) {
+  ir::Operand& source = conv.sources[0];
+  Window window = {ir::Index(source.shape.size(), 0), source.shape};
+  if (!narrow_to(condition_of(padded), axes(source.shape), window)) return false;
+  ir::Shape shape;
+  ir::Index shifted;
+  for (size_t i = 0; i < source.shape.size(); ++i) {
+    shape.push_back(window.end[i] - window.first[i]);
+    if (i >= 2 && !provably_nonnegative(shape[i] - 1)) return false;
+    shifted.push_back(axis(static_cast<int>(i), shape[i]) + window.first[i]);
+  }
+  source.shape = shape;
+  source.element = graph.load(padded.id(), substitute(index_of(padded), ir::Variable::axis, shifted));
+  for (size_t i = 2; i < shape.size(); ++i)
+    conv.pads_before[i - 2] = conv.pads_before[i - 2] + window.first[i];
+  return true;
+}
+
+std::vector<ir::Operand*> operands_in(ir::Node& node) {
+  std::vector<ir::Operand*> operands;
+  if (auto* conv = std::get_if<ir::Conv>(&node.core)) {
+    for (ir::Operand& source : conv->sources) operands.push_back(&source);
+    operands.push_back(&conv->weights);
+  } else if (auto* product = std::get_if<ir::MatMul>(&node.core)) {
+    operands = {&product->a, &product->b};
+  } else if (auto* concat = std::get_if<ir::Concat>(&node.core)) {
+    for (ir::Operand& part : concat->parts) operands.push_back(&part);
+  }
+  return operands;
+}
+
+/// What the operand reads, if it is one load of a value that a view wrote.
+std::optional<ir::Expr> through_view(const Editor& editor, const ir::Operand& operand, bool may_round) {
+  if (operand.element.op() != ir::Op::load || editor.writer(operand.element.id()) < 0) return std::nullopt;
+  const auto formula = as_formula(editor.graph(), editor.node(editor.writer(operand.element.id())));
+  if (!formula || !as_view(formula->element)) return std::nullopt;
+  const ir::Expr element = read_through(operand.element, *formula);
+  if (element.op() == ir::Op::load) return element;
+  // A cast to the operand's type is what the operand allows anyway.
+  const auto load = as_view(element);
+  return may_round && load && cast(operand.type, *load) == element ? load : std::nullopt;
+}
+
+void inline_views_into(Editor& editor, ir::NodeId id) {
+  if (editor.node(id).as<ir::Map>() != nullptr || editor.node(id).as<ir::Reduce>() != nullptr) return;
+  ir::Node node = editor.node(id);
+  auto* conv = std::get_if<ir::Conv>(&node.core);
+  const bool is_concat = node.as<ir::Concat>() != nullptr;
+  std::vector<ir::ValueId> bypassed;
+  for (ir::Operand* operand : operands_in(node)) {
+    const auto load = through_view(editor, *operand, !is_concat);
+    if (!load) continue;
+    const ir::ValueId view = operand->element.id();
+    const bool is_only_source =
+        conv != nullptr && conv->sources.size() == 1 && operand == conv->sources.data();
+    if (is_concat || condition_of(*load).is(1)) {
+      operand->element = *load;
+    } else if (!is_only_source || !take_padding(editor.graph(), *conv, *load)) {
+      continue;
+    }
+    add_names(node, editor.node(editor.writer(view)).names);
+    bypassed.push_back(view);
+  }
+  if (bypassed.empty()) return;
+  editor.replace(id, std::move(node));
+  for (const ir::ValueId view : bypassed) editor.remove_if_unread(view);
+}
+
+/// The Conv with the parts of a channel Concat as its sources, if it then has no more use for the whole.
+std::optional<ir::Node> with_parts(const ir::Graph& graph, ir::Node node, const ir::Node& concat) {
+  auto* conv = std::get_if<ir::Conv>(&node.core);
+  if (conv == nullptr || conv->groups != 1) return std::nullopt;
+  const ir::Operand whole = graph.operand(concat.stores[0].value);
+  std::vector<ir::Operand> sources;
+  for (const ir::Operand& source : conv->sources) {
+    const bool is_whole = source.shape == whole.shape && source.element == whole.element;
+    for (const ir::Operand& part : is_whole ? concat.as<ir::Concat>()->parts : std::vector{source}) {
+      if (!part.shape[1].is(0)) sources.push_back({source.type, part.shape, part.element});
+    }
+  }
+  if (sources.empty() || sources.size() > kMostSources) return std::nullopt;
+  conv->sources = std::move(sources);
+  if (std::ranges::count(inputs_of(node), whole.element.id()) != 0 || !is_within_limits(node))
+    return std::nullopt;
+  return node;
+}
+
+void dissolve_into_convs(Editor& editor, ir::NodeId id) {
+  const ir::Node& node = editor.node(id);
+  const auto* concat = node.as<ir::Concat>();
+  if (concat == nullptr || concat->axis != 1 || concat->parts.size() > kMostSources) return;
+  if (!stores_plainly(editor.graph(), node) || !node.stores[0].element.is_variable(ir::Variable::result))
+    return;
+  const ir::ValueId whole = node.stores[0].value;
+  const bool parts_are_views = std::ranges::all_of(concat->parts, [](const ir::Operand& part) {
+    return part.shape[1].as_int() && part.element.op() == ir::Op::load && condition_of(part.element).is(1);
+  });
+  if (editor.is_output(whole) || !parts_are_views) return;
+
+  std::vector<std::pair<ir::NodeId, ir::Node>> convs;
+  for (const ir::NodeId reader : editor.readers(whole)) {
+    if (editor.node(reader).as<ir::Conv>() == nullptr) return;
+    auto conv = with_parts(editor.graph(), editor.node(reader), node);
+    if (!conv) return;
+    convs.emplace_back(reader, std::move(*conv));
+  }
+  for (auto& [reader, conv] : convs) editor.merge(reader, std::move(conv), id);
+  editor.remove(id);
+}
+
+}  // namespace
+
+void inline_into_operands(ir::Graph& graph) {
+  Editor editor(graph);
+  for (ir::NodeId id = 0; id < editor.node_count(); ++id) inline_views_into(editor, id);
+  for (ir::NodeId id = editor.node_count(); id-- > 0;) dissolve_into_convs(editor, id);
+  editor.finish();
+}
+
+}  // namespace nnpass::optimize

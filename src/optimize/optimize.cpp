@@ -1,0 +1,23 @@
+#include "optimize/optimize.h"
+
+#include "optimize/passes.h"
+
+namespace nnpass::optimize {
+
+void run(ir::Graph& graph, const Options& options, bool float16) {
+  if (options.dead_code) remove_dead_code(graph);
+  if (options.constant_folding) fold_constants(graph);
+  if (options.common_subexpressions) merge_common_subexpressions(graph);
+  if (options.fusion) {
+    inline_views(graph);
+    absorb_epilogues(graph);
+    inline_into_operands(graph);
+    inline_maps(graph);
+  }
+  if (float16) narrow_to_float16(graph);
+  if (options.batch_norm) fold_batch_norm(graph);
+  if (options.constant_folding) hoist_constants(graph);
+  if (options.dead_code) remove_dead_code(graph);
+}
+
+}  // namespace nnpass::optimize

@@ -1,0 +1,36 @@
+// The passes, in the order that `run` calls them.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace nnpass::optimize {
+
+void remove_dead_code(ir::Graph& graph);
+
+/// Computes what depends on constants alone. What only a Conv or MatMul operand reads goes into that operand
+/// instead, so that weights are rounded and copied once, when they are packed.
+void fold_constants(ir::Graph& graph);
+
+void merge_common_subexpressions(ir::Graph& graph);
+
+// Fusion. A fused 16-bit intermediate is no longer rounded.
+
+/// Maps and Reduces read through views.
+void inline_views(ir::Graph& graph);
+/// A Conv, MatMul or Reduce takes the Maps that follow it into its stores.
+void absorb_epilogues(ir::Graph& graph);
+/// Operands read through views; a Conv also takes over a zero padding or a joining of channels before it.
+void inline_into_operands(ir::Graph& graph);
+/// Maps and Reduces compute the Maps that they read, where that repeats no real work.
+void inline_maps(ir::Graph& graph);
+
+/// Stores and multiplies float32 as float16 around Convs and MatMuls, but for what could overflow.
+void narrow_to_float16(ir::Graph& graph);
+
+/// Moves a scale for each channel from a Conv's stores into its weights, and leaves one shift.
+void fold_batch_norm(ir::Graph& graph);
+
+/// Turns each part of a store that is constant but for one axis into a small tensor.
+void hoist_constants(ir::Graph& graph);
+
+}  // namespace nnpass::optimize

@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "ir/rewrite.h"
+#include "optimize/passes.h"
+
+namespace nnpass::optimize {
+namespace {
+
+using ir::Expr;
+using ir::Op;
+
+bool exceeds_float16(double value) { return std::isfinite(value) && std::abs(value) > 65504; }
+
+std::vector<ir::Operand*> factors_of(ir::Node& node) {
+  if (auto* product = std::get_if<ir::MatMul>(&node.core)) return {&product->a, &product->b};
+  auto* conv = std::get_if<ir::Conv>(&node.core);
+  if (conv == nullptr) return {};
+  std::vector<ir::Operand*> factors = {&conv->weights};
+  for (ir::Operand& source : conv->sources) factors.push_back(&source);
+  return factors;
+}
+
+/// Tells what could leave float16's range although the network's activations are of ordinary size.
+class OverflowFinder {
+ public:
+  explicit OverflowFinder(const ir::Graph& graph) : is_large_(graph.values.size()) {
+    for (size_t id = 0; id < graph.values.size(); ++id) {
+      const ir::Value& value = graph.values[id];
+      if (value.constant && value.type == DataType::f32)
+        is_large_[id] = std::ranges::any_of(value.constant->as<float>(), exceeds_float16);
+    }
+  }
+
+  bool holds_large(ir::ValueId value) const { return is_large_[value]; }
+
+  /// Judges a node's stores, and says whether its core reads anything large. Nodes come in their order.
+  bool judge(const ir::Node& node) {
+    bool reads_large = false;
+    judged_.clear();
+    const ir::Node core = {node.core, node.domain};
+    for_each_expr(core,
+                  [&](const Expr& expr, const ir::Shape&) { reads_large = reads_large || is_large(expr); });
+    const auto* reduce = node.as<ir::Reduce>();
+    core_reads_large_ = reads_large;
+    core_accumulates_ = reduce != nullptr && std::ranges::any_of(reduce->combine, [](const Expr& combined) {
+                          return combined.op() != Op::min && combined.op() != Op::max;
+                        });
+    for (const ir::Store& store : node.stores) is_large_[store.value] = is_large(store.element);
+    return reads_large;
+  }
+
+ private:
+  bool is_large(const Expr& expr) {
+    if (!is_float(expr.type())) return false;
+    if (const auto found = judged_.find(expr); found != judged_.end()) return found->second;
+    const bool large = judge_afresh(expr);
+    return judged_[expr] = large;
+  }
+
+  bool judge_afresh(const Expr& expr) {
+    switch (expr.op()) {
+      case Op::constant: return exceeds_float16(expr.scalar().real);
+      case Op::variable:
+        return expr.is_variable(ir::Variable::result) && (core_accumulates_ || core_reads_large_);
+      case Op::load: return is_large_[expr.id()];
+      case Op::exp:
+      case Op::pow: return true;
+      case Op::sqrt:
+      case Op::log:
+      case Op::tanh:
+      case Op::erf:
+      case Op::sin:
+      case Op::cos:
+      case Op::atan: return false;
+      case Op::min: return is_large(expr.arg(0)) && is_large(expr.arg(1));
+      case Op::mul:
+        if (expr.arg(0) == expr.arg(1)) return true;
+        if (std::abs(expr.arg(1).as_real().value_or(1)) < 1) return is_large_mean(expr.arg(0));
+        break;
+      case Op::div:
+        // One large number over another is a normalisation, as in softmax.
+        if (is_large(expr.arg(1))) return false;
+        if (!expr.arg(1).has_load()) return is_large_mean(expr.arg(0));
+        break;
+      default: break;
+    }
+    return std::ranges::any_of(expr.args(), [&](const Expr& arg) { return is_large(arg); });
+  }
+
+  bool is_large_mean(const Expr& sum) {
+    return sum.is_variable(ir::Variable::result) ? core_reads_large_ : is_large(sum);
+  }
+
+  std::vector<bool> is_large_;
+  std::unordered_map<Expr, bool> judged_;
+  bool core_reads_large_ = false;
+  bool core_accumulates_ = false;
+};
+
+}  // namespace
+
+void narrow_to_float16(ir::Graph& graph) {
+  std::vector<bool> is_port(graph.values.size());
+  for (const ir::Port& port : graph.inputs) is_port[port.value] = true;
+  for (const ir::Port& port : graph.outputs) is_port[port.value] = true;
+  OverflowFinder finder(graph);
+  const auto narrow = [&](ir::ValueId id) {
+    ir::Value& value = graph.values[id];
+    if (value.type == DataType::f32 && !value.constant && !is_port[id] && !finder.holds_large(id))
+      value.type = DataType::f16;
+  };
+  const auto narrow_operand = [&](ir::Operand& operand) {
+    operand.type = DataType::f16;
+    if (operand.element.op() == Op::load) narrow(operand.element.id());
+  };
+
+  for (ir::Node& node : graph.nodes) {
+    const bool reads_large = finder.judge(node);
+    const std::vector<ir::Operand*> factors = factors_of(node);
+    if (reads_large || factors.empty() || factors[0]->type != DataType::f32) continue;
+    for (ir::Operand* factor : factors) narrow_operand(*factor);
+    for (const ir::Store& store : node.stores) narrow(store.value);
+  }
+  // Parts can be written in place only in the type of their whole.
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    auto* concat = std::get_if<ir::Concat>(&node->core);
+    if (concat == nullptr || concat->parts[0].type != DataType::f32) continue;
+    const auto is_narrow = [&](const ir::Operand& part) {
+      return part.element.op() == Op::load && graph.values[part.element.id()].type == DataType::f16;
+    };
+    const ir::ValueId whole = node->stores[0].value;
+    if (std::ranges::all_of(concat->parts, is_narrow)) narrow(whole);
+    if (graph.values[whole].type == DataType::f16) std::ranges::for_each(concat->parts, narrow_operand);
+  }
+}
+
+}  // namespace nnpass::optimize
