@@ -125,6 +125,8 @@ struct Kernel {
   std::string name;  ///< "cuda.conv_mma"
   double priority = priority::kTuned;
   std::function<Answer(Site&)> offer;
+  /// Changes when the kernel is edited, which retires its entries in tuning files.
+  std::string version;
 };
 
 }  // namespace nnpass::plan

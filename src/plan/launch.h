@@ -44,6 +44,8 @@ struct Dispatch {
   std::vector<TensorMap> tensor_maps;
   /// The kernel itself waits for the one before it (`griddepcontrol.wait`), so it may be started early.
   bool starts_early = false;
+  /// The user's cap for each thread, or 0. The planner sets it, and whoever compiles the code applies it.
+  int max_registers = 0;
 };
 
 /// Work for the CPU, in pieces that can run in any order and on any thread.

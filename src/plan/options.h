@@ -33,6 +33,18 @@ struct Schedule {
   std::map<Api, int> max_registers;
 };
 
+/// What the tuner found best for one problem on one kind of device.
+struct TuningEntry {
+  std::string device;   ///< `device_key` of the target.
+  std::string problem;  ///< Step::problem
+  std::string kernel;
+  std::string kernel_version;
+  std::map<std::string, int64_t> knobs;
+  int max_registers = 0;
+
+  bool operator==(const TuningEntry&) const = default;
+};
+
 struct Options {
   /// By name. A port that is not listed is row-major.
   std::map<std::string, PortLayout> port_layouts;
@@ -51,6 +63,8 @@ struct Options {
   Schedule schedule;
   /// By the name of any of the user's nodes that the kernel computes. These outrank `schedule`.
   std::map<std::string, Schedule> node_schedules;
+  /// Both kinds of schedule outrank these. Of two for one problem and device, the later counts.
+  std::vector<TuningEntry> tuning;
 };
 
 }  // namespace nnpass::plan

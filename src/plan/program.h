@@ -30,12 +30,28 @@ struct Knob {
   std::vector<int64_t> choices;
 };
 
+/// A kernel that was considered for a node, and what became of it.
+struct Candidate {
+  enum class Outcome : uint8_t { chosen, outranked, declined, disabled, failed };
+
+  std::string kernel;
+  double priority = 0;
+  Outcome outcome = Outcome::chosen;
+  std::string reason;
+};
+
 struct Step {
   std::string kernel;
   std::vector<std::string> nodes;  ///< The user's nodes that it computes.
   std::vector<Knob> knobs;
   std::vector<BufferUse> buffers;
   Launch launch;
+
+  std::vector<Candidate> candidates;  ///< In the order of asking.
+  /// What the kernel was asked to compute, as a key that is the same in any model.
+  std::string problem;
+  /// Shared by the steps of one offer, and the copies that it asked for.
+  int group = 0;
 };
 
 struct Port {

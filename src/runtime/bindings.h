@@ -39,7 +39,6 @@ class Bindings {
   std::unique_ptr<Completion> run() { return runner().run(); }
 
  private:
-  std::vector<int64_t> sizes_from_inputs() const;
   Arguments checked_arguments() const;
 
   std::shared_ptr<const LoadedProgram> program_;

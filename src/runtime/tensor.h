@@ -35,4 +35,7 @@ struct Tensor {
 /// What a port takes at the given named sizes. Row-major, if it takes any strides.
 TensorDescription describe(const plan::Port& port, std::span<const int64_t> named_sizes);
 
+/// Refuses memory that is too small, or not aligned: to an element on the CPU, and to 16 bytes on a GPU.
+void check_memory(const Region& memory, int64_t bytes_needed, DataType element, const Target& target);
+
 }  // namespace nnpass::runtime

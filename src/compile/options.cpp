@@ -1,0 +1,210 @@
+#include "compile/options.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace nnpass::compile {
+namespace {
+
+using Text = std::string_view;
+
+constexpr auto kOptimisations =
+    std::to_array<Text>({"constant-folding", "common-subexpressions", "dead-code", "batch-norm", "fusion",
+                         "chains", "layouts", "concat-in-place", "scratch-reuse"});
+
+/// In the order of kOptimisations.
+std::array<bool*, kOptimisations.size()> switches_of(Options& options) {
+  optimize::Options& passes = options.optimize;
+  plan::Options& plan = options.plan;
+  return {&passes.constant_folding,
+          &passes.common_subexpressions,
+          &passes.dead_code,
+          &passes.batch_norm,
+          &passes.fusion,
+          &plan.chains,
+          &plan.layouts,
+          &plan.concat_in_place,
+          &plan.scratch_reuse};
+}
+
+Text trimmed(Text text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+}
+
+std::vector<Text> split(Text text, char separator) {
+  std::vector<Text> parts;
+  for (size_t end = 0; end != Text::npos; text.remove_prefix(end + 1)) {
+    end = text.find(separator);
+    parts.push_back(trimmed(text.substr(0, end)));
+  }
+  return parts;
+}
+
+/// At the last '=', since a name from a model may hold one.
+std::pair<std::string, Text> name_and_value(Text text, Text form) {
+  const size_t equals = text.rfind('=');
+  require(equals != Text::npos && equals != 0, "it must be {}", form);
+  return {std::string(text.substr(0, equals)), text.substr(equals + 1)};
+}
+
+template <class Number>
+Number parse_number(Text text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  require(error != std::errc::result_out_of_range, "{} is out of range", quote(text));
+  require(error == std::errc() && end == text.data() + text.size(), "{} is not {}", quote(text),
+          std::is_integral_v<Number> ? "a whole number" : "a number");
+  return number;
+}
+
+size_t position_among(Text word, std::span<const Text> words) {
+  const auto found = std::ranges::find(words, word);
+  require(found != words.end(), "{} is not one of {}", quote(word), fmt::join(words, ", "));
+  return found - words.begin();
+}
+
+void set_shape(Options& options, Text value) {
+  const size_t equals = value.rfind('=');
+  const Text sizes = value.substr(equals + 1);
+  std::vector<ir::Interval> shape;
+  for (const Text extent : sizes == "scalar" ? std::vector<Text>() : split(sizes, 'x')) {
+    const size_t dots = extent.find("..");
+    const auto min = parse_number<int64_t>(extent.substr(0, dots));
+    const auto max = dots == Text::npos ? min : parse_number<int64_t>(extent.substr(dots + 2));
+    require(min >= 0, "a size of {} is negative", min);
+    require(min <= max, "the range {}..{} is empty", min, max);
+    shape.push_back({min, max});
+  }
+  options.shapes[std::string(equals == Text::npos ? "" : value.substr(0, equals))] = shape;
+}
+
+void set_precision(Options& options, Text value) {
+  options.precision =
+      static_cast<Precision>(position_among(value, std::to_array<Text>({"f32", "tf32", "f16"})));
+}
+
+void set_layout(Options& options, Text value) {
+  using Kind = plan::PortLayout::Kind;
+  const auto [name, text] =
+      name_and_value(value, "NAME=row-major, NAME=channels-last, NAME=any or NAME=STRIDE,...");
+  plan::PortLayout layout = {Kind::strides};
+  if (text.find_first_of("-0123456789") == 0) {
+    for (const Text stride : split(text, ',')) layout.strides.push_back(parse_number<int64_t>(stride));
+  } else {
+    constexpr std::array kKinds = {Kind::row_major, Kind::channels_last, Kind::any};
+    layout.kind = kKinds.at(position_among(text, std::to_array<Text>({"row-major", "channels-last", "any"})));
+  }
+  options.plan.port_layouts[name] = layout;
+}
+
+void set_without(Options& options, Text value) {
+  for (const Text name :
+       value == "all" ? std::vector(kOptimisations.begin(), kOptimisations.end()) : split(value, ',')) {
+    *switches_of(options).at(position_among(name, kOptimisations)) = false;
+  }
+}
+
+void set_disabled(Options& options, Text value) {
+  for (const Text name : split(value, ',')) options.plan.disabled_kernels.emplace(name);
+}
+
+void set_priority(Options& options, Text value) {
+  const auto [kernel, text] = name_and_value(value, "KERNEL=PRIORITY");
+  const auto priority = parse_number<double>(text);
+  require(!std::isnan(priority), "a priority cannot be NaN");
+  options.plan.priorities[kernel] = priority;
+}
+
+void set_strict(Options& options, Text value) {
+  options.plan.strict = position_among(value, std::to_array<Text>({"off", "on"})) == 1;
+}
+
+/// Takes "@NODE" off the value, and gives the schedule that it names.
+plan::Schedule& schedule_in(Options& options, Text& value) {
+  const size_t at = value.find('@');
+  if (at == Text::npos) return options.plan.schedule;
+  const std::string node(value.substr(at + 1));
+  value = value.substr(0, at);
+  return options.plan.node_schedules[node];
+}
+
+void set_pin(Options& options, Text value) {
+  plan::Schedule& schedule = schedule_in(options, value);
+  schedule.pin = value;
+}
+
+void set_knob(Options& options, Text value) {
+  plan::Schedule& schedule = schedule_in(options, value);
+  const auto [knob, text] = name_and_value(value, "KNOB=VALUE");
+  schedule.knobs[knob] = parse_number<int64_t>(text);
+}
+
+void set_max_registers(Options& options, Text value) {
+  plan::Schedule& schedule = schedule_in(options, value);
+  const auto [name, text] = name_and_value(value, "API=COUNT, as in cuda=64");
+  const std::array apis = {to_string(Api::cpu), to_string(Api::cuda), to_string(Api::vulkan),
+                           to_string(Api::d3d12)};
+  const auto api = static_cast<Api>(position_among(name, apis));
+  const auto cap = parse_number<int>(text);
+  require(cap >= 0, "a cap cannot be negative; 0 is no cap");
+  require(api != Api::cuda || cap == 0 || (cap >= 24 && cap <= 255),
+          "a CUDA cap is from 24 to 255, or 0 for none");
+  schedule.max_registers[api] = cap;
+}
+
+struct Setter {
+  Text key;
+  void (*set)(Options&, Text);
+};
+
+constexpr auto kSetters = std::to_array<Setter>({
+    {"shape", set_shape},
+    {"precision", set_precision},
+    {"layout", set_layout},
+    {"without", set_without},
+    {"disable-kernel", set_disabled},
+    {"priority", set_priority},
+    {"strict", set_strict},
+    {"pin", set_pin},
+    {"knob", set_knob},
+    {"max-registers", set_max_registers},
+});
+
+}  // namespace
+
+Options& Options::set(std::string_view key, std::string_view value) {
+  std::array<Text, kSetters.size()> keys;
+  std::ranges::transform(kSetters, keys.begin(), &Setter::key);
+  const Setter& setter = kSetters.at(with_context("option", [&] { return position_among(key, keys); }));
+  with_context(fmt::format("{} {}", key, quote(value)), [&] { setter.set(*this, value); });
+  return *this;
+}
+
+Options& Options::set_all(std::string_view settings) {
+  for (const Text setting : split(settings, ';')) {
+    if (setting.empty()) continue;
+    const size_t equals = setting.find('=');
+    require(equals != Text::npos, "option {}: it must be KEY=VALUE", quote(setting));
+    set(trimmed(setting.substr(0, equals)), trimmed(setting.substr(equals + 1)));
+  }
+  return *this;
+}
+
+Options& Options::set_from_environment() {
+  const auto settings = environment_variable("NNPASS_OPTIONS");
+  if (settings) with_context("NNPASS_OPTIONS", [&] { set_all(*settings); });
+  return *this;
+}
+
+std::span<const std::string_view> optimisation_names() { return kOptimisations; }
+
+}  // namespace nnpass::compile

@@ -1,0 +1,274 @@
+#include "plan/chooser.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "plan/problem.h"
+
+namespace nnpass::plan {
+namespace {
+
+using Outcome = Candidate::Outcome;
+
+class AskedSite final : public Site {
+ public:
+  using Settings = std::function<std::optional<int64_t>(const std::string&)>;
+
+  AskedSite(const ir::Graph& graph, const ir::Uses& uses, const Request& request, ir::NodeId id,
+            const Layouts& layouts, Settings settings = nullptr)
+      : Site(graph, uses, request.target, id, request.allows_tf32),
+        layouts_(layouts),
+        settings_(std::move(settings)) {}
+
+  const Layout* fixed_layout(ir::ValueId value) const override { return layouts_.find(value); }
+
+  int64_t knob(const std::string& name, int64_t usual, std::vector<int64_t> choices) override {
+    int64_t value = settings_(name).value_or(usual);
+    if (value != usual && std::ranges::find(choices, value) == choices.end()) {
+      bad_setting = fmt::format("its knob {} is one of {}, not {}", name, fmt::join(choices, ", "), value);
+      value = usual;
+    }
+    std::erase_if(knobs, [&](const Knob& earlier) { return earlier.name == name; });
+    knobs.push_back({name, value, std::move(choices)});
+    return value;
+  }
+
+  std::vector<Knob> knobs;
+  std::string bad_setting;
+
+ private:
+  const Layouts& layouts_;
+  Settings settings_;
+};
+
+std::string reasons_in(const std::vector<Candidate>& candidates) {
+  std::string text;
+  for (const Candidate& candidate : candidates) {
+    text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", candidate.kernel, candidate.reason);
+  }
+  return text;
+}
+
+}  // namespace
+
+struct Chooser::Question {
+  ir::NodeId id;
+  std::string problem;
+  const TuningEntry* tuned = nullptr;
+};
+
+struct Chooser::Reply {
+  Outcome outcome;  ///< `chosen` for any offer.
+  std::string reason;
+  Offer offer;
+  std::vector<Knob> knobs;
+};
+
+std::string describe_node(const ir::Node& node) {
+  if (node.names.empty()) return fmt::format("a {} node", kind_of(node));
+  return fmt::format("node {} ({})", quote(node.names[0]), kind_of(node));
+}
+
+std::vector<ir::NodeId> Choice::nodes() const {
+  std::vector<ir::NodeId> all = offer.also_covers;
+  all.push_back(node);
+  std::ranges::sort(all);
+  return all;
+}
+
+Chooser::Chooser(const ir::Graph& graph, const Layouts& layouts, const Request& request)
+    : graph_(graph),
+      layouts_(layouts),
+      request_(request),
+      schedules_(request.options, request.target),
+      uses_(graph),
+      uses_without_chains_(uses_),
+      covered_(graph.nodes.size()) {
+  uses_without_chains_.is_output.assign(graph.values.size(), true);
+  for (const Kernel& kernel : request.kernels) {
+    const auto changed = request.options.priorities.find(kernel.name);
+    const double priority = changed == request.options.priorities.end() ? kernel.priority : changed->second;
+    require(!std::isnan(priority), "kernel {}: its priority is NaN", quote(kernel.name));
+    require(find(kernel.name) == nullptr, "two kernels are named {}", quote(kernel.name));
+    ranking_.push_back({&kernel, priority});
+  }
+  std::ranges::sort(ranking_, [](const Ranked& a, const Ranked& b) {
+    return a.priority != b.priority ? a.priority < b.priority : a.kernel->name < b.kernel->name;
+  });
+}
+
+const Chooser::Ranked* Chooser::find(const std::string& name) const {
+  const auto found = std::ranges::find_if(ranking_, [&](const Ranked& r) { return r.kernel->name == name; });
+  return found == ranking_.end() ? nullptr : &*found;
+}
+
+Chooser::Reply Chooser::ask(const Question& question, const Ranked& ranked, const ir::Uses& uses) {
+  const std::string& name = ranked.kernel->name;
+  if (request_.options.disabled_kernels.contains(name)) return {Outcome::disabled, "disabled"};
+  if (!request_.failures.empty()) {
+    const auto failure = request_.failures.find({question.problem, name});
+    if (failure != request_.failures.end()) return {Outcome::failed, failure->second};
+  }
+
+  const auto setting = [&](const std::string& knob) -> std::optional<int64_t> {
+    if (const auto set = schedules_.knob(graph_.nodes[question.id].names, name, knob)) return set;
+    if (question.tuned == nullptr || question.tuned->kernel != name) return std::nullopt;
+    const auto found = question.tuned->knobs.find(knob);
+    return found == question.tuned->knobs.end() ? std::nullopt : std::optional(found->second);
+  };
+  AskedSite site(graph_, uses, request_, question.id, layouts_, setting);
+  Answer answer = ranked.kernel->offer(site);
+  if (auto* decline = std::get_if<Decline>(&answer)) return {Outcome::declined, std::move(decline->reason)};
+  if (!site.bad_setting.empty()) {
+    notes_.insert(fmt::format("kernel {} is passed over: {}", quote(name), site.bad_setting));
+    return {Outcome::declined, site.bad_setting};
+  }
+  return {Outcome::chosen, "", std::get<Offer>(std::move(answer)), std::move(site.knobs)};
+}
+
+Chooser::Reply Chooser::ask_allowing_chains(const Question& question, const Ranked& ranked) {
+  // A node that is asked about once layouts are settled comes after the choices of all the others.
+  if (request_.options.chains && !layouts_.are_settled()) {
+    Reply reply = ask(question, ranked, uses_);
+    if (may_cover(question.id, reply.offer, ranked)) return reply;
+  }
+  Reply reply = ask(question, ranked, uses_without_chains_);
+  if (reply.offer.also_covers.empty()) return reply;
+  return {Outcome::declined, "it cannot have the nodes that follow"};
+}
+
+bool Chooser::may_cover(ir::NodeId first, const Offer& offer, const Ranked& ranked) {
+  if (offer.also_covers.empty()) return true;
+  const ir::NodeId last = std::ranges::max(offer.also_covers);
+  const auto is_inside = [&](ir::NodeId id) { return std::ranges::count(offer.also_covers, id) != 0; };
+  const auto is_needed_early = [&](ir::NodeId id) {
+    return std::ranges::any_of(graph_.nodes[id].stores, [&](const ir::Store& store) {
+      return std::ranges::any_of(uses_.readers[store.value],
+                                 [&](ir::NodeId reader) { return reader < last && !is_inside(reader); });
+    });
+  };
+  // A chain must not hide a node from a kernel that the user put first.
+  const auto is_wanted_elsewhere = [&](ir::NodeId id) {
+    const std::vector<std::string> pins = schedules_.pins(graph_.nodes[id].names);
+    return std::ranges::any_of(ranking_, [&](const Ranked& other) {
+      const bool is_raised = other.priority < ranked.priority && other.priority < other.kernel->priority;
+      const bool is_pinned = std::ranges::count(pins, other.kernel->name) != 0;
+      return &other != &ranked && (is_raised || is_pinned) &&
+             ask({id}, other, uses_).outcome == Outcome::chosen;
+    });
+  };
+  return !is_needed_early(first) && std::ranges::none_of(offer.also_covers, [&](ir::NodeId id) {
+    NNPASS_ASSERT(id > first);
+    return covered_[id] || is_needed_early(id) || is_wanted_elsewhere(id);
+  });
+}
+
+const TuningEntry* Chooser::usable_entry(const Question& question) {
+  const TuningEntry* entry = schedules_.tuned(question.problem);
+  if (entry == nullptr) return nullptr;
+  const Ranked* ranked = find(entry->kernel);
+  std::string reason = "there is no such kernel";
+  if (ranked != nullptr && ranked->kernel->version != entry->kernel_version) {
+    reason = "the kernel has changed since";
+  } else if (ranked != nullptr) {
+    const Reply reply = ask_allowing_chains({question.id, question.problem, entry}, *ranked);
+    if (reply.outcome == Outcome::chosen) return entry;
+    reason = reply.reason;
+  }
+  notes_.insert(fmt::format("the tuning entry for {} ({}) is skipped: {}", entry->problem,
+                            quote(entry->kernel), reason));
+  return nullptr;
+}
+
+std::vector<const Chooser::Ranked*> Chooser::asking_order(const std::vector<std::string>& preferred) const {
+  std::vector<const Ranked*> order;
+  const auto add = [&](const Ranked* ranked) {
+    if (ranked != nullptr && std::ranges::count(order, ranked) == 0) order.push_back(ranked);
+  };
+  for (const std::string& name : preferred) add(find(name));
+  for (const Ranked& ranked : ranking_) add(&ranked);
+  return order;
+}
+
+void Chooser::report_tie(ir::NodeId id, const Ranked& winner, const Ranked& loser) {
+  if (!ties_.emplace(winner.kernel, loser.kernel).second) return;
+  const std::string tie =
+      fmt::format("kernels {} and {} both apply to {} at priority {}", quote(winner.kernel->name),
+                  quote(loser.kernel->name), describe_node(graph_.nodes[id]), winner.priority);
+  require(!request_.options.strict, "{}; pin one or change its priority", tie);
+  notes_.insert(tie + "; the first wins by its name");
+}
+
+Choice Chooser::accept(const Question& question, const Ranked& ranked, Reply reply) {
+  Choice choice = {question.id, std::move(reply.offer)};
+  choice.step = {.kernel = ranked.kernel->name, .knobs = std::move(reply.knobs), .problem = question.problem};
+  for (const ir::NodeId id : choice.nodes()) {
+    const std::vector<std::string>& names = graph_.nodes[id].names;
+    choice.step.nodes.insert(choice.step.nodes.end(), names.begin(), names.end());
+  }
+  const bool is_tuned = question.tuned != nullptr && question.tuned->kernel == ranked.kernel->name;
+  choice.max_registers =
+      schedules_.max_registers(choice.step.nodes).value_or(is_tuned ? question.tuned->max_registers : 0);
+  return choice;
+}
+
+Choice Chooser::choose(ir::NodeId id) {
+  const size_t values = graph_.values.size();
+  uses_without_chains_.writer.resize(values, -1);
+  uses_without_chains_.readers.resize(values);
+  uses_without_chains_.is_output.resize(values, true);
+
+  const ir::Node& node = graph_.nodes[id];
+  Question question = {id, problem_key(AskedSite(graph_, uses_, request_, id, layouts_))};
+  question.tuned = usable_entry(question);
+  std::vector<std::string> preferred = schedules_.pins(node.names);
+  const auto pins = std::ssize(preferred);
+  if (question.tuned != nullptr) preferred.push_back(question.tuned->kernel);
+
+  Choice choice;
+  const Ranked* winner = nullptr;
+  std::string ground;
+  std::vector<Candidate> candidates;
+  for (const Ranked* ranked : asking_order(preferred)) {
+    const std::string& name = ranked->kernel->name;
+    Reply reply = ask_allowing_chains(question, *ranked);
+    Candidate& candidate =
+        candidates.emplace_back(Candidate{name, ranked->priority, reply.outcome, reply.reason});
+    if (reply.outcome != Outcome::chosen) {
+      if (reply.outcome == Outcome::failed || schedules_.is_pinned_by_name(node.names, name)) {
+        notes_.insert(fmt::format("kernel {} is passed over for {}: {}", quote(name), describe_node(node),
+                                  reply.reason));
+      }
+    } else if (winner == nullptr) {
+      winner = ranked;
+      const auto place = std::ranges::find(preferred, name) - preferred.begin();
+      candidate.reason = ground = place < pins                    ? "pin"
+                                  : place < std::ssize(preferred) ? "tuning entry"
+                                                                  : "priority";
+      choice = accept(question, *ranked, std::move(reply));
+    } else {
+      const bool is_tie = ground == "priority" && ranked->priority == winner->priority;
+      if (is_tie) report_tie(id, *winner, *ranked);
+      candidate.outcome = Outcome::outranked;
+      candidate.reason = "lost by " + (is_tie ? "name" : ground);
+    }
+  }
+  if (winner == nullptr) {
+    fail(Fault::unsupported, "{}: no {} kernel takes it ({})", describe_node(node),
+         to_string(request_.target.api), reasons_in(candidates));
+  }
+  for (const ir::NodeId later : choice.offer.also_covers) covered_[later] = true;
+  choice.step.candidates = std::move(candidates);
+  return choice;
+}
+
+std::vector<std::string> Chooser::notes() const {
+  std::vector<std::string> lines = schedules_.idle_settings(request_.kernels);
+  lines.insert(lines.end(), notes_.begin(), notes_.end());
+  return lines;
+}
+
+}  // namespace nnpass::plan

@@ -1,0 +1,78 @@
+#include "plan/memory.h"
+
+#include <optional>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "ir/shape.h"
+#include "plan/placement.h"
+
+namespace nnpass::plan {
+namespace {
+
+/// Far above any device's memory, and low enough that sums of sizes cannot overflow.
+constexpr int64_t kLargestTotal = int64_t{1} << 50;
+
+Placement end_to_end(std::span<const Lifetime> blocks) {
+  Placement placement;
+  for (const Lifetime& block : blocks) {
+    placement.offsets.push_back(placement.bytes);
+    placement.bytes += block.bytes;
+  }
+  return placement;
+}
+
+}  // namespace
+
+void assign_memory(const ir::Graph& graph, const Layouts& layouts,
+                   const std::vector<std::vector<Signature::Buffer>>& touched, bool reuse, Program& program) {
+  // For scratch, `port` is the number of the block until those are placed.
+  std::vector<std::optional<BufferUse>> homes(graph.values.size());
+  for (int i = 0; i < std::ssize(graph.inputs); ++i) homes[graph.inputs[i].value] = {Memory::input, i};
+  for (int i = 0; i < std::ssize(graph.outputs); ++i) homes[graph.outputs[i].value] = {Memory::output, i};
+
+  std::vector<Lifetime> blocks;
+  int64_t total = 0;
+  const auto new_home = [&](ir::ValueId id, int step) -> BufferUse {
+    const ir::Value& value = graph.values[id];
+    const int64_t bytes = layouts.bytes(id);
+    total = saturating_add(total, bytes);
+    if (total > kLargestTotal) {
+      fail(Fault::out_of_memory, "a tensor of {} is too large; declare a smaller size or range",
+           to_string(value.shape, graph.size_names()));
+    }
+    if (!value.constant) {
+      blocks.push_back({round_up(bytes, kAlignment), step, step});
+      return {Memory::scratch, static_cast<int>(blocks.size()) - 1};
+    }
+    program.weights.push_back({program.persistent_bytes, *value.constant});
+    program.persistent_bytes += round_up(bytes, kAlignment);
+    return {Memory::persistent, 0, program.weights.back().offset};
+  };
+
+  for (int step = 0; step < std::ssize(touched); ++step) {
+    for (const Signature::Buffer& buffer : touched[step]) {
+      const ir::ValueId owner = layouts.owner(buffer.value);
+      std::optional<BufferUse>& home = homes[owner];
+      if (!home) {
+        NNPASS_ASSERT(buffer.written || buffer.is_constant || layouts.bytes(buffer.value) == 0);
+        home = new_home(owner, step);
+      }
+      if (home->memory == Memory::scratch) blocks[home->port].last = step;
+      program.steps[step].buffers.push_back({home->memory, home->port,
+                                             home->offset + layouts.byte_offset(buffer.value),
+                                             layouts.bytes(buffer.value), buffer.written});
+    }
+  }
+
+  const Placement placement = reuse ? place(blocks) : end_to_end(blocks);
+  program.scratch_bytes = placement.bytes;
+  program.peak_live_bytes = peak_live_bytes(blocks);
+  for (Step& step : program.steps) {
+    for (BufferUse& use : step.buffers) {
+      if (use.memory == Memory::scratch) use.offset += placement.offsets[std::exchange(use.port, 0)];
+    }
+  }
+}
+
+}  // namespace nnpass::plan

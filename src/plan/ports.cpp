@@ -1,0 +1,94 @@
+#include "plan/ports.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "ir/shape.h"
+
+namespace nnpass::plan {
+namespace {
+
+Layout given_strides(const Port& port, const std::vector<int64_t>& strides, bool is_output) {
+  require(strides.size() == port.shape.size(), "it has {} dimensions, but {} strides are given",
+          port.shape.size(), strides.size());
+  Layout layout;
+  for (const int64_t stride : strides) {
+    require(stride >= 0 && stride < (int64_t{1} << 40), "a stride of {} is out of range", stride);
+    layout.axes.push_back({stride});
+  }
+  require(!is_output || keeps_elements_apart(largest_sizes(port.shape), strides),
+          "strides {} make elements overlap", fmt::join(strides, ","));
+  return layout;
+}
+
+Layout open_strides(ir::Graph& graph, const Port& port) {
+  const std::vector<int64_t> sizes = largest_sizes(port.shape);
+  const int64_t count = element_count(port.shape).bounds().max;
+  Layout layout;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i] <= 1) {
+      layout.axes.push_back({0});
+      continue;
+    }
+    // As far as dense tensors allow, the range keeps every offset provably within 32 bits.
+    const int64_t roomy = INT32_MAX / std::ssize(sizes) / sizes[i];
+    const int64_t largest = std::min<int64_t>(std::max(roomy, count / sizes[i]), INT32_MAX);
+    layout.axes.push_back({graph.add_size(fmt::format("{}.stride{}", port.name, i), {0, largest})});
+  }
+  return layout;
+}
+
+Port make_port(ir::Graph& graph, const ir::Port& named, const Options& options, bool is_output) {
+  const ir::Value& value = graph.values[named.value];
+  Port port = {named.name, value.type, value.shape};
+  const auto found = options.port_layouts.find(named.name);
+  const PortLayout wanted = found == options.port_layouts.end() ? PortLayout() : found->second;
+  const size_t rank = port.shape.size();
+  switch (wanted.kind) {
+    case PortLayout::Kind::row_major: port.layout = Arrangement::row_major(rank).of(port.shape); break;
+    case PortLayout::Kind::channels_last:
+      port.layout = Arrangement::channels_last(rank).of(port.shape);
+      break;
+    case PortLayout::Kind::strides:
+      port.layout = with_context("layout of " + quote(port.name),
+                                 [&] { return given_strides(port, wanted.strides, is_output); });
+      break;
+    case PortLayout::Kind::any:
+      port.layout = open_strides(graph, port);
+      port.takes_any_strides = true;
+      break;
+  }
+  return port;
+}
+
+}  // namespace
+
+void add_ports(ir::Graph& graph, const Options& options, Program& program) {
+  for (const auto& [name, layout] : options.port_layouts) {
+    const auto count = std::ranges::count(graph.inputs, name, &ir::Port::name) +
+                       std::ranges::count(graph.outputs, name, &ir::Port::name);
+    require(count != 0, "a layout is given for {}, which is neither an input nor an output", quote(name));
+  }
+  for (const ir::Port& port : graph.inputs) program.inputs.push_back(make_port(graph, port, options, false));
+  for (const ir::Port& port : graph.outputs) program.outputs.push_back(make_port(graph, port, options, true));
+}
+
+bool keeps_elements_apart(std::span<const int64_t> sizes, std::span<const int64_t> strides) {
+  std::vector<std::pair<int64_t, int64_t>> inner_first;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i] == 0) return true;
+    if (sizes[i] > 1) inner_first.emplace_back(strides[i], sizes[i]);
+  }
+  std::ranges::sort(inner_first);
+  int64_t span = 1;
+  for (const auto& [stride, size] : inner_first) {
+    if (stride < span) return false;
+    span = saturating_add(span, saturating_mul(stride, size - 1));
+  }
+  return true;
+}
+
+}  // namespace nnpass::plan

@@ -1,0 +1,112 @@
+#include "plan/schedules.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "plan/problem.h"
+
+namespace nnpass::plan {
+
+Schedules::Schedules(const Options& options, const Target& target) : options_(options), target_(target) {
+  const std::string device = device_key(target);
+  for (const TuningEntry& entry : options.tuning) {
+    if (entry.device == device) {
+      tuned_[entry.problem] = &entry;
+    } else {
+      ++foreign_entries_;
+    }
+  }
+}
+
+std::vector<const Schedule*> Schedules::applying_to(const std::vector<std::string>& node_names) {
+  std::vector<const Schedule*> schedules;
+  for (const std::string& name : node_names) {
+    const auto found = options_.node_schedules.find(name);
+    if (found == options_.node_schedules.end()) continue;
+    schedules.push_back(&found->second);
+    used_schedules_.insert(&found->second);
+  }
+  schedules.push_back(&options_.schedule);
+  return schedules;
+}
+
+std::vector<std::string> Schedules::pins(const std::vector<std::string>& node_names) {
+  std::vector<std::string> kernels;
+  for (const Schedule* schedule : applying_to(node_names)) {
+    if (!schedule->pin.empty()) kernels.push_back(schedule->pin);
+  }
+  return kernels;
+}
+
+bool Schedules::is_pinned_by_name(const std::vector<std::string>& node_names, const std::string& kernel) {
+  return std::ranges::any_of(applying_to(node_names), [&](const Schedule* schedule) {
+    return schedule != &options_.schedule && schedule->pin == kernel;
+  });
+}
+
+std::optional<int64_t> Schedules::knob(const std::vector<std::string>& node_names, const std::string& kernel,
+                                       const std::string& name) {
+  std::optional<int64_t> value;
+  for (const Schedule* schedule : applying_to(node_names)) {
+    if (schedule->knobs.empty()) continue;
+    for (const std::string& key : {fmt::format("{}.{}", kernel, name), name}) {
+      const auto found = schedule->knobs.find(key);
+      if (found == schedule->knobs.end()) continue;
+      used_knobs_.insert(&found->second);
+      if (!value) value = found->second;
+    }
+  }
+  return value;
+}
+
+std::optional<int> Schedules::max_registers(const std::vector<std::string>& node_names) {
+  for (const Schedule* schedule : applying_to(node_names)) {
+    const auto found = schedule->max_registers.find(target_.api);
+    if (found != schedule->max_registers.end()) return found->second;
+  }
+  return std::nullopt;
+}
+
+const TuningEntry* Schedules::tuned(const std::string& problem) const {
+  const auto found = tuned_.find(problem);
+  return found == tuned_.end() ? nullptr : found->second;
+}
+
+std::vector<std::string> Schedules::idle_settings(std::span<const Kernel> kernels) const {
+  std::set<std::string> lines;
+  const auto check_kernel = [&](const std::string& name, std::string_view setting) {
+    if (std::ranges::find(kernels, name, &Kernel::name) != kernels.end()) return;
+    lines.insert(
+        fmt::format("{} is skipped: {} has no kernel {}", setting, to_string(target_.api), quote(name)));
+  };
+  const auto check_schedule = [&](const Schedule& schedule) {
+    if (!schedule.pin.empty()) check_kernel(schedule.pin, "a pin");
+    for (const auto& [name, value] : schedule.knobs) {
+      if (!used_knobs_.contains(&value)) lines.insert("no kernel that applies has the knob " + quote(name));
+    }
+    for (const auto& [api, cap] : schedule.max_registers) {
+      if (api == Api::cuda) continue;
+      lines.insert(fmt::format("a register cap is skipped: {} has no such control", to_string(api)));
+    }
+  };
+
+  for (const std::string& name : options_.disabled_kernels) check_kernel(name, "disabling a kernel");
+  for (const auto& [name, priority] : options_.priorities) check_kernel(name, "a priority");
+  check_schedule(options_.schedule);
+  for (const auto& [node, schedule] : options_.node_schedules) {
+    if (used_schedules_.contains(&schedule)) {
+      check_schedule(schedule);
+    } else {
+      lines.insert(fmt::format("settings are skipped: no kernel computes a node {}", quote(node)));
+    }
+  }
+  if (foreign_entries_ > 0) {
+    lines.insert(fmt::format("{} tuning entries are skipped: they are not for this device ({})",
+                             foreign_entries_, device_key(target_)));
+  }
+  return {lines.begin(), lines.end()};
+}
+
+}  // namespace nnpass::plan

@@ -1,0 +1,119 @@
+#include "plan/step_builder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "eval/eval.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+
+namespace nnpass::plan {
+namespace {
+
+/// The operand as a tensor whose row-major order is the arrangement, with zeros in the end of a last block.
+ir::Operand in_memory_order(const ir::Operand& operand, const Arrangement& arrangement) {
+  const auto block_of = [&](int axis) { return axis == arrangement.blocked_axis ? arrangement.block : 1; };
+  ir::Shape shape;
+  for (const int axis : arrangement.order) shape.push_back(ceil_div(operand.shape[axis], block_of(axis)));
+  if (arrangement.block > 1) shape.emplace_back(arrangement.block);
+
+  const ir::Index stored = axes(shape);
+  ir::Index index(operand.shape.size());
+  for (size_t i = 0; i < index.size(); ++i) {
+    const int axis = arrangement.order[i];
+    index[axis] = block_of(axis) == 1 ? stored[i] : stored[i] * arrangement.block + stored.back();
+  }
+  return {operand.type, shape, guarded(inside(index, operand.shape), operand.at(index))};
+}
+
+}  // namespace
+
+bool stores_nothing(const ir::Graph& graph, const ir::Node& node) {
+  return std::ranges::all_of(node.stores, [&](const ir::Store& store) {
+    return std::ranges::any_of(graph.values[store.value].shape,
+                               [](const ir::Expr& extent) { return extent.bounds().max <= 0; });
+  });
+}
+
+StepBuilder::StepBuilder(ir::Graph& graph, Layouts& layouts, Chooser& chooser, Program& program)
+    : graph_(graph), layouts_(layouts), chooser_(chooser), program_(program) {}
+
+void StepBuilder::build(const Choice& choice) {
+  building_.push_back(&choice);
+  try {
+    choice.offer.build(*this);
+  } catch (const Error& error) {
+    if (error.fault() == Fault::unsupported) {
+      throw BuildFailure{{{choice.step.problem, choice.step.kernel}, error.what()}};
+    }
+    fail(error.fault(), "{}, kernel {}: {}", describe_node(graph_.nodes[choice.node]), choice.step.kernel,
+         error.what());
+  }
+  building_.pop_back();
+  if (building_.empty()) ++groups_;
+}
+
+void StepBuilder::build_late(ir::Node node) {
+  if (stores_nothing(graph_, node)) return;
+  NNPASS_ASSERT(building_.size() < kSpareNodes && graph_.nodes.size() < graph_.nodes.capacity());
+  graph_.nodes.push_back(std::move(node));
+  build(chooser_.choose(static_cast<ir::NodeId>(graph_.nodes.size()) - 1));
+  graph_.nodes.pop_back();
+}
+
+Layout StepBuilder::layout(ir::ValueId value) const {
+  const Layout* layout = layouts_.find(value);
+  NNPASS_ASSERT(layout != nullptr);
+  return *layout;
+}
+
+ir::ValueId StepBuilder::materialize(const ir::Operand& operand, const Arrangement& arrangement) {
+  if (operand.element.op() == ir::Op::load) {
+    const ir::ValueId source = operand.element.id();
+    if (operand == graph_.operand(source) && layout(source) == arrangement.of(operand.shape)) return source;
+  }
+  for (auto [entry, end] = materialized_.equal_range(operand.element); entry != end; ++entry) {
+    const Materialized& earlier = entry->second;
+    if (earlier.operand == operand && earlier.arrangement == arrangement) return earlier.value;
+  }
+
+  // The interpreter reads constants as row-major, which those packed here need not be.
+  const auto is_row_major = [&](const ir::Expr& load) {
+    const ir::Shape& shape = graph_.values[load.id()].shape;
+    return layout(load.id()) == Arrangement::row_major(shape.size()).of(shape);
+  };
+  const bool is_known = fixed_sizes(operand.shape) && graph_.is_constant(operand.element) &&
+                        std::ranges::all_of(loads_in(operand.element), is_row_major);
+  const ir::ValueId value = graph_.add_value(operand.type, operand.shape);
+  layouts_.add(value, arrangement);
+  if (is_known) {
+    graph_.values[value].constant = eval::fold(graph_, in_memory_order(operand, arrangement));
+  } else {
+    build_late({ir::Map(),
+                operand.shape,
+                {{value, axes(operand.shape), operand.element}},
+                building_.back()->step.nodes});
+  }
+  materialized_.emplace(operand.element, Materialized{operand, arrangement, value});
+  return value;
+}
+
+ir::ValueId StepBuilder::workspace(DataType type, const ir::Shape& shape) {
+  const Arrangement arrangement = Arrangement::row_major(shape.size());
+  const ir::ValueId value = graph_.add_value(type, shape);
+  layouts_.add(value, arrangement);
+  return value;
+}
+
+void StepBuilder::add_step(const Signature& signature, Launch launch) {
+  const Choice& choice = *building_.back();
+  if (auto* dispatch = std::get_if<Dispatch>(&launch); dispatch != nullptr && target().api == Api::cuda) {
+    if (choice.max_registers != 0) dispatch->max_registers = choice.max_registers;
+  }
+  Step& step = program_.steps.emplace_back(choice.step);
+  step.launch = std::move(launch);
+  step.group = groups_;
+  touched_.push_back(signature.buffers());
+}
+
+}  // namespace nnpass::plan

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "plan/chooser.h"
+#include "plan/kernel.h"
+#include "plan/layouts.h"
+
+namespace nnpass::plan {
+
+/// Thrown where an offer finds, while it builds, that it cannot do what it offered.
+struct BuildFailure {
+  Failures::value_type failure;
+};
+
+/// Collects the steps of the chosen offers, in the order that they are built.
+class StepBuilder final : public Builder {
+ public:
+  /// How many nodes it may add to the graph for a while. They must fit without moving the others.
+  static constexpr size_t kSpareNodes = 4;
+
+  StepBuilder(ir::Graph& graph, Layouts& layouts, Chooser& chooser, Program& program);
+
+  void build(const Choice& choice);
+  /// Chooses and builds at once, for a node that the graph does not hold.
+  void build_late(ir::Node node);
+  /// For each step.
+  const std::vector<std::vector<Signature::Buffer>>& touched() const { return touched_; }
+
+  const ir::Graph& graph() const override { return graph_; }
+  const Target& target() const override { return program_.target; }
+  Layout layout(ir::ValueId value) const override;
+  ir::ValueId materialize(const ir::Operand& operand, const Arrangement& arrangement) override;
+  ir::ValueId workspace(DataType type, const ir::Shape& shape) override;
+  void add_step(const Signature& signature, Launch launch) override;
+
+ private:
+  struct Materialized {
+    ir::Operand operand;
+    Arrangement arrangement;
+    ir::ValueId value;
+  };
+
+  ir::Graph& graph_;
+  Layouts& layouts_;
+  Chooser& chooser_;
+  Program& program_;
+  std::vector<const Choice*> building_;
+  int groups_ = 0;
+  std::vector<std::vector<Signature::Buffer>> touched_;
+  std::unordered_multimap<ir::Expr, Materialized> materialized_;
+};
+
+/// Whether the node stores nothing, at any size.
+bool stores_nothing(const ir::Graph& graph, const ir::Node& node);
+
+}  // namespace nnpass::plan
