@@ -1,9 +1,10 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-add_library(nnpass_test_support INTERFACE)
-target_include_directories(nnpass_test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(nnpass_test_support INTERFACE nnpass_core GTest::gmock GTest::gtest_main rapidcheck)
+add_library(nnpass_test_support STATIC)
+nnpass_add_folders(nnpass_test_support harness)
+target_include_directories(nnpass_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(nnpass_test_support PUBLIC nnpass_core GTest::gmock GTest::gtest_main rapidcheck)
 
 # One program for each folder, so that an edit rebuilds and reruns little.
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)

@@ -19,6 +19,7 @@
 #include "ops/model.h"
 #include "plan/kernel.h"
 #include "runtime/device.h"
+#include "runtime/sample_data.h"
 
 namespace nnpass::harness {
 
@@ -50,7 +51,7 @@ struct Setup {
 };
 
 struct Outcome {
-  /// For EXPECT_TRUE. An Error from compiling or running is a failure here, too.
+  /// For EXPECT_TRUE. An Error is a failure here, too, and so is a kernel that fails to compile.
   testing::AssertionResult matches = testing::AssertionSuccess();
   /// The kernel of each step.
   std::vector<std::string> kernels;
@@ -66,7 +67,6 @@ Outcome run(const TestDevice& device, const ops::Model& model, const Setup& setu
 testing::AssertionResult matches_everywhere(const ir::Graph& graph, const Setup& setup = {});
 testing::AssertionResult matches_everywhere(const ops::Model& model, const Setup& setup = {});
 
-/// Floats from -scale to scale, integers from 0 to 9, and both bools.
-Bytes random_content(DataType type, int64_t count, uint64_t seed, double scale = 1);
+using runtime::random_content;
 
 }  // namespace nnpass::harness
