@@ -10,7 +10,7 @@ namespace nnpass::onnx {
 /// External data is looked for in the file's own folder.
 ops::Model read_model_file(const std::string& path);
 
-/// The model's constants may share `content`. External data is refused.
+/// External data is refused.
 ops::Model read_model(const Bytes& content);
 
 /// One TensorProto, as in the `.pb` files of ONNX's test data.

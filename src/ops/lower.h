@@ -16,4 +16,10 @@ using InputShapes = std::map<std::string, std::vector<ir::Interval>>;
 /// in `shapes`. Each named size of the result is, by itself, a dimension of some input.
 ir::Graph lower(const Model& model, const InputShapes& shapes = {});
 
+/// Refuses an unknown operator or attribute, or a wrong number of inputs. `lower` does this too.
+void check_operation(const Operation& operation);
+
+/// Refuses a model with unknown operators, naming them all after whatever else it `lacks`.
+void check_support(const Model& model, std::vector<std::string> lacks = {});
+
 }  // namespace nnpass::ops

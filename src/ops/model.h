@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -18,10 +19,17 @@ struct Tensor {
   DataType type = DataType::f32;
   std::vector<int64_t> sizes;
   Bytes content;
+  /// ONNX's int4 and uint4 are held as int8 and uint8, one element in each byte.
+  bool four_bit = false;
 };
 
+struct Model;
+
+/// The body of an If, Loop or Scan. It sees the names around it, and its opsets are those of the whole.
+using Subgraph = std::shared_ptr<const Model>;
+
 using Attribute = std::variant<int64_t, float, std::string, Tensor, std::vector<int64_t>, std::vector<float>,
-                               std::vector<std::string>>;
+                               std::vector<std::string>, Subgraph>;
 
 struct Operation {
   std::string name;    ///< May be empty.
@@ -44,6 +52,7 @@ struct Input {
   DataType type = DataType::f32;
   /// Absent if even the rank is free.
   std::optional<std::vector<Dimension>> shape;
+  bool four_bit = false;
 };
 
 struct Model {

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "base/bytes.h"
+
+namespace nnpass::onnx {
+
+/// `size` bytes from the location and offset that `entries` name. The location cannot leave the model's
+/// folder.
+Bytes read_external_data(const std::string& model_path, const std::map<std::string, std::string>& entries,
+                         int64_t size);
+
+}  // namespace nnpass::onnx

@@ -1,0 +1,123 @@
+#include "ops/lower.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ops/limits.h"
+#include "ops/scope.h"
+
+namespace nnpass::ops {
+namespace {
+
+std::string shape_text(const std::vector<Dimension>& shape) {
+  std::string text;
+  for (const Dimension& dimension : shape) {
+    text += text.empty() ? "" : "x";
+    text += dimension.size ? std::to_string(*dimension.size) : "?";
+  }
+  return shape.empty() ? "a scalar" : text;
+}
+
+std::string shape_text(const std::vector<ir::Interval>& ranges) {
+  std::string text;
+  for (const ir::Interval& range : ranges) {
+    text += fmt::format("{}{}", text.empty() ? "" : "x", range.min);
+    if (range.max != range.min) text += fmt::format("..{}", range.max);
+  }
+  return ranges.empty() ? "a scalar" : text;
+}
+
+void check_ranges(const Input& input, const std::vector<ir::Interval>& ranges) {
+  for (const ir::Interval& range : ranges) {
+    require(0 <= range.min && range.min <= range.max, "{} is not a shape", shape_text(ranges));
+  }
+  if (!input.shape) return;
+  const std::vector<Dimension>& shape = *input.shape;
+  const auto fits = [](const Dimension& dimension, const ir::Interval& range) {
+    return !dimension.size || range.within(*dimension.size, *dimension.size);
+  };
+  require(std::ranges::equal(shape, ranges, fits), "the model takes {}, not {}", shape_text(shape),
+          shape_text(ranges));
+}
+
+/// Gives the inputs their shapes. Free dimensions with one name share a size, unless the caller gave them
+/// different ranges: exporters reuse names more freely than they should.
+class InputSizes {
+ public:
+  explicit InputSizes(Builder& builder) : builder_(builder) {}
+
+  Shape from_ranges(const Input& input, const std::vector<ir::Interval>& ranges) {
+    check_ranges(input, ranges);
+    Shape shape;
+    for (size_t i = 0; i < ranges.size(); ++i) {
+      const std::string name = input.shape ? (*input.shape)[i].name : "";
+      const auto shared = by_name_.find(name);
+      const bool is_taken = shared != by_name_.end();
+      if (is_taken && shared->second.bounds().min == ranges[i].min &&
+          shared->second.bounds().max == ranges[i].max) {
+        shape.push_back(shared->second);
+      } else if (ranges[i].min == ranges[i].max) {
+        shape.emplace_back(ranges[i].min);
+      } else {
+        shape.push_back(builder_.add_size(
+            name.empty() || is_taken ? fmt::format("{}[{}]", input.name, i) : name, ranges[i]));
+      }
+      if (!name.empty()) by_name_.emplace(name, shape.back());
+    }
+    return shape;
+  }
+
+  Shape from_model(const Input& input) const {
+    if (!input.shape) fail(Fault::invalid, "the model leaves its shape free; declare one");
+    Shape shape;
+    for (const Dimension& dimension : *input.shape) {
+      require(dimension.size || by_name_.contains(dimension.name),
+              "its shape {} has free sizes; declare them", shape_text(*input.shape));
+      shape.push_back(dimension.size ? Expr(*dimension.size) : by_name_.at(dimension.name));
+    }
+    return shape;
+  }
+
+ private:
+  Builder& builder_;
+  std::map<std::string, Expr> by_name_;
+};
+
+std::vector<Binding> add_inputs(Builder& builder, const Model& model, const InputShapes& declared) {
+  InputSizes sizes(builder);
+  std::map<std::string, Shape> shapes;
+  for (const Input& input : model.inputs) {
+    if (!declared.contains(input.name)) continue;
+    with_context("input " + quote(input.name),
+                 [&] { shapes[input.name] = sizes.from_ranges(input, declared.at(input.name)); });
+  }
+  for (const auto& [name, ranges] : declared)
+    require(shapes.contains(name), "the model has no input {}", quote(name));
+
+  std::vector<Binding> inputs;
+  for (const Input& input : model.inputs) {
+    with_context("input " + quote(input.name), [&] {
+      const Shape shape = shapes.contains(input.name) ? shapes.at(input.name) : sizes.from_model(input);
+      require(shape.size() <= kMaxRank, "its rank {} is above the limit of {}", shape.size(), kMaxRank);
+      inputs.push_back({builder.add_input(input.name, input.type, shape), input.four_bit});
+    });
+  }
+  return inputs;
+}
+
+}  // namespace
+
+ir::Graph lower(const Model& model, const InputShapes& shapes) {
+  check_support(model);
+  require(!model.outputs.empty(), "the model has no outputs");
+  Builder builder;
+  const std::vector<Binding> inputs = add_inputs(builder, model, shapes);
+  const std::vector<Binding> outputs = Scope(builder, model.opsets).lower(model, inputs);
+  std::set<std::string> named;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (named.insert(model.outputs[i]).second) builder.add_output(model.outputs[i], outputs[i].tensor);
+  }
+  return builder.finish();
+}
+
+}  // namespace nnpass::ops

@@ -1,0 +1,109 @@
+// Operators that read at positions given by data. A position out of range reads zero.
+#include "ops/functions.h"
+#include "ops/operator.h"
+
+namespace nnpass::ops {
+namespace {
+
+/// The element of `x` at `at`, with that axis's coordinate taken from an index tensor.
+Expr gathered(const Operand& x, const Index& at, int axis, const Expr& integer) {
+  const Expr position = position_in(x.shape[axis], integer);
+  return ir::guarded(ir::inside(position, x.shape[axis]), x.at(replaced(at, axis, position)));
+}
+
+void gather(Call& call) {
+  const Operand& x = call.input(0);
+  const Operand& indices = call.indices(1);
+  const int axis = call.axis(rank_of(x), 0);
+  const int end = axis + rank_of(indices);
+  if (const auto fixed = indices.element.as_int(); fixed && !ir::element_count(indices.shape).is(0)) {
+    call.graph.expect(ir::le(-x.shape[axis], *fixed) & ir::lt(*fixed, x.shape[axis]), [&] {
+      return fmt::format("the index {} is outside a size of {}", *fixed, call.graph.text(x.shape[axis]));
+    });
+  }
+  const Shape shape = joined(joined(part_of(x.shape, 0, axis), indices.shape), part_of(x.shape, axis + 1));
+  const Operand result = tabulate(x.type, shape, [&](const Index& at) {
+    const Index outer = inserted(joined(part_of(at, 0, axis), part_of(at, end)), axis, 0);
+    return gathered(x, outer, axis, indices.at(part_of(at, axis, end)));
+  });
+  call.output(0, result, call.binding(0).four_bit);
+}
+
+void gather_elements(Call& call) {
+  const Operand& x = call.input(0);
+  call.input(1, rank_of(x));
+  const Operand& indices = call.indices(1);
+  const int axis = call.axis(rank_of(x), 0);
+  for (int i = 0; i < rank_of(x); ++i) {
+    if (i == axis) continue;
+    call.graph.expect(ir::le(indices.shape[i], x.shape[i]), [&] {
+      return fmt::format("indices of {} do not fit data of {}", call.graph.text(indices.shape),
+                         call.graph.text(x.shape));
+    });
+  }
+  call.output({x.type, indices.shape, gathered(x, ir::axes(indices.shape), axis, indices.element)});
+}
+
+void gather_nd(Call& call) {
+  const Operand& x = call.input(0);
+  call.input_of_rank_from(1, 1);
+  const Operand& indices = call.indices(1);
+  const int64_t batch = call.integer("batch_dims", 0);
+  const int64_t depth = indices.shape.back().as_int().value_or(-1);
+  const int outer = rank_of(indices) - 1;
+  require(0 <= batch && batch <= outer && 0 <= depth && batch + depth <= rank_of(x),
+          "indices of {} with batch_dims {} do not fit data of {}", call.graph.text(indices.shape), batch,
+          call.graph.text(x.shape));
+  for (int64_t i = 0; i < batch; ++i) call.graph.same(x.shape[i], indices.shape[i], "the batch sizes");
+  const Shape shape = joined(part_of(indices.shape, 0, outer), part_of(x.shape, batch + depth));
+  call.output(tabulate(x.type, shape, [&](const Index& at) {
+    Index source = part_of(at, 0, batch);
+    Expr is_inside = ir::boolean(true);
+    for (int64_t i = 0; i < depth; ++i) {
+      source.push_back(position_in(x.shape[batch + i], indices.at(joined(part_of(at, 0, outer), {i}))));
+      is_inside = is_inside & ir::inside(source.back(), x.shape[batch + i]);
+    }
+    return ir::guarded(is_inside, x.at(joined(source, part_of(at, outer))));
+  }));
+}
+
+void one_hot(Call& call) {
+  const Operand indices = converted(call.input(0), DataType::i64);
+  call.scalar(1);
+  const Expr depth =
+      call.graph.as_size(call.graph.elements(converted(call.input(1), DataType::i64), "the depth")[0]);
+  const Operand values = call.graph.shaped(call.input(2), {2}, "the values");
+  const int axis = call.axis(rank_of(indices) + 1, -1);
+  call.output(tabulate(values.type, inserted(indices.shape, axis, depth), [&](const Index& at) {
+    const Expr index = indices.at(erased(at, axis));
+    const Expr hot = call.opset < 11 ? ir::eq(index, ir::cast(DataType::i64, at[axis]))
+                                     : ir::eq(position_in(depth, index), at[axis]);
+    return ir::select(hot, values.at({1}), values.at({0}));
+  }));
+}
+
+void reverse_sequence(Call& call) {
+  const Operand& x = call.input_of_rank_from(0, 2);
+  const Integers axes = checked_axes({call.integer("batch_axis", 1), call.integer("time_axis", 0)}, 2);
+  const auto time = static_cast<int>(axes[1]);
+  const Operand lengths = call.graph.shaped(call.indices(1), {x.shape[axes[0]]}, "sequence_lens");
+  call.output(tabulate(x.type, x.shape, [&](const Index& at) {
+    const Expr length = ir::clamp(ir::cast(DataType::index, lengths.at({at[axes[0]]})), 0, x.shape[time]);
+    return x.at(replaced(at, time, ir::select(ir::lt(at[time], length), length - 1 - at[time], at[time])));
+  }));
+}
+
+}  // namespace
+
+Operators gather_operators() {
+  using enum Types;
+  return {
+      {"Gather", 2, 2, any, "axis", gather, "An index out of range gives zero."},
+      {"GatherElements", 2, 2, any, "axis", gather_elements, "An index out of range gives zero."},
+      {"GatherND", 2, 2, any, "batch_dims", gather_nd, "An index out of range gives zero."},
+      {"OneHot", 3, 3, numbers, "axis", one_hot},
+      {"ReverseSequence", 2, 2, any, "batch_axis time_axis", reverse_sequence},
+  };
+}
+
+}  // namespace nnpass::ops
