@@ -28,6 +28,15 @@ std::vector<std::string> options_for(const Target& target, const Nvrtc& nvrtc) {
   return options;
 }
 
+/// Launch bounds cancel --maxrregcount and cannot stand beside __maxnreg__, so they make way for it.
+std::string with_register_cap(std::string source, int max_registers) {
+  constexpr std::string_view kKernel = "__global__";
+  for (size_t at = source.find(kKernel); at != std::string::npos; at = source.find(kKernel, at + 1)) {
+    source.insert(at + kKernel.size(), fmt::format(" __maxnreg__({})", max_registers));
+  }
+  return "#undef __launch_bounds__\n#define __launch_bounds__(...)\n#line 1\n" + source;
+}
+
 /// The image, where it stays aligned, then a zero and the log.
 std::string pack_binary(const Binary& binary) {
   return std::string(binary.image.as<char>().data(), binary.image.size()) + '\0' + binary.log;
@@ -61,16 +70,17 @@ Compiler::Compiler(const Target& target, int driver_major)
       options_(options_for(target, nvrtc_)),
       cache_(runtime::DiskCache::from_environment()) {}
 
-Binary Compiler::compile(const plan::Code& code) {
-  const std::vector<EmbeddedFile> headers = included_headers(code.source, cuda_headers());
+Binary Compiler::compile(const plan::Code& code, int max_registers) {
+  const std::string source = max_registers == 0 ? code.source : with_register_cap(code.source, max_registers);
+  const std::vector<EmbeddedFile> headers = included_headers(source, cuda_headers());
   std::string key = fmt::format("cuda 1, NVRTC {}.{}", nvrtc_.major_version(), nvrtc_.minor_version());
   for (const std::string& option : options_) key += " " + option;
   for (const EmbeddedFile& header : headers) key += fmt::format("{}{}\n{}", '\0', header.name, header.text);
-  key += '\0' + code.source;
+  key += '\0' + source;
   if (const auto packed = cache_.find(key)) return unpack_binary(*packed);
 
-  Binary binary = with_context("cannot compile " + code.entry,
-                               [&] { return nvrtc_.compile(code.source, headers, options_); });
+  Binary binary =
+      with_context("cannot compile " + code.entry, [&] { return nvrtc_.compile(source, headers, options_); });
   const std::string packed = pack_binary(binary);
   cache_.store(key, std::as_bytes(std::span(packed)));
   return binary;

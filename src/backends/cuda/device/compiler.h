@@ -23,8 +23,8 @@ class Compiler {
   explicit Compiler(const Target& target, int driver_major = Nvrtc::kNewestMajor);
 
   /// From the disk cache if it is there. For a card that NVRTC does not know it is PTX, which the driver
-  /// finishes.
-  Binary compile(const plan::Code& code);
+  /// finishes. `max_registers` caps each thread's registers, unless it is 0.
+  Binary compile(const plan::Code& code, int max_registers = 0);
 
  private:
   Nvrtc nvrtc_;

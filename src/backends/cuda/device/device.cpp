@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backends/cuda/device/executable.h"
-#include "backends/cuda/device/launch_values.h"
 #include "backends/cuda/device/targets.h"
 #include "base/error.h"
 
@@ -71,9 +70,6 @@ class CudaDevice final : public runtime::Device {
     require(program->target.api == Api::cuda && program->target.architecture == target().architecture,
             "the program was planned for {} {}, and this GPU is {}", to_string(program->target.api),
             program->target.architecture, target().architecture);
-    for (const plan::Step& step : program->steps) {
-      with_context(step.kernel, [&] { check_dispatch(dispatch_of(step), target()); });
-    }
     std::vector<Function> functions = modules_.load(*program);
     return make_executable(*context_, std::move(program), std::move(functions));
   }

@@ -1,6 +1,9 @@
 #include "backends/cuda/device/launch_values.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/integers.h"
 #include "ir/rewrite.h"
 
 namespace nnpass::backends::cuda {
@@ -60,6 +63,12 @@ void check_dispatch(const plan::Dispatch& dispatch, const Target& target) {
   within_limit("the shared memory in bytes", dispatch.dynamic_shared_bytes, 0, target.max_shared_bytes);
   within_limit("the cluster's size", volume(dispatch.cluster), 1, has_clusters ? 16 : 1);
   within_limit("the number of tensor maps", std::ssize(dispatch.tensor_maps), 0, has_clusters ? 31 : 0);
+  if (dispatch.max_registers != 0) {
+    // Each quarter of a multiprocessor has 16,384 registers for its warps, and deals them out in eights.
+    const int64_t warps_in_quarter = ceil_div(volume(dispatch.workgroup), 128);
+    const int64_t most = std::min<int64_t>(16384 / 32 / warps_in_quarter / 8 * 8, 255);
+    within_limit("the register cap for a block of this size", dispatch.max_registers, 24, most);
+  }
   for (const plan::TensorMap& map : dispatch.tensor_maps) check_tensor_map(map);
 }
 

@@ -15,28 +15,42 @@ bool needs_large_cluster(const plan::Dispatch& dispatch) {
 
 /// The function's attributes are part of it, so that they never change once it is shared.
 std::string module_key(const plan::Dispatch& dispatch) {
-  return fmt::format("{} {} {} {}", digest(dispatch.code.source), dispatch.code.entry,
-                     dispatch.dynamic_shared_bytes, needs_large_cluster(dispatch));
+  return fmt::format("{} {} {} {} {}", digest(dispatch.code.source), dispatch.code.entry,
+                     dispatch.max_registers, dispatch.dynamic_shared_bytes, needs_large_cluster(dispatch));
+}
+
+/// An error becomes the step's, so that another kernel can take its place.
+template <class Work>
+void blame_step(const plan::Program& program, size_t step, const Work& work) {
+  try {
+    work(dispatch_of(program.steps[step]));
+  } catch (const Error& error) {
+    if (error.fault() == Fault::out_of_memory) throw;
+    throw runtime::StepError(error.fault(), step,
+                             fmt::format("{}: {}", program.steps[step].kernel, error.what()));
+  }
 }
 
 }  // namespace
 
 Modules::Modules(const Context& context, const Target& target)
-    : context_(context), compiler_(target, context.driver().major_version()) {}
+    : context_(context), target_(target), compiler_(target, context.driver().major_version()) {}
 
 std::vector<Function> Modules::load(const plan::Program& program) {
   std::map<std::string, std::vector<size_t>> steps_by_key;
   for (size_t i = 0; i < program.steps.size(); ++i) {
+    blame_step(program, i, [&](const plan::Dispatch& dispatch) { check_dispatch(dispatch, target_); });
     steps_by_key[module_key(dispatch_of(program.steps[i]))].push_back(i);
   }
   const std::vector<std::pair<std::string, std::vector<size_t>>> kernels(steps_by_key.begin(),
                                                                          steps_by_key.end());
   std::vector<Function> functions(program.steps.size());
   parallel_for(std::ssize(kernels), [&](int64_t i) {
-    const plan::Step& step = program.steps[kernels[i].second.front()];
-    const Function function =
-        with_context(step.kernel, [&] { return find_or_load(kernels[i].first, dispatch_of(step)); });
-    for (const size_t user : kernels[i].second) functions[user] = function;
+    const std::vector<size_t>& users = kernels[i].second;
+    blame_step(program, users.front(), [&](const plan::Dispatch& dispatch) {
+      const Function function = find_or_load(kernels[i].first, dispatch);
+      for (const size_t user : users) functions[user] = function;
+    });
   });
 
   const std::lock_guard lock(mutex_);
@@ -48,7 +62,7 @@ Function Modules::find_or_load(const std::string& key, const plan::Dispatch& dis
   std::unique_lock lock(mutex_);
   if (Function function = loaded_[key].lock()) return function;
   lock.unlock();
-  const Binary binary = compiler_.compile(dispatch.code);
+  const Binary binary = compiler_.compile(dispatch.code, dispatch.max_registers);
   lock.lock();
   Function function = loaded_[key].lock();
   if (!function) {

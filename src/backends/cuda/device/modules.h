@@ -20,7 +20,8 @@ class Modules {
  public:
   Modules(const Context& context, const Target& target);
 
-  /// One for each step. Those not yet loaded are compiled in parallel.
+  /// One for each step. Those not yet loaded are compiled in parallel. It throws a StepError for a
+  /// step that is past a limit or does not compile.
   std::vector<Function> load(const plan::Program& program);
 
  private:
@@ -28,6 +29,7 @@ class Modules {
   Function load_image(const Bytes& image, const plan::Dispatch& dispatch) const;
 
   const Context& context_;
+  Target target_;
   Compiler compiler_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<CUfunc_st>> loaded_;
