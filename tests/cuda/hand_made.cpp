@@ -3,7 +3,9 @@
 #include <numeric>
 
 #include "backends/cuda/backend.h"
+#include "backends/cuda/device/nvrtc_library.h"
 #include "base/error.h"
+#include "base/system.h"
 
 namespace nnpass::cuda_test {
 
@@ -65,14 +67,25 @@ std::vector<uint32_t> counting(size_t count, uint32_t first) {
 }
 
 const Gpu& gpu() {
-  static const Gpu found = []() -> Gpu {
+  // Never destroyed: the driver may have shut down by the time that static objects are.
+  static const Gpu* const found = new Gpu([]() -> Gpu {
     try {
       return {backends::cuda::backend().open({}), ""};
     } catch (const Error& error) {
       return {nullptr, error.what()};
     }
-  }();
-  return found;
+  }());
+  return *found;
+}
+
+std::optional<std::string> absence_of_nvrtc() {
+  try {
+    backends::cuda::Nvrtc::find(80);
+  } catch (const Error& error) {
+    if (environment_variable("CI")) throw;
+    return error.what();
+  }
+  return std::nullopt;
 }
 
 }  // namespace nnpass::cuda_test

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,4 +46,10 @@ struct Gpu {
 };
 const Gpu& gpu();
 
+/// Why kernels cannot be compiled here, or nothing if they can. In CI, which must have NVRTC, it throws.
+std::optional<std::string> absence_of_nvrtc();
+
 }  // namespace nnpass::cuda_test
+
+#define NNPASS_SKIP_WITHOUT_NVRTC() \
+  if (const auto absence = ::nnpass::cuda_test::absence_of_nvrtc()) GTEST_SKIP() << *absence
