@@ -84,4 +84,16 @@ void GuardedBuffer::check_guards() const {
 
 void GuardedBuffer::check_unchanged() const { compare(download()); }
 
+Bytes as_laid_out(const runtime::TensorDescription& description, const Bytes& content) {
+  const Bytes memory = Bytes::allocate(kGuardBytes + description.bytes());
+  Bytes result = Bytes::allocate(content.size());
+  for_each_element(description, [&](int64_t dense, int64_t strided, int64_t size) {
+    std::memcpy(memory.data() + strided, content.data() + dense, size);
+  });
+  for_each_element(description, [&](int64_t dense, int64_t strided, int64_t size) {
+    std::memcpy(result.data() + dense, memory.data() + strided, size);
+  });
+  return result;
+}
+
 }  // namespace nnpass::harness

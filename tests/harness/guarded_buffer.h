@@ -32,4 +32,7 @@ class GuardedBuffer {
   std::unique_ptr<runtime::Allocation> allocation_;
 };
 
+/// Row-major content as it is once it has been laid out so: elements that share a place become equal.
+Bytes as_laid_out(const runtime::TensorDescription& description, const Bytes& content);
+
 }  // namespace nnpass::harness

@@ -47,6 +47,12 @@ std::vector<Trial> trials_for(const ir::Graph& graph, const Setup& setup) {
                                                          : random_content(value.type, count, seed));
       require(std::ssize(trial.inputs.back().span()) == count * byte_size(value.type),
               "the content given for {} has the wrong size", quote(port.name));
+      const auto layout = setup.options.plan.port_layouts.find(port.name);
+      if (layout != setup.options.plan.port_layouts.end() &&
+          layout->second.strides.size() == value.shape.size()) {
+        trial.inputs.back() = as_laid_out({value.type, sizes_for(value.shape, sizes), layout->second.strides},
+                                          trial.inputs.back());
+      }
     }
     trial.expected = eval::run(graph, trial.inputs, sizes);
   }
