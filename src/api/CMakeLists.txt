@@ -1,0 +1,15 @@
+add_library(nnpass SHARED)
+add_library(nnpass::nnpass ALIAS nnpass)
+nnpass_add_folders(nnpass .)
+target_include_directories(nnpass PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(nnpass PRIVATE NNPASS_BUILDING_LIBRARY NNPASS_VERSION="${PROJECT_VERSION}")
+target_link_libraries(nnpass PRIVATE nnpass_core)
+# The interface only ever grows, so this number never changes.
+set_target_properties(nnpass PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+# Hidden visibility alone still exports the standard library's templates.
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  target_link_options(nnpass PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+  set_target_properties(nnpass PROPERTIES LINK_DEPENDS ${exports})
+endif()

@@ -1,0 +1,34 @@
+#include "api/boundary.h"
+#include "api/handles.h"
+#include "api/tensors.h"
+#include "backends/cuda/backend.h"
+#include "nnpass/nnpass_cuda.h"
+
+using namespace nnpass::api;
+
+nnpass_status nnpass_cuda_adopt(const nnpass_cuda_device_desc* desc, const nnpass_options* options,
+                                nnpass_device** device) {
+  return create(device, [&]() -> nnpass_device {
+    given_struct(desc, "desc");
+    nnpass::require(settings_of(options).empty(), "adopting a CUDA context takes no options");
+#ifdef NNPASS_HAS_CUDA
+    return nnpass_device(nnpass::backends::cuda::adopt(desc->context, desc->stream));
+#else
+    nnpass::fail(nnpass::Fault::device, "this build of nnpass has no CUDA back end");
+#endif
+  });
+}
+
+nnpass_status nnpass_cuda_wrap(const nnpass_device* device, const nnpass_tensor_desc* desc, uint64_t pointer,
+                               size_t bytes, nnpass_tensor** tensor) {
+  return create(tensor, [&] { return wrap_memory(device, nnpass::Api::cuda, desc, pointer, bytes); });
+}
+
+nnpass_status nnpass_cuda_get_pointer(const nnpass_tensor* tensor, uint64_t* pointer) {
+  return guard([&] {
+    nnpass::require(given(tensor, "tensor").device->target().api == nnpass::Api::cuda,
+                    "the tensor is not of a CUDA device");
+    const auto& memory = tensor->tensor.memory;
+    given(pointer, "pointer") = memory.handle + static_cast<uint64_t>(memory.offset);
+  });
+}
