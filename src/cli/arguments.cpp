@@ -1,0 +1,159 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "cli/commands/commands.h"
+
+namespace nnpass::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+/// An option that may be repeated, and takes one word each time.
+CLI::Option* add_repeated(CLI::App& command, const std::string& flags, const std::string& value_name,
+                          const std::string& help, const std::function<void(const std::string&)>& take) {
+  const auto take_all = [take](const Words& words) {
+    std::for_each(words.begin(), words.end(), take);
+    return true;
+  };
+  return command.add_option(flags, take_all, help)->type_name(value_name)->take_all();
+}
+
+CLI::Option* add_setting(CLI::App& command, Settings& settings, const std::string& key,
+                         const std::string& value_name, const std::string& help) {
+  return add_repeated(command, "--" + key, value_name, help,
+                      [&settings, key](const std::string& value) { settings.emplace_back(key, value); });
+}
+
+void add_model_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("MODEL", arguments.model, "An ONNX file")->required()->type_name("");
+  add_repeated(command, "-i,--input", "[NAME=]FILE", "A .npy, .pb, PNG or JPEG file for an input",
+               [&](const std::string& file) { arguments.inputs.push_back(file); });
+  command
+      .add_option("--device", arguments.device,
+                  "cpu, cuda or vulkan, with :N for a number; default: the best")
+      ->type_name("API[:N]");
+  add_setting(command, arguments.device_settings, "threads", "N", "CPU threads; default: one for each core")
+      ->check(CLI::Range(0, 1024).description(""));
+
+  Settings& settings = arguments.compile_settings;
+  add_setting(command, settings, "shape", "[NAME=]SIZES", "Sizes or ranges, such as 1x3x360..1080x640..1920");
+  add_setting(command, settings, "precision", "", "What float32 work may be rounded to")
+      ->check(CLI::IsMember({"f32", "tf32", "f16"}));
+  add_setting(command, settings, "without", "NAME,...", "Switch optimisations off, or \"all\" of them");
+  add_setting(command, settings, "disable-kernel", "KERNEL,...", "Leave these kernels out");
+  add_setting(command, settings, "max-registers", "API=COUNT", "Cap the registers of each thread");
+  add_repeated(command, "-O,--option", "KEY=VALUE", "Any compile option, such as knob=stages=3",
+               [&](const std::string& word) {
+                 const size_t equals = word.find('=');
+                 if (equals == std::string::npos)
+                   throw CLI::ValidationError("--option", "it takes KEY=VALUE");
+                 settings.emplace_back(word.substr(0, equals), word.substr(equals + 1));
+               });
+}
+
+/// `take` gets the numbers between the commas.
+CLI::Option* add_numbers(CLI::App& command, const std::string& flag, const std::string& help,
+                         bool may_be_zero, const std::function<void(const std::vector<double>&)>& take) {
+  return add_repeated(command, flag, "X[,X,X]", help, [=](const std::string& word) {
+    std::vector<double> numbers;
+    std::istringstream rest(word + ",");
+    for (std::string part; std::getline(rest, part, ',');) {
+      char* end = nullptr;
+      numbers.push_back(std::strtod(part.c_str(), &end));
+      if (part.empty() || *end != '\0' || !std::isfinite(numbers.back()) ||
+          (numbers.back() == 0 && !may_be_zero)) {
+        throw CLI::ValidationError(flag,
+                                   quote(part) + (may_be_zero ? " is no number" : " is zero, or no number"));
+      }
+    }
+    take(numbers);
+  });
+}
+
+/// Options apply in the order that they are declared here, so those for outputs outrank those for both.
+void add_picture_options(CLI::App& command, Arguments& arguments) {
+  PictureOptions& in = arguments.input_pictures;
+  PictureOptions& out = arguments.output_pictures;
+  command.option_defaults()->group(
+      "Pictures (the model sees (pixel - mean) * scale; outputs are turned back)");
+  add_numbers(command, "--mean", "One value, or one for each channel; default: 0", true,
+              [&](const auto& numbers) { in.mean = out.mean = numbers; });
+  auto* scale = add_numbers(command, "--scale", "Default: 1, for pixels from 0 to 1", false,
+                            [&](const auto& numbers) { in.scale = out.scale = numbers; });
+  add_numbers(command, "--std", "The same as a scale of 1 / X", false, [&](std::vector<double> numbers) {
+    for (double& number : numbers) number = 1 / number;
+    in.scale = out.scale = numbers;
+  })->excludes(scale);
+  add_numbers(command, "--output-mean", "For outputs, if it differs", true,
+              [&](const auto& numbers) { out.mean = numbers; });
+  add_numbers(command, "--output-scale", "For outputs, if it differs", false,
+              [&](const auto& numbers) { out.scale = numbers; });
+  add_repeated(command, "--channel-order", "", "The model's order of colours; default: rgb",
+               [&](const std::string& order) { in.bgr = out.bgr = order == "bgr"; })
+      ->check(CLI::IsMember({"rgb", "bgr"}));
+  add_repeated(command, "--picture-layout", "", "The model's layout; default: as its shape suggests",
+               [&](const std::string& layout) { in.channels_last = out.channels_last = layout == "nhwc"; })
+      ->check(CLI::IsMember({"nchw", "nhwc"}));
+}
+
+void add_output_option(CLI::App& command, Arguments& arguments) {
+  add_repeated(command, "-o,--output", "[NAME=]FILE", "A .npy, .pb, .png or .jpg file for an output",
+               [&](const std::string& file) { arguments.outputs.push_back(file); });
+}
+
+void add_explain_options(CLI::App& command, Arguments& arguments) {
+  auto* profile = command.add_flag("--profile", arguments.profile, "Run it, and give each kernel's time");
+  command.add_option("--target", arguments.target, "Plan for a device that is not here, such as cuda:sm_90a")
+      ->type_name("API:ARCHITECTURE")
+      ->excludes(profile)
+      ->excludes("--device");
+  command.add_option("--dump", arguments.dump_folder, "Write the plan and each kernel's code")
+      ->type_name("DIR");
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  const auto add = [&](const char* name, const char* help, void (*function)(const Arguments&)) -> CLI::App& {
+    return *app.add_subcommand(name, help)->callback([&arguments, function] {
+      arguments.command = function;
+    });
+  };
+  CLI::App& devices = add("devices", "List the devices, best first", devices_command);
+  CLI::App& run = add("run", "Run a model on files", run_command);
+  CLI::App& bench = add("bench", "Time a model; inputs that are not given are random", bench_command);
+  CLI::App& explain = add("explain", "Show the kernel that each group of nodes gets", explain_command);
+
+  for (CLI::App* command : {&run, &bench, &explain}) add_model_options(*command, arguments);
+  for (CLI::App* command : {&run, &bench}) add_output_option(*command, arguments);
+  for (CLI::App* command : {&devices, &bench, &explain})
+    command->add_flag("--json", arguments.json, "Print JSON");
+  add_explain_options(explain, arguments);
+  for (CLI::App* command : {&run, &bench, &explain}) add_picture_options(*command, arguments);
+}
+
+}  // namespace
+
+std::variant<Arguments, ExitCode> parse_arguments(int count, const char* const* words) {
+  Arguments arguments;
+  CLI::App app("Runs neural networks on a GPU or the CPU.", "nnpass");
+  app.set_version_flag("--version", "nnpass " + version());
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(36);
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return fmt::format("nnpass: {} (see --help)\n", error.what());
+  });
+  add_commands(app, arguments);
+  try {
+    app.parse(count, words);
+    if (arguments.command == nullptr) throw CLI::RequiredError("A command (devices, run, bench or explain)");
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kDone : kBadUsage;
+  }
+  return arguments;
+}
+
+}  // namespace nnpass::cli

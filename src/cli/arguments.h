@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "cli/files/picture.h"
+#include "nnpass/nnpass.hpp"
+
+namespace nnpass::cli {
+
+enum ExitCode { kDone = 0, kFailed = 1, kBadUsage = 2 };
+
+struct Arguments {
+  void (*command)(const Arguments&) = nullptr;
+  bool json = false;
+
+  std::string model;
+  /// Each is [NAME=]FILE.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  PictureOptions input_pictures;
+  PictureOptions output_pictures;
+
+  std::string device;
+  Settings device_settings;
+  Settings compile_settings;
+
+  // For `explain`.
+  std::string target;
+  std::string dump_folder;
+  bool profile = false;
+};
+
+/// Gives an exit code instead once it has printed the help, or what is wrong with the usage.
+std::variant<Arguments, ExitCode> parse_arguments(int count, const char* const* words);
+
+}  // namespace nnpass::cli

@@ -1,0 +1,13 @@
+// Each prints its result, or throws an exception whose message is one line.
+#pragma once
+
+#include "cli/arguments.h"
+
+namespace nnpass::cli {
+
+void devices_command(const Arguments& arguments);
+void run_command(const Arguments& arguments);
+void bench_command(const Arguments& arguments);
+void explain_command(const Arguments& arguments);
+
+}  // namespace nnpass::cli

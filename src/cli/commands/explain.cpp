@@ -1,0 +1,27 @@
+#include <fmt/core.h>
+
+#include "cli/commands/commands.h"
+#include "cli/ports.h"
+#include "cli/session.h"
+
+namespace nnpass::cli {
+namespace {
+
+std::string explanation(const Arguments& arguments, const Settings& form) {
+  if (arguments.profile) return open_session(arguments, MissingInputs::random).bindings.profile(form);
+  const Graph graph = load_onnx(arguments.model);
+  const auto ports = graph.inputs();
+  const CompileOptions options = compile_options(ports, read_inputs(ports, arguments), arguments);
+  if (!arguments.target.empty()) return compile_for_target(arguments.target, graph, options).explain(form);
+  return Device::open(arguments.device, arguments.device_settings).compile(graph, options).explain(form);
+}
+
+}  // namespace
+
+void explain_command(const Arguments& arguments) {
+  const std::string text = explanation(
+      arguments, {{"format", arguments.json ? "json" : "table"}, {"dump", arguments.dump_folder}});
+  fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");
+}
+
+}  // namespace nnpass::cli

@@ -1,0 +1,111 @@
+#include "cli/ports.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/system.h"
+#include "cli/files/tensor_file.h"
+
+namespace nnpass::cli {
+namespace {
+
+std::string names_of(const std::vector<Port>& ports) {
+  std::string names;
+  for (const Port& port : ports) names += (names.empty() ? "" : ", ") + quote(port.name);
+  return names.empty() ? "none" : names;
+}
+
+/// Whether a word that names no port still looks like NAME=FILE, and not like a path with "=" in it.
+bool seems_named(const std::string& word) {
+  const size_t equals = word.find('=');
+  std::error_code ignored;
+  return equals != std::string::npos && word.find_first_of("/\\") > equals &&
+         !std::filesystem::exists(native_path(word), ignored);
+}
+
+bool fits(const Port& port, const std::vector<int64_t>& sizes) {
+  const auto& wanted = port.desc.sizes;
+  return port.has_free_rank || std::equal(wanted.begin(), wanted.end(), sizes.begin(), sizes.end(),
+                                          [](int64_t a, int64_t b) { return a == free_size || a == b; });
+}
+
+bool has_free_sizes(const Port& port) {
+  return port.has_free_rank || std::count(port.desc.sizes.begin(), port.desc.sizes.end(), free_size) > 0;
+}
+
+bool declares_shape(const Settings& settings, const Port& port) {
+  return std::any_of(settings.begin(), settings.end(), [&](const auto& setting) {
+    const std::string& value = setting.second;
+    return setting.first == "shape" &&
+           (value.starts_with(port.name + "=") || value.find('=') == std::string::npos);
+  });
+}
+
+Array read_input(const Port& port, const std::string& path, const PictureOptions& picture) {
+  const Bytes content = read_file(path);
+  return with_context(fmt::format("{} for input {}", quote(path), quote(port.name)), [&] {
+    const Sizes sizes = port.has_free_rank ? Sizes(4, free_size) : port.desc.sizes;
+    Array array = decode_tensor_file(content, data_type_of(port), sizes, picture);
+    require(fits(port, array.sizes), "its shape is {}, but the model takes {}", shape_text(array.sizes),
+            shape_text(port.desc.sizes));
+    return array;
+  });
+}
+
+}  // namespace
+
+DataType data_type_of(const Port& port) { return from_onnx_number(port.desc.type).value(); }
+
+std::vector<std::string> files_for(const std::vector<Port>& ports, const std::vector<std::string>& words,
+                                   std::string_view side) {
+  std::vector<std::string> files(ports.size());
+  std::vector<std::string> unnamed;
+  for (const std::string& word : words) {
+    require(!word.empty() && !word.ends_with('='), "{} {} names no file", side, quote(word));
+    const auto port = std::find_if(ports.begin(), ports.end(),
+                                   [&](const Port& p) { return word.starts_with(p.name + "="); });
+    if (port == ports.end()) {
+      require(!seems_named(word), "the model has no {} named {}; it has {}", side,
+              quote(word.substr(0, word.find('='))), names_of(ports));
+      unnamed.push_back(word);
+      continue;
+    }
+    std::string& file = files[static_cast<size_t>(port - ports.begin())];
+    require(file.empty(), "{} {} is given two files", side, quote(port->name));
+    file = word.substr(port->name.size() + 1);
+  }
+  for (const std::string& word : unnamed) {
+    const auto open = std::find(files.begin(), files.end(), "");
+    require(open != files.end(), "no {} is left for {}; the model has {}", side, quote(word),
+            names_of(ports));
+    *open = word;
+  }
+  return files;
+}
+
+Inputs read_inputs(const std::vector<Port>& ports, const Arguments& arguments) {
+  const auto files = files_for(ports, arguments.inputs, "input");
+  Inputs inputs(ports.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!files[i].empty()) inputs[i] = read_input(ports[i], files[i], arguments.input_pictures);
+  }
+  return inputs;
+}
+
+CompileOptions compile_options(const std::vector<Port>& ports, const Inputs& inputs,
+                               const Arguments& arguments) {
+  CompileOptions options{.settings = arguments.compile_settings};
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Port& port = ports[i];
+    if (!has_free_sizes(port) || declares_shape(options.settings, port)) continue;
+    require(inputs[i].has_value(),
+            "input {} has free sizes{}: give it a file with -i, or its sizes with --shape", quote(port.name),
+            port.has_free_rank ? "" : " (" + shape_text(port.desc.sizes) + ")");
+    options.shapes.push_back(port.name + "=" + shape_text(inputs[i]->sizes));
+  }
+  return options;
+}
+
+}  // namespace nnpass::cli

@@ -1,0 +1,29 @@
+// Matching the user's files to a model's inputs and outputs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/arguments.h"
+#include "cli/files/array.h"
+
+namespace nnpass::cli {
+
+DataType data_type_of(const Port& port);
+
+/// For each port, the file that the user gave it or "". Those with no NAME= fill the rest in order.
+/// `side` is "input" or "output".
+std::vector<std::string> files_for(const std::vector<Port>& ports, const std::vector<std::string>& words,
+                                   std::string_view side);
+
+/// For each input, its file's content in the model's type, if it was given one.
+using Inputs = std::vector<std::optional<Array>>;
+Inputs read_inputs(const std::vector<Port>& ports, const Arguments& arguments);
+
+/// The user's settings, and the shapes of the files for inputs with free sizes that those leave open.
+CompileOptions compile_options(const std::vector<Port>& ports, const Inputs& inputs,
+                               const Arguments& arguments);
+
+}  // namespace nnpass::cli

@@ -1,0 +1,147 @@
+#include "cli/session.h"
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/system.h"
+#include "cli/files/tensor_file.h"
+#include "cli/ports.h"
+
+namespace nnpass::cli {
+namespace {
+
+/// Floats from 0 to 1; integers 0 or 1, so that they are safe as indices.
+Array random_array(const Port& port) {
+  Array array = make_array(data_type_of(port), port.desc.sizes);
+  std::minstd_rand generator(1);
+  const int64_t count = element_count(array.sizes);
+  for (int64_t i = 0; i < count; ++i) {
+    const double value = static_cast<double>(generator()) / std::minstd_rand::max();
+    set_element(array, i, is_float(array.type) ? value : std::round(value));
+  }
+  return array;
+}
+
+/// A port is described at its largest sizes. If it has no gaps there, it has none at smaller ones either.
+Sizes strides_at(const Port& port, const Sizes& sizes) {
+  const TensorDesc& largest = port.desc;
+  const bool has_gaps = largest.bytes() != TensorDesc{largest.type, largest.sizes}.bytes();
+  if (has_gaps || sizes == largest.sizes) return largest.strides;
+  Sizes strides(sizes.size(), 1);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    for (size_t inner = 0; inner < sizes.size(); ++inner) {
+      if (largest.strides[inner] < largest.strides[axis]) strides[axis] *= sizes[inner];
+    }
+  }
+  return strides;
+}
+
+Tensor upload_for(const Device& device, const Port& port, const Array& array) {
+  const TensorDesc desc{
+      .type = port.desc.type, .sizes = array.sizes, .strides = strides_at(port, array.sizes)};
+  Bytes content = array.content;
+  if (const auto packed = row_major_strides(array.sizes); desc.strides != packed) {
+    content = Bytes::allocate(desc.bytes());
+    copy_strided(array.type, array.sizes, array.content.data(), packed, content.data(), desc.strides);
+  }
+  Tensor tensor = device.allocate(desc);
+  tensor.upload(content.data(), content.size());
+  return tensor;
+}
+
+/// Finds the usual mistakes before the model runs, or any other output is written.
+void require_writable(const std::string& path) {
+  format_for(path);
+  const auto native = native_path(path);
+  std::error_code ignored;
+  require(!std::filesystem::is_directory(native, ignored), "cannot write {}: it is a folder", quote(path));
+  require(!native.has_parent_path() || std::filesystem::is_directory(native.parent_path(), ignored),
+          "cannot write {}: there is no such folder", quote(path));
+}
+
+void bind_inputs(const Session& session, const std::vector<Port>& declared, const Inputs& inputs) {
+  for (const Port& port : session.program.inputs()) {
+    const auto same =
+        std::find_if(declared.begin(), declared.end(), [&](const Port& p) { return p.name == port.name; });
+    const auto& given = inputs.at(static_cast<size_t>(same - declared.begin()));
+    session.bindings.set(port.name, upload_for(session.device, port, given ? *given : random_array(port)));
+  }
+}
+
+void bind_outputs(Session& session) {
+  for (Port& port : session.outputs) {
+    port.desc = session.bindings.describe_output(port.name);
+    session.output_tensors.push_back(session.device.allocate(port.desc));
+    session.bindings.set(port.name, session.output_tensors.back());
+  }
+}
+
+}  // namespace
+
+std::string Session::device_text() const {
+  return fmt::format("{} ({})", device.info().api, device.info().name);
+}
+
+Array Session::download(size_t output) const {
+  const Port& port = outputs[output];
+  const Bytes content = Bytes::allocate(port.desc.bytes());
+  output_tensors[output].download(content.data(), content.size());
+  if (port.desc.strides == row_major_strides(port.desc.sizes))
+    return {data_type_of(port), port.desc.sizes, content};
+  return gathered(data_type_of(port), port.desc.sizes, content.data(), port.desc.strides);
+}
+
+void Session::write_outputs(const PictureOptions& picture) const {
+  // All are encoded first, so that one that cannot be leaves no file behind.
+  std::vector<std::pair<std::string, std::string>> files;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string& path = output_files[i];
+    if (path.empty()) continue;
+    const std::string& name = outputs[i].name;
+    files.emplace_back(path, with_context(fmt::format("output {} as {}", quote(name), quote(path)), [&] {
+                         return encode_tensor_file(download(i), name, format_for(path), picture);
+                       }));
+  }
+  for (const auto& [path, content] : files) write_file(path, std::as_bytes(std::span(content)));
+}
+
+void Session::print_notes() const {
+  const auto report = nlohmann::json::parse(program.explain());
+  for (const auto& note : report.at("notes"))
+    fmt::print(stderr, "nnpass: note: {}\n", note.get<std::string>());
+}
+
+Session open_session(const Arguments& arguments, MissingInputs missing) {
+  const Graph graph = load_onnx(arguments.model);
+  const auto declared = graph.inputs();
+  const Inputs inputs = read_inputs(declared, arguments);
+  for (size_t i = 0; i < inputs.size() && missing == MissingInputs::refused; ++i) {
+    require(inputs[i].has_value(), "input {} needs a file: give it one with -i", quote(declared[i].name));
+  }
+  const CompileOptions options = compile_options(declared, inputs, arguments);
+
+  const Device device = Device::open(arguments.device, arguments.device_settings);
+  const auto start = std::chrono::steady_clock::now();
+  const Program program = device.compile(graph, options);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+
+  Session session{.device = device,
+                  .program = program,
+                  .bindings = Bindings(program),
+                  .outputs = program.outputs(),
+                  .compile_seconds = taken.count()};
+  session.output_files = files_for(session.outputs, arguments.outputs, "output");
+  for (const std::string& path : session.output_files) {
+    if (!path.empty()) require_writable(path);
+  }
+  bind_inputs(session, declared, inputs);
+  bind_outputs(session);
+  return session;
+}
+
+}  // namespace nnpass::cli

@@ -1,0 +1,14 @@
+import pytest
+
+from command_line import devices
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `device` runs on each device present."""
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", devices())
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
