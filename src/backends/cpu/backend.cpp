@@ -38,6 +38,10 @@ Target processor_named(std::string_view architecture) {
 
 std::vector<plan::Kernel> host_kernels() {
   return {
+      {"cpu.conv_winograd", plan::priority::kSpecialised, offer_winograd},
+      {"cpu.conv_depthwise", plan::priority::kSpecialised, offer_depthwise},
+      {"cpu.conv", plan::priority::kTuned, offer_conv},
+      {"cpu.matmul", plan::priority::kTuned, offer_matmul},
       {"cpu.map", plan::priority::kLastResort, offer_map},
       {"cpu.reduce", plan::priority::kLastResort, offer_reduce},
   };

@@ -1,11 +1,23 @@
 #pragma once
 
+#include <map>
+
 #include "plan/kernel.h"
 
 namespace nnpass::cpu {
 
+plan::Answer offer_winograd(plan::Site& site);
+plan::Answer offer_depthwise(plan::Site& site);
+plan::Answer offer_conv(plan::Site& site);
+plan::Answer offer_matmul(plan::Site& site);
+
 // Between them these two run every node, through its definition.
 plan::Answer offer_map(plan::Site& site);
 plan::Answer offer_reduce(plan::Site& site);
+
+/// Null unless the node is a convolution that computes in float32 and has weights.
+const ir::Conv* as_float_conv(const ir::Node& node);
+/// For all that a convolution reads and writes.
+std::map<ir::ValueId, plan::Arrangement> channels_last_wishes(const plan::Site& site);
 
 }  // namespace nnpass::cpu

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/expr.h"
+
+namespace nnpass::cpu {
+
+/// An offset as `start` plus a stride for each axis, all of them expressions of sizes alone.
+struct Affine {
+  ir::Expr start = 0;
+  ir::Shape strides;
+};
+
+/// The offset in that form, if it has it and the last axis of `space` is contiguous.
+std::optional<Affine> as_contiguous_rows(const ir::Expr& offset, const ir::Shape& space);
+
+}  // namespace nnpass::cpu

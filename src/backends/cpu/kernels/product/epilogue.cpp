@@ -1,0 +1,102 @@
+#include "backends/cpu/kernels/product/epilogue.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/bytes.h"
+#include "base/integers.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+
+namespace nnpass::cpu {
+
+Epilogue::Epilogue(Isa isa, plan::Builder& builder, plan::Signature& signature, const ir::Node& node,
+                   size_t column_axis)
+    : kernels_(&micro_kernels(isa)) {
+  ir::Shape rows = node.domain;
+  rows.erase(rows.begin() + static_cast<ptrdiff_t>(column_axis));
+  const ir::Shape space = {element_count(rows), node.domain[column_axis]};
+  ir::Index index = unravel(ir::axis(0, space[0]), rows);
+  index.insert(index.begin() + static_cast<ptrdiff_t>(column_axis), ir::axis(1, space[1]));
+
+  std::vector<ir::Store> stores;
+  for (const ir::Store& store : node.stores) {
+    const auto moved = [&](const auto& part) { return substitute(part, ir::Variable::axis, index); };
+    stores.push_back({store.value, moved(store.index), moved(store.element), moved(store.when)});
+  }
+  if (stores.size() == 1) simple_ = as_simple_store(builder, signature, stores[0], space);
+  if (simple_) return;
+  for (ir::Store& store : stores) store = signature.flatten(store);
+  tape_.emplace(isa, signature,
+                TapeSource{.axes = {0, 1}, .inputs = {ir::result(0, DataType::f32)}, .stores = stores});
+}
+
+int64_t Epilogue::thread_bytes() const {
+  return tape_ ? tape_->frame_bytes() + round_up(tile_bytes(DataType::f32), kAlignment) : 0;
+}
+
+Epilogue::Writer::Writer(const Epilogue& epilogue, const plan::HostTask::Call& call, std::byte* memory)
+    : kernels_(*epilogue.kernels_) {
+  if (epilogue.tape_) {
+    frame_.emplace(*epilogue.tape_, call, memory);
+    whole_.out = reinterpret_cast<float*>(memory + epilogue.tape_->frame_bytes());
+    return;
+  }
+  const SimpleStore& store = *epilogue.simple_;
+  const auto floats = [&](int buffer) { return reinterpret_cast<float*>(call.buffers[buffer]); };
+  if (store.bias) whole_.bias = floats(*store.bias);
+  if (store.residual) {
+    whole_.residual = floats(store.residual->buffer) + evaluate(store.residual->offset.start, call.sizes);
+    whole_.residual_stride = evaluate(store.residual->offset.strides[0], call.sizes);
+  }
+  if (store.slope) whole_.slope = floats(*store.slope);
+  whole_.low = store.low;
+  whole_.high = store.high;
+  whole_.out = floats(store.out.buffer) + evaluate(store.out.offset.start, call.sizes);
+  whole_.out_stride = evaluate(store.out.offset.strides[0], call.sizes);
+}
+
+Finish Epilogue::Writer::finish_for(const BlockRange& range) const {
+  Finish finish = whole_;
+  finish.rows = range.rows;
+  finish.columns = range.columns;
+  if (finish.bias != nullptr) finish.bias += range.column;
+  if (finish.residual != nullptr) finish.residual += range.row * finish.residual_stride + range.column;
+  if (finish.slope != nullptr) finish.slope += range.column;
+  finish.out += range.row * finish.out_stride + range.column;
+  return finish;
+}
+
+template <class Make>
+void Epilogue::Writer::through_tape(const BlockRange& range, const Make& make) {
+  const int64_t most_rows = kTileLanes / range.columns / kBlockRows * kBlockRows;
+  const std::array<const void*, 1> sums = {whole_.out};
+  tile_.origin[1] = range.column;
+  tile_.columns = range.columns;
+  for (int64_t first = 0; first < range.rows; first += most_rows) {
+    tile_.origin[0] = range.row + first;
+    tile_.rows = std::min(most_rows, range.rows - first);
+    make(
+        first,
+        Finish{.rows = tile_.rows, .columns = range.columns, .out = whole_.out, .out_stride = range.columns});
+    frame_->run(tile_, sums);
+  }
+}
+
+void Epilogue::Writer::multiply(MicroKernels::Multiply kernel, Product product, const BlockRange& range) {
+  if (!frame_) return kernel(product, finish_for(range));
+  const int64_t* row_offsets = product.row_offsets;
+  through_tape(range, [&](int64_t first, const Finish& finish) {
+    product.row_offsets = row_offsets + first;
+    kernel(product, finish);
+  });
+}
+
+void Epilogue::Writer::write(const float* sums, int64_t stride, const BlockRange& range) {
+  if (!frame_) return kernels_.finish(sums, stride, finish_for(range));
+  through_tape(range, [&](int64_t first, const Finish& finish) {
+    kernels_.finish(sums + first * stride, stride, finish);
+  });
+}
+
+}  // namespace nnpass::cpu

@@ -1,0 +1,73 @@
+// A node's stores, applied to blocks of sums while those are in registers or in the cache.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/kernels/product/affine.h"
+#include "backends/cpu/kernels/simd/multiply.h"
+#include "backends/cpu/kernels/tape/frame.h"
+
+namespace nnpass::cpu {
+
+/// Rows are numbered in row-major order over all axes of the domain but that of the columns.
+struct BlockRange {
+  int64_t row = 0;
+  int64_t rows = 0;
+  int64_t column = 0;
+  int64_t columns = 0;
+};
+
+/// The stores that a micro-kernel does by itself: the members of a Finish, as buffers.
+struct SimpleStore {
+  struct Rows {
+    int buffer;
+    Affine offset;
+  };
+
+  std::optional<int> bias;
+  std::optional<Rows> residual;
+  std::optional<int> slope;
+  float low = -INFINITY;
+  float high = INFINITY;
+  Rows out;
+};
+
+/// `store` is over `space`, which is (row, column).
+std::optional<SimpleStore> as_simple_store(plan::Builder& builder, plan::Signature& signature,
+                                           const ir::Store& store, const ir::Shape& space);
+
+class Epilogue {
+ public:
+  Epilogue(Isa isa, plan::Builder& builder, plan::Signature& signature, const ir::Node& node,
+           size_t column_axis);
+
+  int64_t thread_bytes() const;
+
+  /// The epilogue at work on one thread.
+  class Writer {
+   public:
+    Writer(const Epilogue& epilogue, const plan::HostTask::Call& call, std::byte* memory);
+
+    void multiply(MicroKernels::Multiply kernel, Product product, const BlockRange& range);
+    /// The sums can be read to the end of a vector.
+    void write(const float* sums, int64_t stride, const BlockRange& range);
+
+   private:
+    Finish finish_for(const BlockRange& range) const;
+    /// Has `make(first row, finish)` put a part of the block into a tile, and runs the tape on that.
+    template <class Make>
+    void through_tape(const BlockRange& range, const Make& make);
+
+    const MicroKernels& kernels_;
+    Finish whole_;
+    std::optional<Frame> frame_;
+    Tile tile_;
+  };
+
+ private:
+  const MicroKernels* kernels_;
+  std::optional<SimpleStore> simple_;
+  std::optional<Tape> tape_;
+};
+
+}  // namespace nnpass::cpu

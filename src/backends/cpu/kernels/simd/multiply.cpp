@@ -1,0 +1,208 @@
+#include "backends/cpu/kernels/simd/multiply.h"
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "backends/cpu/kernels/simd/dispatch.h"
+#include "base/integers.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/simd/multiply.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace nnpass::cpu::HWY_NAMESPACE {
+namespace {
+
+/// The sums take 24 of AVX-512's 32 registers, or 12 of the 16 that others have.
+constexpr int kMostVectors = kLanes == 16 ? 4 : 2;
+
+// NOLINTBEGIN(*-avoid-c-arrays): std::array would drop the attributes of the vector type.
+
+HWY_INLINE Vector leaky(Vector x, Vector slope) { return hn::IfThenElse(x < splat(0), x * slope, x); }
+
+HWY_INLINE Vector load_first(const float* from, int64_t count) {
+  if (count >= kLanes) return load_vector(from);
+#if HWY_MEM_OPS_MIGHT_FAULT
+  float lanes[kLanes] = {};
+  std::copy_n(from, count, lanes);
+  return load_vector(lanes);
+#else
+  return hn::MaskedLoad(hn::FirstN(Floats(), count), Floats(), from);
+#endif
+}
+
+HWY_INLINE void store_first(Vector value, float* to, int64_t count) {
+  if (count >= kLanes) return store_vector(value, to);
+#if HWY_MEM_OPS_MIGHT_FAULT
+  float lanes[kLanes];
+  store_vector(value, lanes);
+  std::copy_n(lanes, count, to);
+#else
+  hn::BlendedStore(value, hn::FirstN(Floats(), count), Floats(), to);
+#endif
+}
+
+HWY_NOINLINE void finish_rows(const float* sums, int64_t stride, const Finish& how, int64_t first,
+                              int64_t rows) {
+  const Finish finish = how;
+  const Vector low = splat(finish.low);
+  const Vector high = splat(finish.high);
+  for (int64_t row = first; row < first + rows; ++row, sums += stride) {
+    for (int64_t column = 0; column < finish.columns; column += kLanes) {
+      const int64_t left = finish.columns - column;
+      Vector x = load_vector(sums + column);
+      if (finish.bias != nullptr) x += load_vector(finish.bias + column);
+      if (finish.residual != nullptr)
+        x += load_first(finish.residual + row * finish.residual_stride + column, left);
+      if (finish.slope != nullptr) x = leaky(x, load_vector(finish.slope + column));
+      store_first(at_most(at_least(x, low), high), finish.out + row * finish.out_stride + column, left);
+    }
+  }
+}
+
+void finish_sums(const float* sums, int64_t stride, const Finish& finish) {
+  finish_rows(sums, stride, finish, 0, finish.rows);
+}
+
+/// Walks through the next panel at the pace that gets to its end with the last block of rows.
+struct Prefetcher {
+  const char* next;
+  int64_t step;
+};
+
+/// Sums that stay in registers.
+template <int kRows, int kVectors>
+struct Block {
+  Vector sums[kRows][kVectors];
+
+  template <class Visitor>
+  HWY_INLINE void for_each(const Visitor& visitor) {
+    HWY_UNROLL(6)
+    for (int row = 0; row < kRows; ++row) {
+      HWY_UNROLL(4)
+      for (int i = 0; i < kVectors; ++i) visitor(sums[row][i], row, i * kLanes);
+    }
+  }
+
+  template <bool kDepthwise>
+  HWY_INLINE void add_line(const float* const* rows, int64_t offset, const float* line) {
+    Vector weights[kVectors];
+    HWY_UNROLL(4)
+    for (int i = 0; i < kVectors; ++i) weights[i] = load_vector(line + i * kLanes);
+    for_each([&](Vector& sum, int row, int64_t column) HWY_ATTR {
+      const Vector input = kDepthwise ? load_vector(rows[row] + offset + column) : splat(rows[row][offset]);
+      sum = hn::MulAdd(input, weights[column / kLanes], sum);
+    });
+  }
+
+  /// The same arithmetic as finish_rows.
+  HWY_INLINE void finish(const Finish& how, int64_t first) {
+    if (how.columns != kVectors * kLanes) {
+      HWY_ALIGN float spilled[kRows][kVectors * kLanes];
+      for_each([&](Vector& x, int row, int64_t column) HWY_ATTR { store_vector(x, spilled[row] + column); });
+      return finish_rows(spilled[0], kVectors * kLanes, how, first, kRows);
+    }
+    if (const float* bias = how.bias) {
+      for_each([&](Vector& x, int /*row*/, int64_t column) HWY_ATTR { x += load_vector(bias + column); });
+    }
+    if (const float* residual = how.residual) {
+      for_each([&](Vector& x, int row, int64_t column)
+                   HWY_ATTR { x += load_vector(residual + (first + row) * how.residual_stride + column); });
+    }
+    if (const float* slope = how.slope) {
+      for_each([&](Vector& x, int /*row*/, int64_t column)
+                   HWY_ATTR { x = leaky(x, load_vector(slope + column)); });
+    }
+    if (how.low != -INFINITY) {
+      for_each([&](Vector& x, int /*row*/, int64_t /*column*/) HWY_ATTR { x = at_least(x, splat(how.low)); });
+    }
+    if (how.high != INFINITY) {
+      for_each([&](Vector& x, int /*row*/, int64_t /*column*/) HWY_ATTR { x = at_most(x, splat(how.high)); });
+    }
+    const int64_t stride = how.out_stride;
+    float* out = how.out + first * stride;
+    for_each([&](Vector& x, int row, int64_t column)
+                 HWY_ATTR { store_vector(x, out + row * stride + column); });
+  }
+};
+
+template <bool kDepthwise, int kRows, int kVectors>
+void multiply_block(const Product& product, const Finish& finish, int64_t first, Prefetcher& prefetcher) {
+  Block<kRows, kVectors> block;
+  block.for_each([](Vector& sum, int /*row*/, int64_t /*column*/) HWY_ATTR { sum = splat(0); });
+  const float* rows[kRows];
+  HWY_UNROLL(6)
+  for (int row = 0; row < kRows; ++row) rows[row] = product.input + product.row_offsets[first + row];
+
+  const float* line = product.panel;
+  const char* next = prefetcher.next;
+  for (int64_t segment = 0; segment < product.segments; ++segment) {
+    const int64_t start = product.segment_offsets[segment];
+    const int64_t end = start + (kDepthwise ? 1 : product.depth);
+    for (int64_t offset = start; offset != end; ++offset, line += product.width) {
+      block.template add_line<kDepthwise>(rows, offset, line);
+      if constexpr (!kDepthwise) hwy::Prefetch(std::exchange(next, next + prefetcher.step));
+    }
+  }
+  prefetcher.next = next;
+  block.finish(finish, first);
+}
+
+// NOLINTEND(*-avoid-c-arrays)
+
+using BlockFunction = void (*)(const Product&, const Finish&, int64_t, Prefetcher&);
+
+template <bool kDepthwise, int... kNumbers>
+BlockFunction block_function(int64_t rows, int64_t vectors, std::integer_sequence<int, kNumbers...> /*all*/) {
+  static constexpr std::array<BlockFunction, sizeof...(kNumbers)> kFunctions = {
+      multiply_block<kDepthwise, kNumbers / kMostVectors + 1, kNumbers % kMostVectors + 1>...};
+  return kFunctions[(rows - 1) * kMostVectors + vectors - 1];
+}
+
+template <bool kDepthwise>
+void multiply_rows(const Product& product, const Finish& finish) {
+  const int64_t vectors = (finish.columns + kLanes - 1) / kLanes;
+  const int64_t blocks = (finish.rows + kBlockRows - 1) / kBlockRows;
+  Prefetcher prefetcher = {reinterpret_cast<const char*>(product.panel), 0};
+  if (product.next_panel != nullptr) {
+    const auto line_bytes = static_cast<int>(product.width * sizeof(float));
+    prefetcher = {reinterpret_cast<const char*>(product.next_panel),
+                  std::min(line_bytes / static_cast<int>(blocks), 64)};
+  }
+  for (int64_t first = 0, rows = 0; first < finish.rows; first += rows) {
+    // The last two blocks share what is left, since a block of one row waits on its weights.
+    const int64_t left = finish.rows - first;
+    rows = left <= kBlockRows ? left : left < 2 * kBlockRows ? left / 2 : kBlockRows;
+    constexpr auto kAll = std::make_integer_sequence<int, kBlockRows * kMostVectors>();
+    block_function<kDepthwise>(rows, vectors, kAll)(product, finish, first, prefetcher);
+  }
+}
+
+const MicroKernels& multiply_table() {
+  static constexpr MicroKernels kTable = {kLanes, kMostVectors, multiply_rows<false>, multiply_rows<true>,
+                                          finish_sums};
+  return kTable;
+}
+
+}  // namespace
+}  // namespace nnpass::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace nnpass::cpu {
+
+int64_t MicroKernels::panel_width(int64_t columns) const {
+  const int64_t vectors = std::max<int64_t>(ceil_div(columns, lanes), 1);
+  return ceil_div(vectors, ceil_div(vectors, most_vectors)) * lanes;
+}
+
+const MicroKernels& micro_kernels(Isa isa) { return NNPASS_VERSION_FOR(isa, multiply_table)(); }
+
+}  // namespace nnpass::cpu
+#endif
