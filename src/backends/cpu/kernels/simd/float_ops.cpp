@@ -124,6 +124,8 @@ template <Op kOp>
 HWY_INLINE float across_lanes(Vector x) {
   if constexpr (kOp == Op::add) return hn::GetLane(hn::SumOfLanes(Floats(), x));
   if (!hn::AllFalse(Floats(), hn::IsNaN(x))) return NAN;
+  // Highway's portable versions start from the largest finite float, not from infinity.
+  if (hn::AllTrue(Floats(), x == splat(hn::GetLane(x)))) return hn::GetLane(x);
   return hn::GetLane(kOp == Op::max ? hn::MaxOfLanes(Floats(), x) : hn::MinOfLanes(Floats(), x));
 }
 

@@ -1,0 +1,194 @@
+#include "cpu/support.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+
+namespace nnpass::cpu {
+namespace {
+
+using ir::Expr;
+
+/// Adds the node, with a random choice of what can follow a sum.
+void add_with_random_stores(ir::Graph& graph, Dice& dice, DataType type, ir::Core core,
+                            const ir::Shape& domain, size_t column_axis) {
+  const ir::Index at = ir::axes(domain);
+  const auto by_column = [&] {
+    return graph.load(add_random_constant(graph, type, {domain[column_axis].bounds().max}),
+                      {at[column_axis]});
+  };
+  Expr x = ir::result(0, type);
+  if (!dice.one_in(4)) x = x + by_column();
+  if (dice.one_in(2)) x = graph.load(graph.add_input("residual", type, domain), at) + x;
+  switch (dice.between(0, 5)) {
+    case 0: x = max(x, 0); break;
+    case 1: x = clamp(x, -1, 2); break;
+    case 2: x = select(lt(x, 0), x * by_column(), x); break;
+    case 3: x = x / (1 + make(ir::Op::exp, {-x})); break;
+    default: break;
+  }
+  ir::Shape shape = domain;
+  ir::Index index = at;
+  if (dice.one_in(4) && (domain[column_axis] % 2).is(0)) {
+    const size_t other = domain.size() - (column_axis + 1 == domain.size() ? 2 : 1);
+    shape[column_axis] = shape[column_axis] / 2;
+    shape[other] = shape[other] * 2;
+    index[column_axis] = at[column_axis] / 2;
+    index[other] = at[other] * 2 + at[column_axis] % 2;
+  }
+  const ir::ValueId y = graph.add_value(type, shape);
+  graph.nodes.push_back({std::move(core), domain, {{y, index, x}}});
+  graph.outputs = {{"y", y}};
+}
+
+struct ConvShape {
+  int64_t groups = 1;
+  int64_t inputs = 1;  ///< Both for each group.
+  int64_t outputs = 1;
+  std::vector<int64_t> pixels;
+  bool is_plain_3x3 = false;
+};
+
+/// The input, or a picture of half its width with each pixel repeated.
+ir::Operand random_source(ir::Graph& graph, Dice& dice, DataType type, const ir::Shape& shape) {
+  const std::string name = "x" + std::to_string(graph.inputs.size());
+  if (!shape.back().as_int() || !dice.one_in(5)) return graph.operand(graph.add_input(name, type, shape));
+  ir::Shape half = shape;
+  half.back() = (half.back() + 1) / 2;
+  ir::Index index = ir::axes(shape);
+  index.back() = index.back() / 2;
+  return {type, shape, graph.load(graph.add_input(name, type, half), index)};
+}
+
+testing::AssertionResult conv_is_right(const std::string& kernel, Dice& dice, const ConvShape& sizes) {
+  ir::Graph graph;
+  const DataType type = dice.one_in(5) ? DataType::f16 : DataType::f32;
+  const int64_t channels = sizes.groups * sizes.inputs;
+  ir::Conv conv = {.groups = sizes.groups};
+  ir::Shape input = {dice.one_in(6) ? graph.add_size("batch", {1, 2}) : Expr(dice.between(1, 2)), channels};
+  ir::Shape domain = {input[0], sizes.groups * sizes.outputs};
+  ir::Shape weights = {domain[1], sizes.inputs};
+  const bool is_pointwise = !sizes.is_plain_3x3 && dice.one_in(3);
+  for (const int64_t pixels : sizes.pixels) {
+    const int64_t taps = sizes.is_plain_3x3 ? 3
+                         : is_pointwise     ? 1
+                                            : dice.between(1, sizes.pixels.size() > 2 ? 2 : 4);
+    const int64_t stride = sizes.is_plain_3x3 ? 1 : dice.among({1, 1, 2, 3});
+    const int64_t dilation = sizes.is_plain_3x3 ? 1 : dice.among({1, 1, 1, 2, 9});
+    const int64_t before = is_pointwise ? 0 : dice.between(0, 2);
+    const int64_t reach = (taps - 1) * dilation + 1;
+    const int64_t padding = std::max(before + (is_pointwise ? 0 : dice.between(0, 1)), reach - 1);
+    input.push_back(dice.one_in(6) ? graph.add_size("n" + std::to_string(input.size()), {1, pixels})
+                                   : Expr(pixels));
+    domain.push_back((input.back() + padding - reach) / stride + 1);
+    weights.emplace_back(taps);
+    conv.strides.push_back(stride);
+    conv.dilations.push_back(dilation);
+    conv.pads_before.emplace_back(before);
+  }
+  const int64_t split = dice.one_in(4) ? dice.between(1, channels) : channels;
+  for (const int64_t part : {split, channels - split}) {
+    input[1] = part;
+    if (part > 0) conv.sources.push_back(random_source(graph, dice, type, input));
+  }
+  const bool is_given = !sizes.is_plain_3x3 && dice.one_in(6);
+  conv.weights = graph.operand(is_given ? graph.add_input("w", type, weights)
+                                        : add_random_constant(graph, type, weights, 0.3));
+  add_with_random_stores(graph, dice, type, conv, domain, 1);
+
+  harness::Setup setup;
+  if (!dice.one_in(4)) {
+    for (const char* name : {"x0", "residual", "y"}) {
+      if (name[0] == 'r' && graph.inputs.back().name != name) continue;
+      setup.options.plan.port_layouts[name].kind = plan::PortLayout::Kind::channels_last;
+    }
+  }
+  if (!sizes.is_plain_3x3) setup.options.plan.disabled_kernels = {"cpu.conv_winograd"};
+  return is_right_with(kernel, graph, setup);
+}
+
+std::vector<int64_t> random_pixels(Dice& dice) {
+  switch (dice.between(0, 4)) {
+    case 0: return {dice.one_in(2) ? dice.between(1, 20) : 1100};
+    case 1: return {dice.between(1, 3), dice.between(1, 5), dice.between(1, 7)};
+    default: return {dice.between(1, 9), dice.between(1, 15)};
+  }
+}
+
+TEST(CpuProduct, Convolves) {
+  for (uint64_t seed = 0; seed < 80; ++seed) {
+    Dice dice(seed);
+    const int64_t groups = dice.among({1, 1, 1, 3});
+    const ConvShape sizes = {groups, dice.between(groups > 1 ? 2 : 1, 18 / groups),
+                             dice.among({1, 5, 16, 24, 32, 48, 64, 80}), random_pixels(dice)};
+    EXPECT_TRUE(conv_is_right("cpu.conv", dice, sizes)) << "seed " << seed;
+  }
+}
+
+TEST(CpuProduct, ConvolvesEachChannelAlone) {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    Dice dice(seed);
+    const ConvShape sizes = {dice.among({2, 7, 16, 32, 64, 100}), 1, dice.among({1, 1, 1, 2}),
+                             random_pixels(dice)};
+    EXPECT_TRUE(conv_is_right("cpu.conv_depthwise", dice, sizes)) << "seed " << seed;
+  }
+}
+
+TEST(CpuProduct, ConvolvesByWinograd) {
+  for (uint64_t seed = 0; seed < 16; ++seed) {
+    Dice dice(seed);
+    const bool is_wide = seed % 8 == 0;
+    const ConvShape sizes = {1,
+                             is_wide ? 8 : dice.between(8, 20),
+                             is_wide ? 4 : dice.among({3, 16, 32, 70}),
+                             {dice.between(9, 14), is_wide ? 290 : dice.between(13, 18)},
+                             true};
+    EXPECT_TRUE(conv_is_right("cpu.conv_winograd", dice, sizes)) << "seed " << seed;
+  }
+}
+
+/// It may be constant, transposed, or the same along some of the batch.
+ir::Operand random_factor(ir::Graph& graph, Dice& dice, DataType type, const ir::Shape& shape,
+                          const std::string& name) {
+  ir::Shape stored = shape;
+  ir::Index index = ir::axes(shape);
+  for (size_t i = 0; i + 2 < shape.size(); ++i) {
+    if (!dice.one_in(3)) continue;
+    stored[i] = 1;
+    index[i] = 0;
+  }
+  if (dice.one_in(3)) {
+    std::swap(stored.back(), stored.end()[-2]);
+    std::swap(index.back(), index.end()[-2]);
+  }
+  const bool is_constant = name == "b" && fixed_sizes(stored) && dice.one_in(2);
+  const ir::ValueId value =
+      is_constant ? add_random_constant(graph, type, stored) : graph.add_input(name, type, stored);
+  return {type, shape, graph.load(value, index)};
+}
+
+TEST(CpuProduct, MultipliesMatrices) {
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    Dice dice(seed);
+    ir::Graph graph;
+    const auto extent = [&](const char* name, int64_t most) {
+      return dice.one_in(5) ? graph.add_size(name, {dice.between(0, 1), most + 1}) : Expr(most);
+    };
+    const DataType type = dice.one_in(5) ? DataType::f16 : DataType::f32;
+    ir::Shape batch;
+    for (int64_t rank = dice.between(0, 2); rank > 0; --rank) batch.emplace_back(dice.between(1, 3));
+    const auto with_batch = [&](const Expr& rows, const Expr& columns) {
+      ir::Shape shape = batch;
+      shape.insert(shape.end(), {rows, columns});
+      return shape;
+    };
+    const Expr rows = extent("m", dice.among({1, 7, 13, batch.empty() ? 1030 : 26}));
+    const Expr depth = extent("k", dice.among({1, 3, 20}));
+    const Expr columns = extent("n", dice.among({1, 12, 32, 64, 134}));
+    const ir::MatMul product = {random_factor(graph, dice, type, with_batch(rows, depth), "a"),
+                                random_factor(graph, dice, type, with_batch(depth, columns), "b")};
+    add_with_random_stores(graph, dice, type, product, with_batch(rows, columns), batch.size() + 1);
+    EXPECT_TRUE(is_right_with("cpu.matmul", graph)) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace nnpass::cpu
