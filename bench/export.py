@@ -1,6 +1,7 @@
 """Puts workloads in a folder as NAME.onnx, NAME.input.npy and NAME.expected.npy, unless they are there.
 
-Beside the names in workloads.py it knows NAME_f32, the same in float32, and `demo_540p`, the demo's network.
+Beside the names in workloads.py it knows NAME_f32, the same in float32; `demo_540p`, the demo's network;
+and `minilm_b1`, BERT at the sizes of all-MiniLM-L6-v2.
 """
 
 import dataclasses
@@ -54,8 +55,14 @@ def export_demo(name: str, folder: Path) -> None:
 def export_from_torch(name: str, folder: Path) -> None:
     import torch
 
-    from workloads import WORKLOADS, export
+    from workloads import WORKLOADS, Bert, export
 
+    WORKLOADS["minilm_b1"] = dataclasses.replace(
+        WORKLOADS["bert_b1"],
+        make=lambda: Bert(
+            hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
+        ),
+    )
     base = name.removesuffix("_f32")
     if base not in WORKLOADS:
         sys.exit(f"there is no workload {name}; there are {', '.join(WORKLOADS)}")

@@ -22,7 +22,7 @@ from results import CPU_PEER, Results, Timing
 ROOT = Path(__file__).resolve().parents[1]
 FRAME_WORKLOADS = ["espcn_1080p", "upscaler_540p", "denoiser_1080p"]
 GPU_WORKLOADS = ["separable", *FRAME_WORKLOADS, "mobilenetv2_b1", "resnet50_b1", "resnet50_b32"]
-CPU_WORKLOADS = ["demo_540p", "mobilenetv2_b1_f32", "resnet50_b1_f32"]
+CPU_WORKLOADS = ["demo_540p", "mobilenetv2_b1_f32", "resnet50_b1_f32", "minilm_b1_f32"]
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "workloads",
         nargs="*",
-        help="by default the seven convolutional ones, and three in float32 for the CPU",
+        help="by default the seven convolutional ones, and four in float32 for the CPU",
     )
     add("--devices", default="cuda", help="such as cuda,vulkan,cpu")
     add("--peers", default="run", metavar="run|none|FILE", help="FILE is one that --save wrote")
