@@ -10,6 +10,7 @@ target_link_libraries(nnpass_test_support PUBLIC nnpass_core GTest::gmock GTest:
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders api)
 if(NNPASS_HAS_CUDA)
   add_subdirectory(cuda/simulator)
 else()
@@ -21,3 +22,5 @@ foreach(folder IN LISTS folders)
   target_link_libraries(${folder}_test PRIVATE $<TARGET_NAME_IF_EXISTS:nnpass_cuda_simulator> nnpass_test_support)
   add_test(NAME ${folder} COMMAND ${folder}_test)
 endforeach()
+
+add_subdirectory(api)

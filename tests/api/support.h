@@ -1,0 +1,40 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <string>
+#include <vector>
+
+#include "nnpass/nnpass.hpp"
+
+namespace nnpass::api_test {
+
+/// The first device of each API that is present.
+std::vector<std::string> device_ids();
+
+/// A test that runs on each of them.
+class OnEachDevice : public testing::TestWithParam<std::string> {
+ protected:
+  Tensor filled(const TensorDesc& desc, const std::vector<float>& elements) const;
+  /// Runs a program that takes "x" and gives "y".
+  std::vector<float> run(const Bindings& bindings, const Tensor& x) const;
+
+  Device device = Device::open(GetParam());
+};
+
+/// The message of the Exception that `work` must throw.
+template <class Work>
+std::string refusal(const Work& work, nnpass_status status = NNPASS_ERROR_INVALID) {
+  try {
+    work();
+  } catch (const Exception& error) {
+    EXPECT_EQ(error.status(), status) << error.what();
+    return error.what();
+  }
+  return "it was not refused";
+}
+
+/// y = relu(x)
+Graph relu_graph(const TensorDesc& x);
+
+}  // namespace nnpass::api_test
