@@ -1,0 +1,110 @@
+// Every kernel compiles, with NVRTC and no GPU, for each architecture that it serves.
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "backends/cuda/backend.h"
+#include "backends/cuda/device/compiler.h"
+#include "backends/cuda/device/launch_values.h"
+#include "base/error.h"
+#include "base/parallel.h"
+#include "compile/compile.h"
+#include "cuda/hand_made.h"
+#include "harness/cases.h"
+
+namespace nnpass::cuda_test {
+namespace {
+
+namespace cuda = backends::cuda;
+
+struct Instance {
+  std::string origin;
+  plan::Dispatch dispatch;
+};
+
+/// What the cases make of each kernel, by kernel and then by source.
+class Instances {
+ public:
+  explicit Instances(const Target& target) : target_(target), kernels_(cuda::backend().kernels()) {
+    for (const harness::Case& each : harness::cases()) add(each, "");
+    // Those that others outrank here.
+    for (const plan::Kernel& kernel : kernels_) {
+      for (const harness::Case& each : harness::cases()) {
+        if (!found_.contains(kernel.name)) add(each, kernel.name);
+      }
+    }
+  }
+
+  std::vector<std::string> unreached() const {
+    std::vector<std::string> names;
+    for (const plan::Kernel& kernel : kernels_) {
+      if (!found_.contains(kernel.name)) names.push_back(kernel.name);
+    }
+    return names;
+  }
+
+  std::vector<Instance> first_of_each_kernel(size_t count) const {
+    std::vector<Instance> chosen;
+    for (const auto& [kernel, instances] : found_) {
+      std::copy_n(instances.begin(), std::min(count, instances.size()), std::back_inserter(chosen));
+    }
+    return chosen;
+  }
+
+ private:
+  void add(const harness::Case& each, const std::string& pin) {
+    compile::Options options = each.setup.options;
+    if (!pin.empty()) options.set("pin", pin);
+    for (const plan::Step& step : compile::for_target(each.model, options, target_, kernels_).steps) {
+      const plan::Dispatch& dispatch = cuda::dispatch_of(step);
+      if (!sources_.insert(dispatch.code.source).second) continue;
+      found_[step.kernel].push_back({step.kernel + " in " + each.name, dispatch});
+    }
+  }
+
+  Target target_;
+  std::vector<plan::Kernel> kernels_;
+  std::set<std::string> sources_;
+  std::map<std::string, std::vector<Instance>> found_;
+};
+
+/// Gives the kernels that no case reaches.
+std::vector<std::string> compile_all(const char* architecture, size_t instances_of_each) {
+  const Target target = cuda::backend().target_named(architecture);
+  const Instances instances(target);
+  const std::vector<Instance> chosen = instances.first_of_each_kernel(instances_of_each);
+  cuda::Compiler compiler(target);
+  parallel_for(std::ssize(chosen), [&](int64_t i) {
+    try {
+      cuda::check_dispatch(chosen[i].dispatch, target);
+      // The assembler says this when it has had to make wgmma wait.
+      EXPECT_THAT(compiler.compile(chosen[i].dispatch.code).log,
+                  testing::Not(testing::HasSubstr("Performance Loss")))
+          << chosen[i].origin;
+    } catch (const Error& error) {
+      ADD_FAILURE() << chosen[i].origin << ": " << error.what();
+    }
+  });
+  return instances.unreached();
+}
+
+TEST(AllKernels, CompileForHopper) {
+  NNPASS_SKIP_WITHOUT_NVRTC();
+  EXPECT_THAT(compile_all("sm_90a", SIZE_MAX), testing::IsEmpty());
+}
+
+// Generated code is the same on every architecture, so two instances of each kernel are enough here.
+TEST(AllKernels, CompileForAmpereAndBlackwellButForWgmma) {
+  NNPASS_SKIP_WITHOUT_NVRTC();
+  for (const char* architecture : {"sm_80", "sm_120"}) {
+    EXPECT_THAT(compile_all(architecture, 2), testing::Each(testing::HasSubstr("wgmma"))) << architecture;
+  }
+}
+
+TEST(AllKernels, TuringRunsEveryCaseOnKernelsThatCompile) {
+  NNPASS_SKIP_WITHOUT_NVRTC();
+  EXPECT_THAT(compile_all("sm_75", 1), testing::Each(testing::StartsWith("cuda.")));
+}
+
+}  // namespace
+}  // namespace nnpass::cuda_test

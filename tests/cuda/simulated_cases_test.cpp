@@ -1,0 +1,27 @@
+// The cases that every device runs, on simulated GPUs.
+#include <gtest/gtest.h>
+
+#include "cuda/simulator/simulator.h"
+#include "harness/cases.h"
+
+namespace nnpass::cuda_test {
+namespace {
+
+class SimulatedGpu : public testing::TestWithParam<size_t> {};
+
+TEST_P(SimulatedGpu, MatchesTheInterpreter) {
+  const harness::Case& tested = harness::cases()[GetParam()];
+  const harness::Outcome outcome = harness::run(simulator::test_device("sm_90a"), tested.model, tested.setup);
+  ASSERT_TRUE(outcome.matches);
+  // Only the hand-written kernels differ between architectures.
+  const auto is_hand_written = [](const std::string& kernel) { return kernel.starts_with("cuda."); };
+  if (std::any_of(outcome.kernels.begin(), outcome.kernels.end(), is_hand_written)) {
+    EXPECT_TRUE(harness::run(simulator::test_device("sm_80"), tested.model, tested.setup).matches);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cases, SimulatedGpu, testing::Range<size_t>(0, harness::cases().size()),
+                         [](const auto& info) { return harness::cases()[info.param].name; });
+
+}  // namespace
+}  // namespace nnpass::cuda_test
