@@ -25,7 +25,7 @@ void* load_library(const std::string& name) { return dlopen(name.c_str(), RTLD_N
 void* find_symbol(void* handle, const char* symbol) { return dlsym(handle, symbol); }
 std::string loader_error() {
   // The name in front is left out, as the caller quotes it.
-  const std::string text = dlerror();  // NOLINT(concurrency-mt-unsafe): it is kept for each thread.
+  const std::string text = dlerror();
   const size_t colon = text.rfind(": ");
   return colon == std::string::npos ? text : text.substr(colon + 2);
 }

@@ -15,7 +15,7 @@ std::optional<std::string> environment_variable(const char* name) {
 #ifdef _WIN32
   const wchar_t* value = _wgetenv(native_path(name).c_str());
 #else
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nnpass never sets one.
+  const char* value = std::getenv(name);
 #endif
   if (value == nullptr || *value == 0) return std::nullopt;
   return utf8_path(value);

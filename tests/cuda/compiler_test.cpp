@@ -23,9 +23,9 @@ class ScopedVariable {
  public:
   ScopedVariable(const char* name, const std::string& value)
       : name_(name), before_(environment_variable(name)) {
-    setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+    setenv(name, value.c_str(), 1);
   }
-  ~ScopedVariable() { setenv(name_, before_.value_or("").c_str(), 1); }  // NOLINT(concurrency-mt-unsafe)
+  ~ScopedVariable() { setenv(name_, before_.value_or("").c_str(), 1); }
   ScopedVariable(const ScopedVariable&) = delete;
   ScopedVariable& operator=(const ScopedVariable&) = delete;
 

@@ -17,7 +17,7 @@ Driver effects;
 
 template <class Handle>
 Handle handle_numbered(size_t number) {
-  return reinterpret_cast<Handle>(number + 1);  // NOLINT(*-no-int-to-ptr)
+  return reinterpret_cast<Handle>(number + 1);
 }
 
 FakeDriver::Kernel& node_at(CUgraphNode node) { return fake->nodes.at(reinterpret_cast<size_t>(node) - 1); }

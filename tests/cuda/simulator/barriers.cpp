@@ -45,7 +45,7 @@ unsigned long long Cluster::shuffle(unsigned long long value, int from_lane) {
   return operands.result;
 }
 
-void Cluster::execute_shuffle(Warp& warp) {  // NOLINT(*-to-static): `gather` takes members.
+void Cluster::execute_shuffle(Warp& warp) {
   const auto of = [&](int lane) { return static_cast<ShuffleOperands*>(warp.lanes[lane]->operands); };
   for (int lane = 0; lane < kLanes; ++lane) of(lane)->result = of(of(lane)->from_lane)->value;
 }

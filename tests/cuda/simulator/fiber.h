@@ -28,7 +28,7 @@ class Fiber {
   // Not a whole number of pages, so that the tops of the stacks fall in different cache sets.
   static constexpr size_t kStackBytes = 256 * 1024 + 576;
 
-  std::unique_ptr<std::byte[]> stack_;  // NOLINT(*-avoid-c-arrays): most of its pages are never touched.
+  std::unique_ptr<std::byte[]> stack_;  // Most of its pages are never touched.
 #ifdef __x86_64__
   void* own_ = nullptr;
   void* caller_ = nullptr;

@@ -48,7 +48,7 @@ Bytes compile_library(const std::string& command, const std::string& source) {
   write_file(folder.path() + "/kernels.cpp", bytes_of(source));
   const std::string line =
       fmt::format("cd '{}' && {} kernels.cpp -o kernels.so 2>log", folder.path(), command);
-  if (std::system(line.c_str()) != 0) {  // NOLINT(cert-env33-c, concurrency-mt-unsafe)
+  if (std::system(line.c_str()) != 0) {
     fail(Fault::device, "the simulator cannot compile this:\n{}", text_of(read_file(folder.path() + "/log")));
   }
   return read_file(folder.path() + "/kernels.so");

@@ -119,7 +119,7 @@ void Cluster::mma(MatrixElement element, float* sum, const unsigned* a, unsigned
   gather("mma", &operands, &Cluster::execute_mma);
 }
 
-void Cluster::execute_mma(Warp& warp) {  // NOLINT(*-to-static): `gather` takes members.
+void Cluster::execute_mma(Warp& warp) {
   std::array<Chunk, size_t{2} * (kRows + 8)> chunks = {};
   std::array<float*, kLanes> sums = {};
   for (int lane = 0; lane < kLanes; ++lane) {
@@ -175,9 +175,7 @@ void Cluster::execute_wgmma(Warp& warp) {
 
 void Cluster::wgmma_commit() { gather("wgmma_commit", nullptr, &Cluster::execute_wgmma_commit); }
 
-void Cluster::execute_wgmma_commit(Warp& warp) {  // NOLINT(*-to-static): `gather` takes members.
-  ++warp.committed_groups;
-}
+void Cluster::execute_wgmma_commit(Warp& warp) { ++warp.committed_groups; }
 
 void Cluster::wgmma_wait(int pending) { gather("wgmma_wait", &pending, &Cluster::execute_wgmma_wait); }
 

@@ -15,7 +15,7 @@ namespace {
 namespace cuda = backends::cuda;
 
 void* host_pointer(const runtime::Region& region) {
-  return reinterpret_cast<void*>(region.handle + region.offset);  // NOLINT(*-no-int-to-ptr)
+  return reinterpret_cast<void*>(region.handle + region.offset);
 }
 
 class SimulatedMemory final : public runtime::Allocation {

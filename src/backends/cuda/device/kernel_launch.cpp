@@ -16,8 +16,8 @@ CUtensorMapDataType type_of_width(int bytes) {
 
 CUresult encode_tensor_map(const Driver& driver, const TensorMapValues& map, CUtensorMap& encoded) {
   return driver.encode_tensor_map(&encoded, type_of_width(map.element_bytes), map.rank,
-                                  reinterpret_cast<void*>(map.address),  // NOLINT(*-no-int-to-ptr)
-                                  map.sizes.data(), map.byte_strides.data(), map.box.data(), map.steps.data(),
+                                  reinterpret_cast<void*>(map.address), map.sizes.data(),
+                                  map.byte_strides.data(), map.box.data(), map.steps.data(),
                                   CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
                                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
@@ -49,7 +49,7 @@ CUDA_KERNEL_NODE_PARAMS KernelLaunch::node_parameters() const {
   node.blockDimY = dispatch_->workgroup[1];
   node.blockDimZ = dispatch_->workgroup[2];
   node.sharedMemBytes = dispatch_->dynamic_shared_bytes;
-  node.kernelParams = const_cast<void**>(parameters_.data());  // NOLINT(*-const-cast): it is only read.
+  node.kernelParams = const_cast<void**>(parameters_.data());
   return node;
 }
 
