@@ -68,6 +68,14 @@ bool is_light(const ir::Graph& graph, const ir::Operand& formula) {
   return operations <= kMostOperations && large_loads <= 1;
 }
 
+/// A pool after a Conv stays by itself, where a kernel can find it and pool on the way out.
+bool pools_a_conv(const Editor& editor, ir::NodeId id, const ir::Operand& formula) {
+  if (editor.inputs(id).size() != 1) return false;
+  const ir::NodeId source = editor.writer(editor.inputs(id)[0]);
+  return source >= 0 && editor.node(source).as<ir::Conv>() != nullptr &&
+         formula.element.op() == ir::Op::max && loads_in(formula.element).size() > 1;
+}
+
 }  // namespace
 
 // Both passes go last first: by the time that a Map's turn comes, its readers have become as few as they can.
@@ -94,7 +102,7 @@ void inline_maps(ir::Graph& graph) {
   Editor editor(graph);
   for (ir::NodeId id = editor.node_count(); id-- > 0;) {
     const auto formula = as_formula(graph, editor.node(id));
-    if (!formula) continue;
+    if (!formula || pools_a_conv(editor, id, *formula)) continue;
     const ir::ValueId value = editor.node(id).stores[0].value;
     const std::set<ir::NodeId> readers = editor.readers(value);
     if (editor.is_output(value) || readers.size() > kMostCopies) continue;
