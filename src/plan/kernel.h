@@ -57,6 +57,9 @@ class Builder {
   /// memory: this is how weights are packed. Any other gets a step of its own, and scratch memory.
   virtual ir::ValueId materialize(const ir::Operand& operand, const Arrangement& arrangement) = 0;
 
+  /// Row-major weights that the kernel has packed by itself, where an expression would be slow to evaluate.
+  virtual ir::ValueId add_constant(DataType type, const ir::Shape& shape, Bytes content) = 0;
+
   /// Row-major scratch memory for this offer's own steps. It starts out undefined.
   virtual ir::ValueId workspace(DataType type, const ir::Shape& shape) = 0;
 

@@ -98,6 +98,12 @@ ir::ValueId StepBuilder::materialize(const ir::Operand& operand, const Arrangeme
   return value;
 }
 
+ir::ValueId StepBuilder::add_constant(DataType type, const ir::Shape& shape, Bytes content) {
+  const ir::ValueId value = graph_.add_constant(type, shape, std::move(content));
+  layouts_.add(value, Arrangement::row_major(shape.size()));
+  return value;
+}
+
 ir::ValueId StepBuilder::workspace(DataType type, const ir::Shape& shape) {
   const Arrangement arrangement = Arrangement::row_major(shape.size());
   const ir::ValueId value = graph_.add_value(type, shape);

@@ -32,6 +32,7 @@ class StepBuilder final : public Builder {
   const Target& target() const override { return program_.target; }
   Layout layout(ir::ValueId value) const override;
   ir::ValueId materialize(const ir::Operand& operand, const Arrangement& arrangement) override;
+  ir::ValueId add_constant(DataType type, const ir::Shape& shape, Bytes content) override;
   ir::ValueId workspace(DataType type, const ir::Shape& shape) override;
   void add_step(const Signature& signature, Launch launch) override;
 
