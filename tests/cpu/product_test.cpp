@@ -145,6 +145,44 @@ TEST(CpuProduct, ConvolvesByWinograd) {
   }
 }
 
+TEST(CpuProduct, ExpandsIntoTheWindowsOfADepthwiseConvolution) {
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    Dice dice(seed);
+    ir::Graph graph;
+    const DataType type = dice.one_in(6) ? DataType::f16 : DataType::f32;
+    const bool is_wide = seed % 8 == 0;
+    const int64_t inputs = dice.between(1, 9);
+    const int64_t channels = is_wide ? 20 : dice.among({6, 32, 72, 144});
+    const Expr height =
+        dice.one_in(4) ? graph.add_size("height", {1, 9}) : Expr(dice.between(1, is_wide ? 2 : 9));
+    const ir::Shape shape = {dice.between(1, 2), channels, height, is_wide ? 1100 : dice.between(1, 15)};
+    const ir::Conv expand = {{random_source(graph, dice, type, {shape[0], inputs, shape[2], shape[3]})},
+                             graph.operand(add_random_constant(graph, type, {channels, inputs, 1, 1})),
+                             1,
+                             {1, 1},
+                             {1, 1},
+                             {0, 0}};
+    const ir::ValueId wide = graph.add_node(type, shape, expand);
+    Expr& element = graph.nodes.back().stores[0].element;
+    element =
+        clamp(element + graph.load(add_random_constant(graph, type, {channels}), {ir::axes(shape)[1]}), 0, 1);
+
+    const int64_t taps = dice.among({3, 5});
+    const int64_t stride = dice.between(1, 2);
+    const ir::Conv filter = {{graph.operand(wide)},
+                             graph.operand(add_random_constant(graph, type, {channels, 1, taps, taps})),
+                             channels,
+                             {stride, stride},
+                             {1, 1},
+                             {taps / 2, taps / 2}};
+    const ir::Shape domain = {shape[0], channels, ceil_div(shape[2], stride), ceil_div(shape[3], stride)};
+    add_with_random_stores(graph, dice, type, filter, domain, 1);
+    harness::Setup setup;
+    if (dice.one_in(2)) setup.options.plan.port_layouts["x0"].kind = plan::PortLayout::Kind::channels_last;
+    EXPECT_TRUE(is_right_with("cpu.conv_expand_depthwise", graph, setup)) << "seed " << seed;
+  }
+}
+
 /// It may be constant, transposed, or the same along some of the batch.
 ir::Operand random_factor(ir::Graph& graph, Dice& dice, DataType type, const ir::Shape& shape,
                           const std::string& name) {

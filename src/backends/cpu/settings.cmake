@@ -1,7 +1,7 @@
 # The CPU's inner loops are optimised in every build but Debug, and round alike under every compiler.
 file(GLOB hot_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/simd/*.cpp
      ${CMAKE_CURRENT_LIST_DIR}/kernels/tape/access.cpp ${CMAKE_CURRENT_LIST_DIR}/kernels/tape/frame.cpp
-     ${CMAKE_CURRENT_LIST_DIR}/kernels/tape/lanes.cpp)
+     ${CMAKE_CURRENT_LIST_DIR}/kernels/tape/lanes.cpp ${CMAKE_CURRENT_LIST_DIR}/kernels/product/plain_source.cpp)
 if(NOT MSVC)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-ffp-contract=off")
 endif()

@@ -6,6 +6,8 @@
 
 namespace nnpass::cpu {
 
+/// A pointwise convolution and the depthwise one after it.
+plan::Answer offer_expand_depthwise(plan::Site& site);
 plan::Answer offer_winograd(plan::Site& site);
 plan::Answer offer_depthwise(plan::Site& site);
 plan::Answer offer_conv(plan::Site& site);
@@ -18,6 +20,6 @@ plan::Answer offer_reduce(plan::Site& site);
 /// Null unless the node is a convolution that computes in float32 and has weights.
 const ir::Conv* as_float_conv(const ir::Node& node);
 /// For all that a convolution reads and writes.
-std::map<ir::ValueId, plan::Arrangement> channels_last_wishes(const plan::Site& site);
+std::map<ir::ValueId, plan::Arrangement> channels_last_wishes(const plan::Site& site, const ir::Node& node);
 
 }  // namespace nnpass::cpu

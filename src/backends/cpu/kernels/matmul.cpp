@@ -22,8 +22,8 @@ plan::Answer offer_matmul(plan::Site& site) {
       position.push_back(column);
       return product.b.at(position);
     };
-    add_product_step(builder,
-                     {.node = node, .column_axis = column_axis, .patches = patches, .weight = weight});
+    add_product_step(builder, node, column_axis, patches,
+                     {1, node.domain.back(), product.a.shape.back(), weight});
   }};
 }
 

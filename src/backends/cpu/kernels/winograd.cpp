@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <memory>
 
 #include "backends/cpu/kernels/kernels.h"
@@ -9,41 +8,59 @@
 #include "backends/cpu/kernels/simd/winograd_transforms.h"
 #include "base/bytes.h"
 #include "base/integers.h"
+#include "eval/eval.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 
 namespace nnpass::cpu {
 namespace {
 
-using ir::Expr;
-
-/// What a tap's weight counts for in a plane: the tap's power of the plane's point, over that point's
-/// distances from the others.
-Expr tap_factor(const Expr& plane, int tap) {
+/// What each tap's weight counts for along one side of the planes: the tap's power of the plane's point, over
+/// that point's distances from the others.
+constexpr auto kTapFactors = [] {
   constexpr std::array<double, 5> kPoints = {0, kNearPoint, -kNearPoint, kFarPoint, -kFarPoint};
-  Expr factor = ir::number(DataType::f64, tap == 2 ? 1 : 0);
+  std::array<std::array<double, 3>, kWinogradIn> factors = {};
   for (size_t i = 0; i < kPoints.size(); ++i) {
-    double value = std::pow(kPoints[i], tap);
-    for (const double other : kPoints) value /= other == kPoints[i] ? 1 : kPoints[i] - other;
-    factor = select(eq(plane, i), ir::number(DataType::f64, value), factor);
+    double distances = 1;
+    for (const double other : kPoints) distances *= other == kPoints[i] ? 1 : kPoints[i] - other;
+    factors[i] = {1 / distances, kPoints[i] / distances, kPoints[i] * kPoints[i] / distances};
   }
-  return factor;
-}
+  factors.back() = {0, 0, 1};
+  return factors;
+}();
 
-/// (panel, plane's line, plane's column, channel, column in the panel)
-ir::Operand transformed_weights(const ir::Operand& weights, int64_t width) {
-  const ir::Shape shape = {ir::ceil_div(weights.shape[0], width), kWinogradIn, kWinogradIn, weights.shape[1],
-                           width};
-  const ir::Index at = ir::axes(shape);
-  const Expr column = at[0] * width + at[4];
-  Expr sum = ir::number(DataType::f64, 0);
-  for (int y = 0; y < 3; ++y) {
-    for (int x = 0; x < 3; ++x) {
-      sum = sum + tap_factor(at[1], y) * tap_factor(at[2], x) *
-                      cast(DataType::f64, weights.at({column, at[3], y, x}));
+/// One panel, from 9 taps to 36 planes of `count` weights each.
+void transform_panel(const float* taps, float* planes, int64_t count) {
+  std::vector<double> half(3 * count);
+  for (const auto& down : kTapFactors) {
+    for (int64_t i = 0; i < 3 * count; ++i) {
+      half[i] = down[0] * taps[i] + down[1] * taps[3 * count + i] + down[2] * taps[6 * count + i];
+    }
+    for (const auto& across : kTapFactors) {
+      for (int64_t i = 0; i < count; ++i) {
+        *planes++ = static_cast<float>(across[0] * half[i] + across[1] * half[count + i] +
+                                       across[2] * half[2 * count + i]);
+      }
     }
   }
-  return {DataType::f32, shape, guarded(lt(column, weights.shape[0]), cast(DataType::f32, sum))};
+}
+
+/// (panel, plane, channel, column in the panel)
+ir::ValueId add_transformed(plan::Builder& builder, const ir::Operand& weights, int64_t width) {
+  const int64_t panels = ceil_div(weights.shape[0].bounds().max, width);
+  const ir::Shape shape = {panels, 3, 3, weights.shape[1], width};
+  const ir::Index at = ir::axes(shape);
+  const ir::Expr column = at[0] * width + at[4];
+  const ir::Expr weight = guarded(lt(column, weights.shape[0]), weights.at({column, at[3], at[1], at[2]}));
+  const Bytes taps = eval::fold(builder.graph(), ir::Operand{DataType::f32, shape, weight});
+
+  const int64_t count = weights.shape[1].bounds().max * width;
+  const Bytes planes = Bytes::allocate(panels * kWinogradPlanes * count * sizeof(float));
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    transform_panel(&taps.as<float>()[panel * 9 * count],
+                    &planes.as<float>()[panel * kWinogradPlanes * count], count);
+  }
+  return builder.add_constant(DataType::f32, {panels, kWinogradPlanes, weights.shape[1], width}, planes);
 }
 
 int64_t tiles_along(int64_t pixels) { return ceil_div(pixels, kWinogradOut); }
@@ -72,13 +89,12 @@ class WinogradTask final : public plan::HostTask {
         columns_(node.domain[1].bounds().max),
         width_(kernels_.panel_width(columns_)),
         panels_(ceil_div(columns_, width_)),
-        pieces_wanted_(pieces_wanted(builder.target().processors,
-                                     (element_count(node.domain) * channels_).bounds().max)),
+        pieces_wanted_(pieces_wanted(builder.target(), element_count(node.domain) * channels_)),
         boxes_(patches, box_limits()),
-        window_(isa, builder, signature, in_whole_tiles(patches), in_whole_tiles(boxes_.extents()), false),
+        window_(isa, builder, signature, patches,
+                {in_whole_tiles(patches), in_whole_tiles(boxes_.extents()), channels_}),
         epilogue_(isa, builder, signature, node, 1),
-        weights_(signature.read(builder.materialize(transformed_weights(node.as<ir::Conv>()->weights, width_),
-                                                    plan::Arrangement::row_major(5)))) {
+        weights_(signature.read(add_transformed(builder, node.as<ir::Conv>()->weights, width_))) {
     const int64_t tiles = tiles_in(boxes_.extents());
     const int64_t pitch = round_up(channels_, kernels_.lanes);
     for (int64_t tile = 0; tile < tiles; ++tile) tile_offsets_.push_back(tile * pitch);
@@ -134,7 +150,10 @@ class WinogradTask final : public plan::HostTask {
 
   void transform_input(const Call& call, Box box, float* planes) const {
     for (size_t axis = 1; axis <= 2; ++axis) box.extents[axis] = round_up(box.extents[axis], kWinogradOut);
-    const auto [window, strides] = window_.fill(call, call.thread_memory, box);
+    // The transform reads whole vectors, which only a window has room for in every case.
+    const auto [window, strides] = channels_ % kernels_.lanes == 0
+                                       ? window_.find_or_fill(call, call.thread_memory, box)
+                                       : window_.fill(call, call.thread_memory, box);
     const int64_t* offset = tile_offsets_.data();
     for (int64_t n = 0; n < box.extents[0]; ++n) {
       for (int64_t y = 0; y < box.extents[1]; y += kWinogradOut) {
@@ -226,7 +245,7 @@ plan::Answer offer_winograd(plan::Site& site) {
                                        Patches::of(*node.as<ir::Conv>(), node.domain));
     builder.add_step(signature, task);
   };
-  return plan::Offer{.wishes = channels_last_wishes(site), .build = build};
+  return plan::Offer{.wishes = channels_last_wishes(site, node), .build = build};
 }
 
 }  // namespace nnpass::cpu

@@ -6,7 +6,7 @@
 
 namespace nnpass::cpu {
 
-std::optional<Affine> as_contiguous_rows(const ir::Expr& offset, const ir::Shape& space) {
+std::optional<Affine> as_affine(const ir::Expr& offset, const ir::Shape& space) {
   if (offset.has_load() || offset.has_fold() || offset.uses(ir::Variable::result)) return std::nullopt;
   Affine affine = {.strides = ir::Shape(space.size(), 0)};
   const ir::Polynomial polynomial(offset);
@@ -20,7 +20,7 @@ std::optional<Affine> as_contiguous_rows(const ir::Expr& offset, const ir::Shape
     ir::Expr& sum = is_start ? affine.start : affine.strides[axis->id()];
     sum = sum + factor;
   }
-  if (!affine.strides.back().is(1) && !space.back().is(1)) return std::nullopt;
+  if (space.back().is(1)) affine.strides.back() = 1;
   return affine;
 }
 

@@ -12,7 +12,7 @@ struct Affine {
   ir::Shape strides;
 };
 
-/// The offset in that form, if it has it and the last axis of `space` is contiguous.
-std::optional<Affine> as_contiguous_rows(const ir::Expr& offset, const ir::Shape& space);
+/// The offset in that form, if it has it. A last axis of extent 1 counts as contiguous.
+std::optional<Affine> as_affine(const ir::Expr& offset, const ir::Shape& space);
 
 }  // namespace nnpass::cpu

@@ -24,7 +24,7 @@ Epilogue::Epilogue(Isa isa, plan::Builder& builder, plan::Signature& signature, 
     const auto moved = [&](const auto& part) { return substitute(part, ir::Variable::axis, index); };
     stores.push_back({store.value, moved(store.index), moved(store.element), moved(store.when)});
   }
-  if (stores.size() == 1) simple_ = as_simple_store(builder, signature, stores[0], space);
+  if (stores.size() == 1) simple_ = SimpleStore::of(builder, signature, stores[0], space);
   if (simple_) return;
   for (ir::Store& store : stores) store = signature.flatten(store);
   tape_.emplace(isa, signature,
@@ -40,20 +40,9 @@ Epilogue::Writer::Writer(const Epilogue& epilogue, const plan::HostTask::Call& c
   if (epilogue.tape_) {
     frame_.emplace(*epilogue.tape_, call, memory);
     whole_.out = reinterpret_cast<float*>(memory + epilogue.tape_->frame_bytes());
-    return;
+  } else {
+    whole_ = epilogue.simple_->bind(call);
   }
-  const SimpleStore& store = *epilogue.simple_;
-  const auto floats = [&](int buffer) { return reinterpret_cast<float*>(call.buffers[buffer]); };
-  if (store.bias) whole_.bias = floats(*store.bias);
-  if (store.residual) {
-    whole_.residual = floats(store.residual->buffer) + evaluate(store.residual->offset.start, call.sizes);
-    whole_.residual_stride = evaluate(store.residual->offset.strides[0], call.sizes);
-  }
-  if (store.slope) whole_.slope = floats(*store.slope);
-  whole_.low = store.low;
-  whole_.high = store.high;
-  whole_.out = floats(store.out.buffer) + evaluate(store.out.offset.start, call.sizes);
-  whole_.out_stride = evaluate(store.out.offset.strides[0], call.sizes);
 }
 
 Finish Epilogue::Writer::finish_for(const BlockRange& range) const {

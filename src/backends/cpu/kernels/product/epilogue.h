@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "backends/cpu/kernels/product/affine.h"
+#include "backends/cpu/kernels/product/simple_store.h"
 #include "backends/cpu/kernels/simd/multiply.h"
 #include "backends/cpu/kernels/tape/frame.h"
 
@@ -16,25 +16,6 @@ struct BlockRange {
   int64_t column = 0;
   int64_t columns = 0;
 };
-
-/// The stores that a micro-kernel does by itself: the members of a Finish, as buffers.
-struct SimpleStore {
-  struct Rows {
-    int buffer;
-    Affine offset;
-  };
-
-  std::optional<int> bias;
-  std::optional<Rows> residual;
-  std::optional<int> slope;
-  float low = -INFINITY;
-  float high = INFINITY;
-  Rows out;
-};
-
-/// `store` is over `space`, which is (row, column).
-std::optional<SimpleStore> as_simple_store(plan::Builder& builder, plan::Signature& signature,
-                                           const ir::Store& store, const ir::Shape& space);
 
 class Epilogue {
  public:

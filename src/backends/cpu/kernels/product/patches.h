@@ -72,6 +72,6 @@ class BoxGrid {
 };
 
 /// How many pieces to aim for, so that threads finish together and each has something worth starting.
-int64_t pieces_wanted(int threads, int64_t multiplications);
+int64_t pieces_wanted(const Target& target, const ir::Expr& multiplications);
 
 }  // namespace nnpass::cpu

@@ -1,6 +1,5 @@
-#include <cmath>
+#include "backends/cpu/kernels/product/simple_store.h"
 
-#include "backends/cpu/kernels/product/epilogue.h"
 #include "ir/rewrite.h"
 
 namespace nnpass::cpu {
@@ -36,45 +35,80 @@ std::optional<Expr> peel_slope(Expr& x, const Predicate& accepts) {
 
 }  // namespace
 
-std::optional<SimpleStore> as_simple_store(plan::Builder& builder, plan::Signature& signature,
-                                           const ir::Store& store, const ir::Shape& space) {
-  const auto is_float32 = [&](ir::ValueId value) {
-    return builder.graph().values[value].type == DataType::f32;
-  };
-  const auto rows_of = [&](ir::ValueId value, const ir::Index& index) {
-    return is_float32(value) ? as_contiguous_rows(builder.layout(value).offset(index), space) : std::nullopt;
-  };
+std::optional<SimpleElement> SimpleElement::of(const ir::Graph& graph, const Expr& element,
+                                               const Expr& columns) {
   const auto is_bound = [](const Expr& e) { return e.as_real() && !std::isnan(e.scalar().real); };
   const auto is_by_column = [&](const Expr& e) {
-    return (e.axes_used() & 1) == 0 && space[1].as_int() && builder.graph().is_constant(e);
+    return (e.axes_used() & ~2U) == 0 && columns.as_int() && graph.is_constant(e);
   };
   const auto is_residual = [&](const Expr& e) {
-    return e.op() == Op::load && condition_of(e).is(1) && !is_by_column(e) && rows_of(e.id(), index_of(e));
+    return e.op() == Op::load && condition_of(e).is(1) && !is_by_column(e);
   };
 
-  Expr x = store.element;
-  const auto high = peel(x, Op::min, is_bound);
-  const auto low = peel(x, Op::max, is_bound);
-  const auto slope = peel_slope(x, is_by_column);
-  const auto residual = peel(x, Op::add, is_residual);
-  const auto bias = peel(x, Op::add, is_by_column);
-  const auto out = rows_of(store.value, store.index);
-  if (x != ir::result(0, DataType::f32) || !store.when.is(1) || !out) return std::nullopt;
+  SimpleElement simple = {columns};
+  Expr x = element;
+  if (const auto high = peel(x, Op::min, is_bound)) simple.high = static_cast<float>(high->scalar().real);
+  if (const auto low = peel(x, Op::max, is_bound)) simple.low = static_cast<float>(low->scalar().real);
+  simple.slope = peel_slope(x, is_by_column);
+  simple.residual = peel(x, Op::add, is_residual);
+  simple.bias = peel(x, Op::add, is_by_column);
+  return x == ir::result(0, DataType::f32) ? std::optional(simple) : std::nullopt;
+}
 
-  const auto column_table = [&](const Expr& expr) {
-    const Expr padded = space[1] + kWidestVector;
-    const Expr element = substitute(expr, ir::Variable::axis, {0, min(ir::axis(0, padded), space[1] - 1)});
+ColumnFinish::ColumnFinish(plan::Builder& builder, plan::Signature& signature, const SimpleElement& element)
+    : low_(element.low), high_(element.high) {
+  const auto table = [&](const Expr& expr) {
+    const Expr padded = element.columns + kWidestVector;
+    const Expr entry =
+        substitute(expr, ir::Variable::axis, {0, min(ir::axis(0, padded), element.columns - 1)});
     return signature.read(
-        builder.materialize({DataType::f32, {padded}, element}, plan::Arrangement::row_major(1)));
+        builder.materialize({DataType::f32, {padded}, entry}, plan::Arrangement::row_major(1)));
   };
-  SimpleStore simple = {.out = {signature.write(store.value), *out}};
-  if (bias) simple.bias = column_table(*bias);
-  if (residual)
-    simple.residual = {signature.read(residual->id()), *rows_of(residual->id(), index_of(*residual))};
-  if (slope) simple.slope = column_table(*slope);
-  if (low) simple.low = static_cast<float>(low->scalar().real);
-  if (high) simple.high = static_cast<float>(high->scalar().real);
+  if (element.bias) bias_ = table(*element.bias);
+  if (element.slope) slope_ = table(*element.slope);
+}
+
+Finish ColumnFinish::from_column(const plan::HostTask::Call& call, int64_t column) const {
+  const auto table = [&](std::optional<int> buffer) {
+    return buffer ? reinterpret_cast<const float*>(call.buffers[*buffer]) + column : nullptr;
+  };
+  return {.bias = table(bias_), .slope = table(slope_), .low = low_, .high = high_};
+}
+
+std::optional<SimpleStore> SimpleStore::of(plan::Builder& builder, plan::Signature& signature,
+                                           const ir::Store& store, const ir::Shape& space) {
+  const auto rows_of = [&](ir::ValueId value, const ir::Index& index) {
+    const auto offset = as_affine(builder.layout(value).offset(index), space);
+    const bool suits =
+        offset && offset->strides[1].is(1) && builder.graph().values[value].type == DataType::f32;
+    return suits ? offset : std::nullopt;
+  };
+  const auto element = SimpleElement::of(builder.graph(), store.element, space[1]);
+  const auto out = rows_of(store.value, store.index);
+  if (!element || !out || !store.when.is(1)) return std::nullopt;
+  std::optional<Rows> residual;
+  if (const auto& load = element->residual) {
+    const auto offset = rows_of(load->id(), index_of(*load));
+    if (!offset) return std::nullopt;
+    residual = {signature.read(load->id()), *offset};
+  }
+  SimpleStore simple(ColumnFinish(builder, signature, *element), {signature.write(store.value), *out});
+  simple.residual_ = residual;
   return simple;
+}
+
+Finish SimpleStore::bind(const plan::HostTask::Call& call) const {
+  const auto start = [&](const Rows& rows) {
+    return reinterpret_cast<float*>(call.buffers[rows.buffer]) + evaluate(rows.offset.start, call.sizes);
+  };
+  Finish finish = columns_.from_column(call, 0);
+  finish.out = start(out_);
+  finish.out_stride = evaluate(out_.offset.strides[0], call.sizes);
+  if (residual_) {
+    finish.residual = start(*residual_);
+    finish.residual_stride = evaluate(residual_->offset.strides[0], call.sizes);
+  }
+  return finish;
 }
 
 }  // namespace nnpass::cpu

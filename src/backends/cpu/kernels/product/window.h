@@ -1,33 +1,14 @@
-// The input of one box of rows, as float32 with the channels innermost and the padding written out.
-//
-// A tape copies it into thread memory, so the micro-kernels know nothing of borders, layouts, types, views or
-// joined sources. Input that needs none of that is read where it lies.
+// The input of one box of rows, copied into thread memory, so that the micro-kernels know nothing of borders,
+// layouts, types, views or joined sources. Input that needs none of that is read where it lies.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "backends/cpu/kernels/product/affine.h"
-#include "backends/cpu/kernels/product/patches.h"
+#include "backends/cpu/kernels/product/plain_source.h"
 #include "backends/cpu/kernels/tiling.h"
 
 namespace nnpass::cpu {
-
-/// Where the positions and taps of a box lie in a window, in floats.
-struct WindowLayout {
-  WindowLayout(const Patches& patches, const std::vector<int64_t>& box);
-
-  struct Axis {
-    /// Each tap has its own copy of the positions, as that is smaller than the stretch which they span.
-    bool by_tap;
-    int64_t pitch;
-    int64_t position_stride;
-    int64_t tap_stride;
-  };
-
-  std::vector<Axis> axes;
-  int64_t floats;
-};
 
 class Window {
  public:
@@ -37,30 +18,36 @@ class Window {
   };
 
   Window(Isa isa, const plan::Builder& builder, plan::Signature& signature, const Patches& patches,
-         const std::vector<int64_t>& box, bool may_read_in_place);
+         WindowLayout layout);
 
-  /// From a row's first tap to each of its taps, in row-major order.
-  std::vector<int64_t> tap_offsets() const;
-  int64_t thread_bytes() const { return window_bytes() + frame_bytes_; }
-  View fill(const plan::HostTask::Call& call, std::byte* memory, const Box& box) const;
+  const WindowLayout& layout() const { return layout_; }
+  int64_t thread_bytes() const { return layout_.bytes() + frame_bytes_; }
+
+  /// Holds the channels from `first_channel` on, as many as the layout has room for.
+  View fill(const plan::HostTask::Call& call, std::byte* memory, const Box& box,
+            int64_t first_channel = 0) const;
+  /// The same, or the input itself. Then the layout's offsets of taps do not apply.
+  View find_or_fill(const plan::HostTask::Call& call, std::byte* memory, const Box& box) const;
 
  private:
-  struct Copy {
-    ir::Expr channels;
+  struct TapeCopy {
     Tiling tiling;
     Tape tape;
   };
 
-  int64_t window_bytes() const;
-  LoopNest copy_of(const ir::Operand& source, const ir::Expr& first_channel,
-                   plan::Signature& signature) const;
+  struct Source {
+    ir::Expr channels;
+    std::optional<PlainSource> plain;
+    std::optional<TapeCopy> by_tape;
+  };
 
-  std::vector<Patches::Axis> axes_;
+  LoopNest copy_of(const ir::Operand& source, plan::Signature& signature) const;
+  void copy_by_tape(const TapeCopy& copy, Frame& frame, const Box& box, int64_t first_channel,
+                    int64_t channels) const;
+
   WindowLayout layout_;
-  std::vector<Copy> copies_;
+  std::vector<Source> sources_;
   int64_t frame_bytes_ = 0;
-  std::optional<Affine> in_place_;
-  int buffer_ = 0;
 };
 
 }  // namespace nnpass::cpu

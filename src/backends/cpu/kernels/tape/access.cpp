@@ -146,9 +146,11 @@ class Mover {
     const int64_t start = start_of(row);
     const Table<int64_t> offsets = access_.lane_offsets;
     const Table<int32_t> guard = access_.lane_guard;
-    if (offsets || guard) {
+    if (offsets && !guard) {
+      for (int64_t c = 0; c < columns; ++c) move(data_[start + c * stride + offsets.at(row, c)], lanes[c]);
+    } else if (guard) {
       for (int64_t c = 0; c < columns; ++c) {
-        if (!guard || guard.at(row, c) != 0) {
+        if (guard.at(row, c) != 0) {
           move(data_[start + c * stride + (offsets ? offsets.at(row, c) : 0)], lanes[c]);
         } else {
           skip(lanes + c, 1);

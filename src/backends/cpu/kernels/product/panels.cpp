@@ -1,0 +1,55 @@
+#include "backends/cpu/kernels/product/panels.h"
+
+#include "backends/cpu/kernels/simd/multiply.h"
+#include "base/integers.h"
+#include "ir/rewrite.h"
+
+namespace nnpass::cpu {
+
+Weights Weights::of(const ir::Conv& conv, int64_t groups) {
+  const auto at = [weights = conv.weights](const ir::Index& /*position*/, ir::Index tap,
+                                           const ir::Expr& channel, const ir::Expr& column) {
+    tap[0] = channel;
+    tap.insert(tap.begin(), column);
+    return weights.at(tap);
+  };
+  return {groups, conv.weights.shape[0] / groups, conv.weights.shape[1], at};
+}
+
+Panels::Panels(Isa isa, plan::Builder& builder, plan::Signature& signature, const Patches& patches,
+               const Weights& weights)
+    : groups(weights.groups),
+      columns(weights.columns),
+      depth(weights.depth),
+      width(micro_kernels(isa).panel_width(columns.bounds().max)) {
+  const auto rank = std::ssize(patches.axes);
+  ir::Shape shape = patches.positions();
+  shape.insert(shape.end(), {groups, ir::ceil_div(columns, width)});
+  for (const Patches::Axis& axis : patches.axes) shape.emplace_back(axis.taps);
+  shape.insert(shape.end(), {depth, width});
+
+  const ir::Index at = ir::axes(shape);
+  const ir::Expr column = at[rank + 1] * width + at.back();
+  const ir::Expr weight = weights.at({at.begin(), at.begin() + rank}, {at.begin() + rank + 2, at.end() - 2},
+                                     at.end()[-2], at[rank] * columns + column);
+  varying_axes = weight.axes_used() & ((1U << rank) - 1);
+  for (int i = 0; i < rank; ++i) {
+    if ((varying_axes >> i & 1) == 0) shape[i] = 1;
+  }
+  const ir::ValueId value = builder.materialize({DataType::f32, shape, guarded(lt(column, columns), weight)},
+                                                plan::Arrangement::row_major(shape.size()));
+  buffer = signature.read(value);
+  const plan::Layout layout = builder.layout(value);
+  for (int i = 0; i < rank; ++i) position_strides.push_back(shape[i].is(1) ? 0 : layout.axes[i].stride);
+}
+
+int64_t Panels::count_at_most() const { return groups * ceil_div(columns.bounds().max, width); }
+
+const float* Panels::data(const plan::HostTask::Call& call, const Box& box) const {
+  const auto* first = reinterpret_cast<const float*>(call.buffers[buffer]);
+  for (size_t i = 0; i < position_strides.size(); ++i)
+    first += box.origin[i] * evaluate(position_strides[i], call.sizes);
+  return first;
+}
+
+}  // namespace nnpass::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+
+#include "backends/cpu/kernels/product/patches.h"
+#include "plan/kernel.h"
+
+namespace nnpass::cpu {
+
+/// The other factor of a product with patches.
+struct Weights {
+  /// Each has its own share of the channels and of the columns.
+  int64_t groups = 1;
+  ir::Expr columns;  ///< Of a group.
+  ir::Expr depth;    ///< The channels that a column reads at each tap.
+  std::function<ir::Expr(const ir::Index& position, const ir::Index& tap, const ir::Expr& channel,
+                         const ir::Expr& column)>
+      at;
+
+  /// With `groups` at 1, a depthwise convolution's lie side by side.
+  static Weights of(const ir::Conv& conv, int64_t groups);
+};
+
+/// Weights as (position..., group, panel, tap..., channel, column in the panel), with zeros past the end.
+struct Panels {
+  Panels(Isa isa, plan::Builder& builder, plan::Signature& signature, const Patches& patches,
+         const Weights& weights);
+
+  int64_t count_at_most() const;
+  const float* data(const plan::HostTask::Call& call, const Box& box) const;
+
+  int64_t groups;
+  ir::Expr columns;
+  ir::Expr depth;
+  int64_t width;
+  /// Bit i: they differ along axis i of the patches.
+  uint32_t varying_axes = 0;
+  int buffer = 0;
+  ir::Shape position_strides;
+};
+
+}  // namespace nnpass::cpu

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/kernels/product/affine.h"
+#include "backends/cpu/kernels/product/window_layout.h"
+
+namespace nnpass::cpu {
+
+/// A source of patches that is float32 memory with a stride for each axis, and so needs no tape.
+struct PlainSource {
+  static std::optional<PlainSource> of(const plan::Builder& builder, plan::Signature& signature,
+                                       const ir::Operand& source);
+
+  int buffer;
+  Affine offset;
+  ir::Shape shape;
+};
+
+/// The part of a plain source that a box reads, as lines along the last axis.
+class SourceLines {
+ public:
+  /// The pixels of a line that lie inside the source.
+  struct Line {
+    const float* from = nullptr;
+    float* to = nullptr;
+    int64_t pixels = 0;
+  };
+
+  SourceLines(const PlainSource& source, const WindowLayout& layout, const plan::HostTask::Call& call,
+              const Box& box);
+
+  /// Along each axis, and then along the channels.
+  const Point& strides() const { return strides_; }
+  /// The first pixel, or null if any lies outside the source.
+  const float* whole() const;
+
+  /// These are for a window without copies for taps.
+  int64_t count() const;
+  /// Zeroes `channels` floats of each pixel of the line that lies outside the source.
+  Line pad(int64_t number, float* window, int64_t channels) const;
+  /// Pads and copies every line.
+  void copy(float* window, int64_t first_channel, int64_t channels) const;
+
+ private:
+  const WindowLayout& layout_;
+  size_t last_;
+  const float* data_;
+  Point strides_;
+  Point limits_;
+  Point begin_ = {};
+  Point extents_ = {};
+};
+
+}  // namespace nnpass::cpu
