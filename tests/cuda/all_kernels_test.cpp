@@ -11,6 +11,7 @@
 #include "compile/compile.h"
 #include "cuda/hand_made.h"
 #include "harness/cases.h"
+#include "harness/networks.h"
 
 namespace nnpass::cuda_test {
 namespace {
@@ -22,14 +23,24 @@ struct Instance {
   plan::Dispatch dispatch;
 };
 
+/// The usual cases, and a frame that is too large to run in a test, since some kernels take only those.
+std::vector<harness::Case> cases_to_compile() {
+  harness::ModelBuilder builder(DataType::f16);
+  const std::string output = harness::denoiser(builder, builder.input({1, 9, 1080, 1920}));
+  std::vector<harness::Case> cases = {{"denoiser_1080p", builder.finish({output})}};
+  cases.insert(cases.end(), harness::cases().begin(), harness::cases().end());
+  return cases;
+}
+
 /// What the cases make of each kernel, by kernel and then by source.
 class Instances {
  public:
   explicit Instances(const Target& target) : target_(target), kernels_(cuda::backend().kernels()) {
-    for (const harness::Case& each : harness::cases()) add(each, "");
+    const std::vector<harness::Case> cases = cases_to_compile();
+    for (const harness::Case& each : cases) add(each, "");
     // Those that others outrank here.
     for (const plan::Kernel& kernel : kernels_) {
-      for (const harness::Case& each : harness::cases()) {
+      for (const harness::Case& each : cases) {
         if (!found_.contains(kernel.name)) add(each, kernel.name);
       }
     }
