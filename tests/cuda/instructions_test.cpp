@@ -146,15 +146,16 @@ TEST_P(Instructions, AProducerAndAConsumerShareOneStage) {
 TEST_P(Instructions, BlocksOfAClusterWriteToOneAnother) {
   for (const int size : {2, 16}) {
     plan::Step step = step_of(R"(
-      cluster_arrive_relaxed();
-      cluster_wait();
-      store_in_block((cluster_rank() + 1) % size, shared_address(dynamic_shared()) + 8 * t, blockIdx.x, t);
+      const unsigned inbox = shared_address(dynamic_shared()), barrier = inbox + 512;
+      if (t == 0) barrier_init(barrier, 1), barrier_arrive_expecting(barrier, 512);
       cluster_arrive();
       cluster_wait();
-      const float2 received = reinterpret_cast<float2*>(dynamic_shared())[31 - t];
+      store_in_block((cluster_rank() + 1) % size, inbox + 16 * t, make_float4(blockIdx.x, t, 0, 0), barrier);
+      barrier_wait(barrier, 0);
+      const float4 received = reinterpret_cast<float4*>(dynamic_shared())[31 - t];
       if (t == 0) out[blockIdx.x] = received.x * 100 + received.y;)",
                               32, "int size");
-    dispatch_in(step).dynamic_shared_bytes = 256;
+    dispatch_in(step).dynamic_shared_bytes = 520;
     dispatch_in(step).grid[0] = 32;
     dispatch_in(step).cluster[0] = size;
     dispatch_in(step).scalars = {size};

@@ -102,9 +102,8 @@ TEST(Simulator, RefusesBadSynchronisation) {
 TEST(Simulator, RefusesBadUseOfAClusterOrAnEarlyStart) {
   expect_refusals(
       {
-          {"store_in_block(0, base, 0, 0);", "may not have started"},
-          {"cluster_arrive(); cluster_wait(); store_in_block(0, base, 0, 0); cluster_arrive_relaxed();",
-           "published"},
+          {"store_in_block(0, base, {}, base);", "may not have started"},
+          {"cluster_arrive(); cluster_wait(); store_in_block(0, base, {}, base);", "not yet initialised"},
           {"cluster_wait();", "no cluster_arrive"},
           {"out[t] = 0; wait_for_previous_kernel();", "comes before wait_for_previous_kernel"},
           {"", "never calls wait_for_previous_kernel"},

@@ -77,11 +77,10 @@ void Cluster::release_if_complete(Block& block, NamedBarrier& barrier) {
 
 int Cluster::cluster_rank() { return thread_->block->rank; }
 
-void Cluster::cluster_arrive(bool publishes) {
+void Cluster::cluster_arrive() {
   if (thread_->cluster_arrivals > thread_->cluster_waits) {
     fail(Fault::device, "cluster_arrive twice with no cluster_wait between");
   }
-  if (publishes) publish_remote_stores();
   ++thread_->cluster_arrivals;
   ++cluster_arrivals_;
   release_cluster_if_complete();

@@ -113,9 +113,6 @@ void Cluster::thread_main() {
 void Cluster::exit_thread() {
   Thread& thread = *thread_;
   Block& block = *thread.block;
-  if (!thread.remote_stores.empty()) {
-    fail(Fault::device, "it ends with a store_in_block that no cluster_arrive has published");
-  }
   thread.has_exited = true;
   --thread.warp->live;
   --block.live;

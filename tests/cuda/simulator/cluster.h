@@ -39,8 +39,7 @@ class Cluster final : public Machine {
   void* dynamic_shared() override;
   void* static_shared(const void* declaration, unsigned bytes, unsigned alignment) override;
   unsigned shared_address(const void* pointer) override;
-  void store_in_block(int rank, unsigned address, const void* from, unsigned bytes) override;
-  void publish_remote_stores();
+  void store_in_block(int rank, unsigned address, const void* from, unsigned barrier) override;
   void fence_async_proxy() override;
 
   // barriers.cpp
@@ -55,7 +54,7 @@ class Cluster final : public Machine {
   void sync_on(int number, int threads);
   void release_if_complete(Block& block, NamedBarrier& barrier);
   int cluster_rank() override;
-  void cluster_arrive(bool publishes) override;
+  void cluster_arrive() override;
   void cluster_wait() override;
   void release_cluster_if_complete();
 

@@ -58,6 +58,23 @@ void Cluster::copy_bulk(unsigned address, const void* from, int bytes, unsigned 
   memory_barrier(barrier).in_flight.push_back({.address = address, .from = from, .bytes = bytes});
 }
 
+void Cluster::store_in_block(int rank, unsigned address, const void* from, unsigned barrier) {
+  if (rank < 0 || rank >= std::ssize(blocks_)) fail(Fault::device, "the cluster has no block {}", rank);
+  if (thread_->cluster_waits == 0) {
+    fail(Fault::device, "store_in_block before a cluster_wait: block {} may not have started", rank);
+  }
+  Block& block = blocks_[rank];
+  if (block.live == 0) fail(Fault::device, "store_in_block to block {}, which has ended", rank);
+  if (!block.memory_barriers.contains(barrier)) {
+    fail(Fault::device, "barrier {} of block {} is not yet initialised", barrier, rank);
+  }
+  MemoryBarrier::Event event = {.address = address, .bytes = sizeof(Chunk)};
+  std::memcpy(&event.stored, from, sizeof(Chunk));
+  std::memset(block.shared.at("store_in_block", address, sizeof(Chunk), sizeof(Chunk)), kPoison,
+              sizeof(Chunk));
+  block.memory_barriers[barrier].in_flight.push_back(event);
+}
+
 void Cluster::barrier_init(unsigned barrier, int arrivals) {
   if (arrivals < 1 || arrivals > kLargestCount) fail(Fault::device, "a barrier for {} arrivals", arrivals);
   std::memcpy(thread_->block->shared.at("barrier_init", barrier, 8, 8), &kBarrierMark, 8);
@@ -120,7 +137,8 @@ bool Cluster::land_awaited_event() {
       const MemoryBarrier::Event event = barrier.in_flight.front();
       barrier.in_flight.pop_front();
       if (event.bytes > 0) {
-        std::memcpy(block.shared.at("copy_bulk", event.address, event.bytes, 16), event.from, event.bytes);
+        std::memcpy(block.shared.at("copy_bulk", event.address, event.bytes, 16),
+                    event.from != nullptr ? event.from : &event.stored, event.bytes);
       } else {
         land_copies(*event.thread, event.copies);
       }

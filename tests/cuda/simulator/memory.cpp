@@ -66,35 +66,6 @@ unsigned Cluster::shared_address(const void* pointer) {
   return shared.address_of(pointer);
 }
 
-void Cluster::store_in_block(int rank, unsigned address, const void* from, unsigned bytes) {
-  if (rank < 0 || rank >= std::ssize(blocks_)) fail(Fault::device, "the cluster has no block {}", rank);
-  Block& block = blocks_[rank];
-  std::byte* to = block.shared.at("store_in_block", address, bytes, bytes);
-  if (&block == thread_->block) {
-    std::memcpy(to, from, bytes);
-    block.shared.note_write(address, bytes, {time_, thread_->number});
-    return;
-  }
-  if (thread_->cluster_waits == 0) {
-    fail(Fault::device, "store_in_block before a cluster_wait: block {} may not have started", rank);
-  }
-  std::memset(to, kPoison, bytes);
-  const auto* content = static_cast<const std::byte*>(from);
-  thread_->remote_stores.push_back({&block, address, {content, content + bytes}});
-}
-
-void Cluster::publish_remote_stores() {
-  for (const RemoteStore& store : thread_->remote_stores) {
-    if (store.block->live == 0)
-      fail(Fault::device, "store_in_block to block {}, which has ended", store.block->rank);
-    const size_t bytes = store.content.size();
-    std::memcpy(store.block->shared.at("store_in_block", store.address, bytes, 1), store.content.data(),
-                bytes);
-    store.block->shared.note_write(store.address, bytes, {time_, thread_->number});
-  }
-  thread_->remote_stores.clear();
-}
-
 void Cluster::fence_async_proxy() { thread_->proxy_fence_time = ++time_; }
 
 }  // namespace nnpass::simulator

@@ -40,13 +40,6 @@ struct Copy {
   const void* from;
 };
 
-/// A store to another block that has not been published.
-struct RemoteStore {
-  Block* block;
-  unsigned address;
-  std::vector<std::byte> content;
-};
-
 struct Thread {
   int number = 0;  ///< In the cluster.
   int lane = 0;
@@ -70,7 +63,6 @@ struct Thread {
 
   int cluster_arrivals = 0;
   int cluster_waits = 0;
-  std::vector<RemoteStore> remote_stores;
 };
 
 /// 16 bytes of a matrix's row.
@@ -112,13 +104,15 @@ struct NamedBarrier {
 };
 
 struct MemoryBarrier {
-  /// A bulk copy if it has bytes; else a thread's arrival, once so many of its copies have landed.
+  /// A bulk copy or a store from another block if it has bytes; else a thread's arrival, once so many of its
+  /// copies have landed.
   struct Event {
     unsigned address = 0;
     const void* from = nullptr;
     int bytes = 0;
     Thread* thread = nullptr;
     size_t copies = 0;
+    Chunk stored = {};  ///< The content, if there is no `from`.
   };
 
   int arrivals = 0;

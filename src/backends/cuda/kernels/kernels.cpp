@@ -1,7 +1,22 @@
 #include "backends/cuda/kernels/kernels.h"
 
+#include "backends/cuda/kernels/offers.h"
+
 namespace nnpass::backends::cuda {
 
-std::vector<plan::Kernel> tuned_kernels() { return {}; }
+std::vector<plan::Kernel> tuned_kernels() {
+  using namespace plan::priority;  // NOLINT(google-build-using-namespace)
+  return {
+      {"cuda.separable", kChain, offer_separable},
+      {"cuda.depthwise", kSpecialised, offer_depthwise},
+      {"cuda.conv_stem", kSpecialised + 1, offer_conv_stem},
+      {"cuda.conv_rows_wgmma", kSpecialised + 2,
+       [](plan::Site& site) { return offer_conv_rows(site, true); }},
+      {"cuda.conv_gemm_wgmma", kSpecialised + 3,
+       [](plan::Site& site) { return offer_conv_gemm(site, true); }},
+      {"cuda.conv_rows_mma", kSpecialised + 4, [](plan::Site& site) { return offer_conv_rows(site, false); }},
+      {"cuda.conv_gemm_mma", kTuned, [](plan::Site& site) { return offer_conv_gemm(site, false); }},
+  };
+}
 
 }  // namespace nnpass::backends::cuda

@@ -11,17 +11,21 @@ NNPASS_INLINE int cluster_rank() {
   return rank;
 }
 
-/// Publishes this thread's earlier writes to those who wait.
-NNPASS_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
-/// Publishes nothing.
-NNPASS_INLINE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-NNPASS_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
+/// Publishes the barriers that this thread has initialised, and no other write.
+NNPASS_INLINE void cluster_arrive() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+NNPASS_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// Writes two floats at `address` in the shared memory of block `rank`, which must have started.
-NNPASS_INLINE void store_in_block(int rank, unsigned address, float first, float second) {
+/// Writes at `address` in the shared memory of block `rank`, and counts 16 bytes on that block's `barrier`.
+NNPASS_INLINE void store_in_block(int rank, unsigned address, float4 value, unsigned barrier) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(first), "f"(second)
-               : "memory");
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(barrier) : "r"(rank));
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+          address),
+      "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(barrier)
+      : "memory");
 }
 
 // Barriers in shared memory (8 bytes each), and the copies that complete on them.
@@ -71,7 +75,8 @@ NNPASS_INLINE void copy_bulk(unsigned address, const void* from, int bytes, unsi
 /// An unswizzled matrix of 16-byte chunks, where the rows of a chunk lie end to end.
 NNPASS_INLINE unsigned long long matrix_descriptor(unsigned address, unsigned bytes_to_next_chunk) {
   constexpr unsigned long long kBytesToNextEightRows = 128;
-  return (address >> 4 | bytes_to_next_chunk >> 4 << 16) | kBytesToNextEightRows >> 4 << 32;
+  // In a cluster, the high bits of an address say which block it is.
+  return ((address & 0x3ffff) >> 4 | bytes_to_next_chunk >> 4 << 16) | kBytesToNextEightRows >> 4 << 32;
 }
 
 /// Comes between any other use of the sums and a wgmma.
@@ -85,6 +90,14 @@ NNPASS_INLINE void wgmma_wait() {
 
 /// Keeps the compiler from moving a use of `value` across the wgmma_begin or wgmma_wait beside it.
 NNPASS_INLINE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+
+/// A copy of a sum that the assembler cannot see through. It would put off a plain one until the next
+/// wgmma is running, and then have to run them one at a time.
+NNPASS_INLINE float opaque_copy(float value) {
+  float copy;
+  asm volatile("add.f32 %0, %1, 0f00000000;" : "=f"(copy) : "f"(value));
+  return copy;
+}
 
 // An asm statement must name each register, so the lists for 8, 16, ... 256 columns are built up here.
 // The descriptors come first, as outputs, so that their numbers are the same in all.

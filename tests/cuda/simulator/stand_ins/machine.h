@@ -37,9 +37,9 @@ class Machine {
   virtual void mma(MatrixElement element, float* sum, const unsigned* a, unsigned b0, unsigned b1) = 0;
 
   virtual int cluster_rank() = 0;
-  virtual void cluster_arrive(bool publishes) = 0;
+  virtual void cluster_arrive() = 0;
   virtual void cluster_wait() = 0;
-  virtual void store_in_block(int rank, unsigned address, const void* from, unsigned bytes) = 0;
+  virtual void store_in_block(int rank, unsigned address, const void* from, unsigned barrier) = 0;
 
   virtual void fence_async_proxy() = 0;
   virtual void barrier_init(unsigned barrier, int arrivals) = 0;

@@ -6,13 +6,11 @@
 #if __CUDA_ARCH__ >= 900
 
 NNPASS_INSTRUCTION int cluster_rank() { return NNPASS_MACHINE.cluster_rank(); }
-NNPASS_INSTRUCTION void cluster_arrive() { NNPASS_MACHINE.cluster_arrive(true); }
-NNPASS_INSTRUCTION void cluster_arrive_relaxed() { NNPASS_MACHINE.cluster_arrive(false); }
+NNPASS_INSTRUCTION void cluster_arrive() { NNPASS_MACHINE.cluster_arrive(); }
 NNPASS_INSTRUCTION void cluster_wait() { NNPASS_MACHINE.cluster_wait(); }
 
-NNPASS_INSTRUCTION void store_in_block(int rank, unsigned address, float first, float second) {
-  const float pair[] = {first, second};
-  NNPASS_MACHINE.store_in_block(rank, address, pair, sizeof(pair));
+NNPASS_INSTRUCTION void store_in_block(int rank, unsigned address, float4 value, unsigned barrier) {
+  NNPASS_MACHINE.store_in_block(rank, address, &value, barrier);
 }
 
 NNPASS_INSTRUCTION void fence_async_proxy() { NNPASS_MACHINE.fence_async_proxy(); }
@@ -45,6 +43,7 @@ NNPASS_INSTRUCTION void wgmma_wait() {
   NNPASS_MACHINE.wgmma_wait(Pending);
 }
 inline void pin(float& value) { asm volatile("" : "+m"(value)); }
+NNPASS_INLINE float opaque_copy(float value) { return value; }
 
 template <Element E, int Columns>
 NNPASS_INSTRUCTION void wgmma(float* sum, unsigned long long a, unsigned long long b) {

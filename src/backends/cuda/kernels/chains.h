@@ -1,0 +1,24 @@
+// Recognises what follows a convolution, for the kernels that compute both.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plan/kernel.h"
+
+namespace nnpass::backends::cuda {
+
+/// The node that alone reads all of this one's result, if that is stored at its own coordinates.
+std::optional<ir::NodeId> sole_successor(const plan::Site& site);
+
+/// A 2x2 maximum with stride 2 that rounds the size down.
+struct MaxPool {
+  ir::NodeId node = -1;
+  ir::Shape domain;
+  /// The maximum is `result(0)` in these.
+  std::vector<ir::Store> stores;
+};
+
+std::optional<MaxPool> following_max_pool(const plan::Site& site);
+
+}  // namespace nnpass::backends::cuda

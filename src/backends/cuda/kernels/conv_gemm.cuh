@@ -1,0 +1,280 @@
+// Convolution as a matrix product whose rows, the pixels, are gathered as they are needed.
+//
+// A block makes one tile of rows and columns, a step of `StepChunks` chunks of depth at a time, through a
+// ring of `Stages` slots. Where there are too few tiles to fill the device, the depth is also divided:
+// among `TeamsDeep` teams of a block, and among the `Split` blocks of a cluster.
+#pragma once
+
+#include "epilogue.cuh"
+#include "tensor_cores.cuh"
+
+template <class C>
+struct GemmBlock {
+  using Arguments = typename C::Arguments;
+  using Cores = TensorCores<C::Type, C::UsesWgmma>;
+  using Epilogue = typename C::Epilogue;
+
+  // A team is the warps that multiply together.
+  static constexpr int Warps = C::TeamsDown * C::TeamsAcross * C::TeamsDeep * Cores::Warps;
+  static constexpr int Threads = Warps * 32;
+  static constexpr int TeamRows = C::TileRows / C::TeamsDown;
+  static constexpr int TeamColumns = C::TileColumns / C::TeamsAcross;
+  static constexpr int RowTiles = TeamRows / (16 * Cores::Warps);
+  static constexpr int Run = Epilogue::Run;
+  static constexpr int Runs = TeamColumns / (4 * Run);
+  static constexpr int SumCount = RowTiles * TeamColumns / 2;
+
+  static constexpr int InputBytes = C::TileRows * C::StepChunks * kChunkBytes;
+  static constexpr int WeightBytes = C::TileColumns * C::StepChunks * kChunkBytes;
+  static constexpr int StageBytes = InputBytes + WeightBytes;
+  static constexpr int BarrierBytes = 128;
+  static constexpr int RingEnd = BarrierBytes + C::Stages * StageBytes;
+
+  /// Steps that may still be multiplying while the next begins. Each keeps a slot from being refilled.
+  static constexpr int Overlap = C::UsesWgmma && (C::Stages > 3 || C::Stages == C::Steps) ? 1 : 0;
+  static constexpr int Ahead = C::Stages == C::Steps ? C::Steps : C::Stages - 1 - Overlap;
+
+  const Arguments& a;
+  const unsigned ring = shared_address(dynamic_shared()) + BarrierBytes;
+  const WeightCopies<C::UsesWgmma, Threads, C::Stages> weights{ring - BarrierBytes};
+
+  const int lane = threadIdx.x % 32;
+  const int warp = warp_number();
+  const int team = warp / Cores::Warps;
+  const int team_row = team % C::TeamsDown * TeamRows;
+  const int team_column = team / C::TeamsDown % C::TeamsAcross * TeamColumns;
+  const int team_depth = team / (C::TeamsDown * C::TeamsAcross);
+
+  const int group = blockIdx.y;
+  const int part = blockIdx.x % C::Split;
+  const int column_tile = blockIdx.x / C::Split % C::ColumnTiles;
+  const int first_row = blockIdx.x / (C::Split * C::ColumnTiles) * C::TileRows;
+
+  /// Where a thread's run lies, from the first row of its eight and the first column of its quad's runs.
+  NNPASS_INLINE Place place(int row, int column) const {
+    const int pixel = first_row + row + lane / 4;
+    return {group, (column_tile * C::TileColumns + column) / Run + lane % 4, 0, 0, pixel, pixel < C::rows(a)};
+  }
+
+  /// The first of eight rows of this warp's sums.
+  NNPASS_INLINE int row_of(int eight) const {
+    return team_row + (eight / 2 * Cores::Warps + warp % Cores::Warps) * 16 + eight % 2 * 8;
+  }
+
+  NNPASS_INLINE const uint4* weights_of(int step) const {
+    const long long steps_before =
+        ((long long)(group * C::ColumnTiles + column_tile) * C::Split + part) * C::Steps;
+    return C::weights(a) + (steps_before + step) * (WeightBytes / kChunkBytes);
+  }
+
+  NNPASS_INLINE void load_weights(int step, int slot) const {
+    weights.template start<WeightBytes>(slot, ring + slot * StageBytes + InputBytes, weights_of(step));
+  }
+
+  NNPASS_INLINE void load_input(int step, int slot) const {
+    constexpr unsigned kCopies = C::TileRows * C::StepChunks;
+#pragma unroll
+    for (unsigned first = 0; first < kCopies; first += Threads) {
+      // Neighbouring threads take `LaneRows` neighbouring rows, then the next chunk of those rows.
+      const unsigned i = first + threadIdx.x % Threads;
+      if (kCopies % Threads != 0 && i >= kCopies) break;
+      const int row = i % C::LaneRows + i / (C::LaneRows * C::StepChunks) * C::LaneRows;
+      const int chunk = i / C::LaneRows % C::StepChunks;
+      const int pixel = first_row + row;
+      const Chunk source = C::locate(a, group, pixel, pixel < C::rows(a), part * C::Steps + step, chunk);
+      copy_async<C::ReadsThroughL1>(ring + slot * StageBytes + (chunk * C::TileRows + row) * kChunkBytes,
+                                    source.from, source.wanted);
+    }
+  }
+
+  /// Fills the ring. Constant weights need not wait for the kernel before.
+  NNPASS_INLINE void start() const {
+    if (!C::HasConstantWeights) wait_for_previous_kernel();
+#pragma unroll
+    for (int step = 0; step < Ahead; ++step) load_weights(step, step);
+    if (C::HasConstantWeights) {
+      if (C::PrefetchesWeights && first_row == 0) {
+        constexpr int kLineChunks = 128 / kChunkBytes;
+#pragma unroll 1
+        for (int i = threadIdx.x * kLineChunks; i < (C::Steps - Ahead) * WeightBytes / kChunkBytes;
+             i += Threads * kLineChunks) {
+          prefetch_to_l2(weights_of(Ahead) + i);
+        }
+      }
+      wait_for_previous_kernel();
+    }
+#pragma unroll
+    for (int step = 0; step < Ahead; ++step) {
+      load_input(step, step);
+      commit_copies();
+    }
+  }
+
+  /// Leaves the last products running: Cores::wait ends them.
+  NNPASS_INLINE void multiply(float (&sums)[SumCount]) const {
+#pragma unroll
+    for (int i = 0; i < SumCount; ++i) sums[i] = 0;
+#pragma unroll 1
+    for (unsigned step = 0; step < C::Steps; ++step) {
+      const int slot = step % C::Stages;
+      Cores::template wait<Overlap>(sums);
+      wait_for_copies<Ahead - 1>();
+      if (C::Fences) Cores::publish_copies();
+      __syncthreads();
+      weights.wait(slot, step / C::Stages);
+
+      const auto refill = [&] {
+        if (Ahead < C::Steps && step + Ahead < C::Steps) {
+          load_weights(step + Ahead, (step + Ahead) % C::Stages);
+          load_input(step + Ahead, (step + Ahead) % C::Stages);
+        }
+        commit_copies();
+      };
+      // wgmma returns at once, so it goes first. mma.sync would hold the copies back.
+      if (!C::UsesWgmma) refill();
+      const Matrix input = {ring + slot * StageBytes, C::TileRows * kChunkBytes};
+      const Matrix filter = {input.start + InputBytes, C::TileColumns * kChunkBytes};
+      constexpr int kTeamChunks = C::StepChunks / C::TeamsDeep;
+      Cores::begin(sums);
+#pragma unroll
+      for (int i = 0; i < kTeamChunks; i += 2) {
+        const int chunk = team_depth * kTeamChunks + i;
+        Cores::template multiply<RowTiles, TeamColumns>(sums, input.from(chunk, team_row),
+                                                        filter.from(chunk, team_column));
+      }
+      Cores::commit();
+      if (C::UsesWgmma) refill();
+    }
+  }
+
+  /// Each thread finishes the sums that it made.
+  NNPASS_INLINE void run_whole() const {
+    const auto where = [&](int eight, int number) {
+      return place(row_of(eight), team_column + number * 4 * Run);
+    };
+    TileEpilogue<C, Epilogue, RowTiles * 2, Runs> epilogue;
+    // Registers that can be spared for the length of the main loop.
+    constexpr int kSpareBytes = C::SpareRegisters * 4;
+    constexpr bool kPixelsEarly = sizeof(epilogue.pixels) <= kSpareBytes;
+    constexpr bool kChannelsEarly = sizeof(epilogue) <= kSpareBytes;
+
+    if (kChannelsEarly) epilogue.fetch_channels(a, where);
+    start();
+    if (kPixelsEarly) epilogue.fetch_pixels(a, where);
+    float sums[SumCount];
+    multiply(sums);
+    if (!kChannelsEarly) epilogue.fetch_channels(a, where);
+    if (!kPixelsEarly) epilogue.fetch_pixels(a, where);
+    Cores::template wait<0>(sums);
+    epilogue.finish(a, where, sums);
+  }
+
+  // A divided tile is dealt out in units: eight rows of one quad's runs, which is one run for each lane.
+  static constexpr int Parts = C::Split * C::TeamsDeep;
+  static constexpr int UnitsAcross = C::TileColumns / (4 * Run);
+  static constexpr int Units = C::TileRows / 8 * UnitsAcross;
+  static constexpr int UnitsPerWarp = (Units + C::Split * Warps - 1) / (C::Split * Warps);
+
+  static constexpr int Quads = (Run + 3) / 4;
+
+  /// Where the owner of a unit receives four of one part's sums.
+  NNPASS_INLINE float4* inbox(int unit, int from_part, int quad) const {
+    return reinterpret_cast<float4*>(dynamic_shared() + RingEnd) +
+           ((unit / C::Split * Parts + from_part) * Quads + quad) * 32 + lane;
+  }
+  NNPASS_INLINE unsigned inbox_barrier() const { return ring - 8; }
+
+  NNPASS_INLINE void open_inbox() const {
+#if __CUDA_ARCH__ >= 900
+    if (C::Split == 1) return;
+    if (threadIdx.x == 0) {
+      const int rows = C::rows(a) - first_row;
+      const int units = rows < C::TileRows ? (rows + 7) / 8 * UnitsAcross : Units;
+      barrier_init(inbox_barrier(), 1);
+      barrier_arrive_expecting(inbox_barrier(),
+                               (units + C::Split - 1 - part) / C::Split * Parts * Quads * 32 * 16);
+    }
+    cluster_arrive();
+#endif
+  }
+
+  /// Sends this thread's sums to their owners, and waits for those that this block owns.
+  NNPASS_INLINE void exchange(const float (&sums)[SumCount]) const {
+#if __CUDA_ARCH__ >= 900
+    if (C::Split > 1) cluster_wait();
+#endif
+#pragma unroll
+    for (int eight = 0; eight < RowTiles * 2; ++eight) {
+      if (first_row + row_of(eight) >= C::rows(a)) continue;
+#pragma unroll
+      for (int number = 0; number < Runs; ++number) {
+        float run[Run];
+        take_run(run, sums + eight / 2 * TeamColumns / 2, number, eight % 2);
+        const unsigned unit = row_of(eight) / 8 * UnitsAcross + team_column / (4 * Run) + number;
+#pragma unroll
+        for (int i = 0; i < Run; i += 4) {
+          float4* to = inbox(unit, part * C::TeamsDeep + team_depth, i / 4);
+          const float4 quad = make_float4(run[i], run[i + 1], run[(i + 2) % Run], run[(i + 3) % Run]);
+          if (C::Split == 1) *to = quad;
+#if __CUDA_ARCH__ >= 900
+          if (C::Split > 1) store_in_block(unit % C::Split, shared_address(to), quad, inbox_barrier());
+#endif
+        }
+      }
+    }
+    if (C::Split == 1) __syncthreads();
+#if __CUDA_ARCH__ >= 900
+    if (C::Split > 1) barrier_wait(inbox_barrier(), 0);
+#endif
+  }
+
+  /// The parts are added in a fixed order, by the warp that owns the unit.
+  NNPASS_INLINE void run_divided() const {
+    const auto unit_of = [&](int i) { return (i * Warps + warp) * C::Split + part; };
+    const auto where = [&](int i) {
+      const unsigned unit = unit_of(i) < Units ? unit_of(i) : 0;
+      Place at = place(unit / UnitsAcross * 8, unit % UnitsAcross * 4 * Run);
+      at.valid = at.valid && unit_of(i) < Units;
+      return at;
+    };
+    typename Epilogue::PerChannel channels[UnitsPerWarp];
+    typename Epilogue::PerPixel pixels[UnitsPerWarp];
+    open_inbox();
+#pragma unroll
+    for (int i = 0; i < UnitsPerWarp; ++i) channels[i] = Epilogue::per_channel(a, where(i));
+    start();
+#pragma unroll
+    for (int i = 0; i < UnitsPerWarp; ++i) pixels[i] = Epilogue::per_pixel(a, where(i));
+    float sums[SumCount];
+    multiply(sums);
+    Cores::template wait<0>(sums);
+    exchange(sums);
+
+#pragma unroll
+    for (int i = 0; i < UnitsPerWarp; ++i) {
+      if (!where(i).valid) continue;
+      float run[Quads * 4] = {};
+#pragma unroll
+      for (int from = 0; from < Parts; ++from) {
+#pragma unroll
+        for (int quad = 0; quad < Quads; ++quad) {
+          const float4 sum = *inbox(unit_of(i), from, quad);
+          float* total = run + quad * 4;
+          total[0] += sum.x, total[1] += sum.y, total[2] += sum.z, total[3] += sum.w;
+        }
+      }
+      Epilogue::finish(a, where(i), channels[i], pixels[i], run);
+    }
+  }
+};
+
+template <class C>
+NNPASS_INLINE void conv_gemm(const typename C::Arguments& a) {
+  allow_next_kernel();
+  const GemmBlock<C> block{a};
+  if constexpr (GemmBlock<C>::Parts == 1) {
+    block.run_whole();
+  } else {
+    block.run_divided();
+  }
+}

@@ -1,0 +1,298 @@
+#include "backends/cuda/kernels/convolution.h"
+
+#include <algorithm>
+
+#include "backends/cuda/kernels/vector_access.h"
+#include "base/integers.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+
+namespace nnpass::backends::cuda {
+namespace {
+
+using ir::Expr;
+using ir::Index;
+using ir::Operand;
+using ir::Shape;
+
+/// Leaves room for the rounding up to whole tiles.
+constexpr int64_t kLargestCount = int64_t{1} << 30;
+
+Operand reindexed(const Operand& operand, Shape shape, const std::function<Index(const Index&)>& from) {
+  const Expr element = operand.at(from(axes(shape)));
+  return {operand.type, std::move(shape), element};
+}
+
+std::vector<ir::Store> reindexed(std::vector<ir::Store> stores, const Index& index) {
+  for (ir::Store& store : stores) {
+    store.index = substitute(store.index, ir::Variable::axis, index);
+    store.element = substitute(store.element, ir::Variable::axis, index);
+    store.when = substitute(store.when, ir::Variable::axis, index);
+  }
+  return stores;
+}
+
+Convolution from_conv(const ir::Node& node) {
+  Convolution problem = {*node.as<ir::Conv>(), node.domain, node.stores};
+  if (problem.spatial_rank() != 1) return problem;
+  const auto with_row = [](const Shape& shape) { return Shape{shape[0], shape[1], 1, shape[2]}; };
+  const auto without_row = [](const Index& index) { return Index{index[0], index[1], index[3]}; };
+  ir::Conv& conv = problem.conv;
+  for (Operand& source : conv.sources) source = reindexed(source, with_row(source.shape), without_row);
+  conv.weights = reindexed(conv.weights, with_row(conv.weights.shape), without_row);
+  conv.strides.insert(conv.strides.begin(), 1);
+  conv.dilations.insert(conv.dilations.begin(), 1);
+  conv.pads_before.insert(conv.pads_before.begin(), 0);
+  problem.domain = with_row(node.domain);
+  problem.stores = reindexed(node.stores, without_row(axes(problem.domain)));
+  return problem;
+}
+
+std::optional<Convolution> from_matmul(const ir::Node& node) {
+  const ir::MatMul& product = *node.as<ir::MatMul>();
+  const size_t rank = node.domain.size();
+  // A batch dimension that the right-hand matrix does not vary with only adds rows.
+  const auto is_group = [&](size_t i) {
+    return i + 2 < rank && (product.b.element.axes_used() >> i & 1) != 0;
+  };
+  Shape row_shape(node.domain.begin(), node.domain.end() - 1);
+  Shape group_shape(rank - 1, 1);
+  for (size_t i = 0; i + 1 < rank; ++i) {
+    if (is_group(i)) std::swap(row_shape[i], group_shape[i]);
+  }
+  const auto groups = element_count(group_shape).as_int();
+  const auto depth = product.a.shape.back().as_int();
+  const auto columns = node.domain.back().as_int();
+  if (!groups || !depth || !columns) return std::nullopt;
+
+  const auto index_of = [&](const Expr& row, const Expr& channel, int64_t per_group) {
+    const Index in_groups = unravel(channel / per_group, group_shape);
+    Index index = unravel(row, row_shape);
+    for (size_t i = 0; i + 1 < rank; ++i) index[i] = index[i] + in_groups[i];
+    index.push_back(channel % per_group);
+    return index;
+  };
+  const Expr rows = element_count(row_shape);
+  Convolution problem = {.domain = {rows, *groups * *columns}};
+  problem.conv.groups = *groups;
+  problem.conv.sources = {reindexed(product.a, {rows, *groups * *depth},
+                                    [&](const Index& i) { return index_of(i[0], i[1], *depth); })};
+  problem.conv.weights = reindexed(product.b, {*groups * *columns, *depth}, [&](const Index& i) {
+    Index index = index_of(0, i[0], *columns);
+    index[rank - 2] = i[1];
+    return index;
+  });
+  const Index out = axes(problem.domain);
+  problem.stores = reindexed(node.stores, index_of(out[0], out[1], *columns));
+  return problem;
+}
+
+bool has_workable_sizes(const Convolution& problem) {
+  const auto fits = [](const Expr& count) {
+    return count.bounds().max > 0 && count.bounds().max < kLargestCount;
+  };
+  const auto is_workable = [&](const Operand& source) {
+    return source.shape[1].as_int() && source.type == problem.type() &&
+           std::ranges::all_of(source.shape, fits);
+  };
+  return fits(element_count(problem.pixels())) && fits(element_count(problem.conv.weights.shape)) &&
+         std::ranges::all_of(problem.conv.sources, is_workable);
+}
+
+/// Each `count` channels along dimension 1 followed by zeros, up to `padded`.
+Operand with_padded_channels(const Operand& operand, int64_t first, int64_t count, int64_t padded,
+                             int64_t repeats) {
+  Shape shape = operand.shape;
+  shape[1] = padded * repeats;
+  Index index = axes(shape);
+  const Expr inner = index[1] % padded;
+  index[1] = first + index[1] / padded * count + inner;
+  return {operand.type, shape, guarded(lt(inner, count), operand.at(index))};
+}
+
+bool is_read_in_chunks(const plan::Builder& builder, const Operand& source, int lanes) {
+  if (source.element.op() != ir::Op::load) return false;
+  Shape chunks = source.shape;
+  chunks[1] = chunks[1] / lanes;
+  plan::Signature signature(builder);
+  std::vector<Expr> elements;
+  for (int lane = 0; lane < lanes; ++lane) {
+    Index index = axes(chunks);
+    index[1] = index[1] * lanes + lane;
+    elements.push_back(signature.flatten(source.at(index)));
+  }
+  const std::vector<VectorAccess> loads = join_loads(elements, signature);
+  return loads.size() == 1 && loads[0].type == source.type && loads[0].members == elements;
+}
+
+/// From the padded picture to the real one. Gives whether the position lies in that.
+Expr remove_padding(const Convolution& problem, Index& index) {
+  Expr in_picture = ir::boolean(true);
+  for (size_t i = 2; i < index.size(); ++i) {
+    index[i] = index[i] - problem.conv.pads_before[i - 2];
+    in_picture = in_picture & inside(index[i], problem.conv.sources[0].shape[i]);
+  }
+  return in_picture;
+}
+
+}  // namespace
+
+int Convolution::lanes() const { return kChunkBytes / byte_size(type()); }
+
+int64_t Convolution::all_taps() const {
+  int64_t count = 1;
+  for (size_t i = 0; i < spatial_rank(); ++i) count *= taps(i);
+  return count;
+}
+
+Shape Convolution::pixels() const {
+  Shape shape = domain;
+  shape.erase(shape.begin() + 1);
+  return shape;
+}
+
+int64_t Convolution::pixel_count() const { return element_count(pixels()).bounds().max; }
+
+int64_t Convolution::input_chunks() const {
+  if (conv.groups > 1) return ceil_div(inputs_per_group(), lanes());
+  int64_t chunks = 0;
+  for (const Operand& source : conv.sources) chunks += ceil_div(*source.shape[1].as_int(), lanes());
+  return chunks;
+}
+
+Expr Convolution::weight_or_zero(const Expr& group, Index index, const Expr& exists) const {
+  const Expr wanted = exists & lt(index[0], outputs_per_group()) & lt(index[1], inputs_per_group());
+  index[0] = group * outputs_per_group() + index[0];
+  return guarded(wanted, conv.weights.at(index));
+}
+
+Expr Convolution::padded_input(Index index, const Expr& wanted) const {
+  const Operand input = conv.input();
+  const Expr in_picture = remove_padding(*this, index);
+  return guarded(wanted & in_picture, input.at(index));
+}
+
+std::optional<Convolution> as_convolution(const ir::Node& node) {
+  std::optional<Convolution> problem;
+  if (node.as<ir::Conv>() != nullptr) problem = from_conv(node);
+  if (node.as<ir::MatMul>() != nullptr) problem = from_matmul(node);
+  return problem && has_workable_sizes(*problem) ? problem : std::nullopt;
+}
+
+std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Convolution& problem,
+                                                bool uses_wgmma) {
+  if (site.target.compute_capability < 80) return plan::Decline{"needs sm_80"};
+  if (uses_wgmma && site.target.architecture != "sm_90a") return plan::Decline{"needs sm_90a"};
+  const DataType type = problem.type();
+  if (type == DataType::f16 || type == DataType::bf16 || (type == DataType::f32 && site.allows_tf32))
+    return std::nullopt;
+  return plan::Decline{"needs float16, bfloat16, or float32 with TF32 allowed"};
+}
+
+std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const ir::Graph& graph, const ir::Node& node) {
+  std::map<ir::ValueId, plan::Arrangement> wishes;
+  if (node.as<ir::Conv>() == nullptr) return wishes;
+  const auto consider = [&](ir::ValueId id, const Index& index) {
+    const ir::Value& value = graph.values[id];
+    if (value.constant || index.size() != node.domain.size() || index[1].axes_used() != 1U << 1) return;
+    if (!(value.shape[1] % kChannelBlock).is(0)) return;
+    wishes.emplace(id, plan::Arrangement::channel_blocks(index.size(), kChannelBlock));
+  };
+  for (const Operand& source : node.as<ir::Conv>()->sources) {
+    for (const Expr& load : loads_in(source.element)) consider(load.id(), index_of(load));
+  }
+  for (const ir::Store& store : node.stores) {
+    consider(store.value, store.index);
+    for (const Expr& load : loads_in(store.element)) consider(load.id(), index_of(load));
+  }
+  return wishes;
+}
+
+void read_in_chunks(plan::Builder& builder, Convolution& problem) {
+  ir::Conv& conv = problem.conv;
+  if (conv.groups > 1) conv.sources = {conv.input()};
+  ir::Concat weights = {.axis = 1};
+  int64_t first = 0;
+  for (Operand& source : conv.sources) {
+    const int64_t count = *source.shape[1].as_int() / conv.groups;
+    const int64_t padded = round_up(count, problem.lanes());
+    weights.parts.push_back(with_padded_channels(conv.weights, first, count, padded, 1));
+    first += count;
+    if (padded == count && is_read_in_chunks(builder, source, problem.lanes())) continue;
+    const ir::ValueId converted =
+        builder.materialize(with_padded_channels(source, 0, count, padded, conv.groups),
+                            plan::Arrangement::channel_blocks(source.shape.size(), problem.lanes()));
+    source = builder.graph().operand(converted);
+  }
+  if (problem.input_chunks() * problem.lanes() != first) conv.weights = weights.joined();
+}
+
+void write_locate(KernelWriter& writer, const Convolution& problem, std::string_view parameters, Index index,
+                  const Expr& wanted) {
+  const Expr in_picture = remove_padding(problem, index);
+  kernel::CudaExpressions code = writer.body();
+  Expr chunk = index[1];
+  for (const Operand& source : problem.conv.sources) {
+    const Expr chunks = source.shape[1] / problem.lanes();
+    index[1] = chunk * problem.lanes();
+    const Expr load = writer.signature().flatten(source.at(index));
+    const Expr is_here = lt(chunk, chunks);
+    const std::string from =
+        load.op() == ir::Op::load ? KernelWriter::address(code, load.id(), index_of(load)[0]) : "nullptr";
+    const Expr is_read =
+        load.op() == ir::Op::load ? wanted & in_picture & condition_of(load) : ir::boolean(false);
+    if (&source == &problem.conv.sources.back()) {
+      code.line(fmt::format("return {{{}, {}}};", from, code.text(is_read & is_here)));
+    } else {
+      const std::string is_wanted = code.text(is_read);
+      code.line(fmt::format("if ({}) return {{{}, {}}};", code.text(is_here), from, is_wanted));
+    }
+    chunk = chunk - chunks;
+  }
+  writer.function("Chunk", "locate", parameters, code);
+}
+
+void write_gather(KernelWriter& writer, std::string_view parameters, std::vector<Expr> elements,
+                  const std::function<void(kernel::CudaExpressions&, const std::vector<Expr>&)>& use) {
+  for (Expr& element : elements) element = writer.signature().flatten(element);
+  kernel::CudaExpressions code = writer.body();
+  int count = 0;
+  for (const VectorAccess& load : join_loads(elements, writer.signature())) {
+    const std::string holder = fmt::format("loaded{}", count++);
+    write_load(code, load, "const auto " + holder);
+    bind_load(code, load, holder);
+  }
+  use(code, elements);
+  writer.function("void", "load", parameters, code);
+}
+
+bool write_weights(plan::Builder& builder, KernelWriter& writer, DataType type, const Shape& shape,
+                   const std::function<Expr(const Index&)>& element, std::string_view name) {
+  const ir::ValueId packed =
+      builder.materialize({type, shape, element(axes(shape))}, plan::Arrangement::row_major(shape.size()));
+  writer.input(name, packed);
+  return builder.graph().values[packed].constant.has_value();
+}
+
+void write_geometry(KernelWriter& writer, const Convolution& problem) {
+  writer.size("batch", problem.domain[0]);
+  writer.size("height", problem.domain[2]);
+  writer.size("width", problem.domain[3]);
+  for (const size_t i : {0, 1}) {
+    const std::string direction = i == 0 ? "Down" : "Across";
+    writer.constant("Taps" + direction, problem.taps(i));
+    writer.constant("Stride" + direction, problem.conv.strides[i]);
+    writer.constant("Dilation" + direction, problem.conv.dilations[i]);
+  }
+}
+
+Index position_in_padded_picture(KernelWriter& writer, const Convolution& problem) {
+  // Tiles overhang the picture, so the range must leave the check of the far edge in place.
+  const auto position = [&](const char* name, size_t i) {
+    return writer.coordinate(
+        name, problem.conv.sources[0].shape[i + 2] + max(problem.conv.pads_before[i], 0) + 1024);
+  };
+  return {writer.coordinate("n", problem.domain[0]), 0, position("y", 0), position("x", 1)};
+}
+
+}  // namespace nnpass::backends::cuda

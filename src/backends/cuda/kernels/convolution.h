@@ -1,0 +1,77 @@
+// What the convolution kernels share: one form of the problem, its layouts, and how its input is read.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "backends/cuda/kernels/kernel_writer.h"
+
+namespace nnpass::backends::cuda {
+
+/// Activations are kept in blocks of this many channels: 16 bytes of float16.
+inline constexpr int kChannelBlock = 8;
+
+struct Convolution {
+  ir::Conv conv;
+  ir::Shape domain;
+  std::vector<ir::Store> stores;
+
+  DataType type() const { return conv.weights.type; }
+  size_t spatial_rank() const { return conv.strides.size(); }
+  /// Elements in 16 bytes.
+  int lanes() const;
+  int64_t inputs_per_group() const { return *conv.weights.shape[1].as_int(); }
+  int64_t outputs_per_group() const { return *conv.weights.shape[0].as_int() / conv.groups; }
+  int64_t taps(size_t dimension) const { return *conv.weights.shape[dimension + 2].as_int(); }
+  int64_t all_taps() const;
+  /// (batch, spatial...) of the output.
+  ir::Shape pixels() const;
+  /// At the largest sizes.
+  int64_t pixel_count() const;
+  /// Of one group, once `read_in_chunks` has padded the sources.
+  int64_t input_chunks() const;
+  bool is_depthwise() const { return inputs_per_group() == 1 && outputs_per_group() == 1; }
+
+  /// The weight, or zero where `index` lies beyond the channels.
+  ir::Expr weight_or_zero(const ir::Expr& group, ir::Index index,
+                          const ir::Expr& exists = ir::boolean(true)) const;
+  /// The input at (n, channel, position in the padded picture...), or zero.
+  ir::Expr padded_input(ir::Index index, const ir::Expr& wanted) const;
+};
+
+/// A Conv, with a 1-D picture as one row of a 2-D one; or a MatMul, as a convolution of one pixel with a
+/// group for each matrix. Nothing if it is neither, has open channel counts or is too large for 32 bits.
+std::optional<Convolution> as_convolution(const ir::Node& node);
+
+/// Why the tensor cores of the site's device cannot run it, if they cannot.
+std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Convolution& problem,
+                                                bool uses_wgmma);
+
+/// Blocks of channels for each tensor that a Conv node reads or writes channel by channel.
+std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const ir::Graph& graph, const ir::Node& node);
+
+/// Makes each source a plain load of whole, aligned 16-byte chunks of channels. A source that is not gets
+/// a converting step. Channels are padded with zeros to fill a chunk, and the weights to match.
+void read_in_chunks(plan::Builder& builder, Convolution& problem);
+
+/// Writes `Chunk locate(a, parameters)` for (n, chunk, position in the padded picture...).
+void write_locate(KernelWriter& writer, const Convolution& problem, std::string_view parameters,
+                  ir::Index index, const ir::Expr& wanted);
+
+/// Writes a function that loads `elements` with the widest accesses, and hands their text to `use`.
+void write_gather(KernelWriter& writer, std::string_view parameters, std::vector<ir::Expr> elements,
+                  const std::function<void(kernel::CudaExpressions&, const std::vector<ir::Expr>&)>& use);
+
+/// Packs weights, and writes `name(a)` for them. True if they are constant.
+bool write_weights(plan::Builder& builder, KernelWriter& writer, DataType type, const ir::Shape& shape,
+                   const std::function<ir::Expr(const ir::Index&)>& element,
+                   std::string_view name = "weights");
+
+/// Writes `batch(a)`, `height(a)` and `width(a)`, and the taps, strides and dilations of a 2-D problem.
+void write_geometry(KernelWriter& writer, const Convolution& problem);
+
+/// (n, -, y, x) for generated functions with parameters of those names, in the padded input picture.
+ir::Index position_in_padded_picture(KernelWriter& writer, const Convolution& problem);
+
+}  // namespace nnpass::backends::cuda

@@ -1,0 +1,81 @@
+// Depthwise convolution.
+#pragma once
+
+#include "epilogue.cuh"
+
+/// A thread's `Rows` outputs, one below the other, of one chunk of channels. Each input is loaded once.
+template <class C>
+struct DepthwiseColumn {
+  static constexpr int Taps = C::TapsDown * C::TapsAcross;
+  static constexpr int InputRows = (C::Rows - 1) * C::StrideDown + (C::TapsDown - 1) * C::DilationDown + 1;
+
+  uint4 weights[Taps];
+
+  NNPASS_INLINE void fetch_weights(const typename C::Arguments& a, int chunk) {
+#pragma unroll
+    for (int tap = 0; tap < Taps; ++tap) weights[tap] = C::weights(a)[tap * C::Chunks + chunk];
+  }
+
+  NNPASS_INLINE void compute(const typename C::Arguments& a, int n, int chunk, int top, int x,
+                             float (&sums)[C::Rows][C::Lanes]) const {
+#pragma unroll
+    for (int i = 0; i < C::Rows * C::Lanes; ++i) sums[i / C::Lanes][i % C::Lanes] = 0;
+#pragma unroll
+    for (int row = 0; row < InputRows; ++row) {
+#pragma unroll
+      for (int across = 0; across < C::TapsAcross; ++across) {
+        float input[C::Lanes];
+        C::load(a, n, chunk, top * C::StrideDown + row, x * C::StrideAcross + across * C::DilationAcross,
+                input);
+#pragma unroll
+        for (int out = 0; out < C::Rows; ++out) {
+          const int distance = row - out * C::StrideDown;
+          if (distance < 0 || distance % C::DilationDown != 0 || distance / C::DilationDown >= C::TapsDown)
+            continue;
+          const uint4& tap = weights[distance / C::DilationDown * C::TapsAcross + across];
+#pragma unroll
+          for (int i = 0; i < C::Lanes; ++i) sums[out][i] += input[i] * weight(tap, i);
+        }
+      }
+    }
+  }
+
+ private:
+  static NNPASS_INLINE float weight(const uint4& chunk, int i) {
+    const unsigned words[] = {chunk.x, chunk.y, chunk.z, chunk.w};
+    if constexpr (C::Lanes == 4) return __uint_as_float(words[i]);
+    return C::IsBfloat ? bf16_of_pair(words[i / 2], i % 2) : f16_of_pair(words[i / 2], i % 2);
+  }
+};
+
+/// Thread by thread: `InnerChunks` chunks that are neighbours in memory, then x, bands of rows, the batch,
+/// and the other chunks.
+template <class C>
+NNPASS_INLINE void depthwise(const typename C::Arguments& a) {
+  using Epilogue = typename C::Epilogue;
+  const unsigned width = C::width(a);
+  const unsigned bands = (C::height(a) + C::Rows - 1) / C::Rows;
+  const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+  const unsigned column = thread / C::InnerChunks;
+  const int x = column % width;
+  const int top = column / width % bands * C::Rows;
+  const int n = column / width / bands % C::batch(a);
+  const int wanted_chunk = column / width / bands / C::batch(a) * C::InnerChunks + thread % C::InnerChunks;
+  const int chunk = wanted_chunk < C::Chunks ? wanted_chunk : 0;
+  const auto place = [&](int row) {
+    return Place{0, chunk, n, top + row, x, wanted_chunk < C::Chunks && top + row < C::height(a)};
+  };
+
+  allow_next_kernel();
+  if (!C::HasConstantWeights) wait_for_previous_kernel();
+  DepthwiseColumn<C> filter;
+  filter.fetch_weights(a, chunk);
+  const auto channel = Epilogue::per_channel(a, place(0));
+  wait_for_previous_kernel();
+
+  float sums[C::Rows][C::Lanes];
+  filter.compute(a, n, chunk, top, x, sums);
+#pragma unroll
+  for (int row = 0; row < C::Rows; ++row)
+    Epilogue::finish(a, place(row), channel, Epilogue::per_pixel(a, place(row)), sums[row]);
+}

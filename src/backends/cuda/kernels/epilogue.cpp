@@ -1,0 +1,142 @@
+#include "backends/cuda/kernels/epilogue.h"
+
+#include <algorithm>
+
+#include "backends/cuda/kernels/vector_access.h"
+#include "base/integers.h"
+#include "ir/rewrite.h"
+
+namespace nnpass::backends::cuda {
+namespace {
+
+class EpilogueWriter {
+ public:
+  EpilogueWriter(KernelWriter& writer, const Epilogue& epilogue)
+      : writer_(writer),
+        epilogue_(epilogue),
+        group_(writer.coordinate("p.group", epilogue.groups)),
+        run_(writer.coordinate("p.run", ceil_div(epilogue.computed_channels, epilogue.run))),
+        valid_(writer.flag("p.valid")) {
+    std::vector<ir::Expr> elements;
+    for (int lane = 0; lane < epilogue.run; ++lane) {
+      for (const ir::Store& store : epilogue.stores) {
+        stores_.push_back(flattened(store, lane));
+        elements.push_back(stores_.back().element);
+      }
+    }
+    for (const VectorAccess& load : join_loads(elements, writer.signature())) {
+      (depends_on_pixel(load.members[0]) ? per_pixel_ : per_channel_).push_back(load);
+    }
+  }
+
+  void write() {
+    writer_.member(fmt::format("  struct {} {{\n", epilogue_.name));
+    writer_.constant("Run", epilogue_.run);
+    write_fetch("PerChannel", "per_channel", per_channel_);
+    write_fetch("PerPixel", "per_pixel", per_pixel_);
+    write_finish();
+    writer_.member("  };\n");
+  }
+
+ private:
+  /// One condition for the whole run where it can be, or its accesses could not be joined.
+  ir::Expr channel_exists(int lane) const {
+    const int64_t channels = epilogue_.channels_per_group;
+    if (channels % epilogue_.run == 0) return lt(run_, channels / epilogue_.run);
+    return lt(run_ * epilogue_.run + lane, channels);
+  }
+
+  bool is_per_channel(const ir::Expr& load) const {
+    const bool is_constant = writer_.builder().graph().values[load.id()].constant.has_value();
+    return is_constant && (load.axes_used() & ~2U) == 0;
+  }
+
+  bool depends_on_pixel(const ir::Expr& load) const {
+    bool found = false;
+    ir::visit(load, [&](const ir::Expr& part) { found = found || part == valid_; });
+    return found;
+  }
+
+  ir::Store flattened(const ir::Store& store, int lane) {
+    ir::Index index = epilogue_.index;
+    index[1] = group_ * epilogue_.channels_per_group + run_ * epilogue_.run + lane;
+    const ir::Expr exists = channel_exists(lane);
+    const auto placed = [&](const ir::Expr& expr, const ir::Expr& when) {
+      const ir::Expr safe = replace_loads(expr, [&](const ir::Expr& load) {
+        const ir::Expr wanted = is_per_channel(load) && when.is(1) ? exists : exists & valid_ & when;
+        return ir::load(load.id(), load.type(), index_of(load), wanted & condition_of(load));
+      });
+      const ir::Expr sum = ir::result(lane, DataType::f32);
+      return substitute(substitute(safe, ir::Variable::axis, index), ir::Variable::result, {sum});
+    };
+    const ir::Expr always = ir::boolean(true);
+    const ir::Expr element = placed(store.element, store.when);
+    if (epilogue_.keeps_values) return {.element = writer_.signature().flatten(element)};
+    return writer_.signature().flatten(ir::Store{store.value,
+                                                 substitute(store.index, ir::Variable::axis, index), element,
+                                                 exists & valid_ & placed(store.when, always)});
+  }
+
+  void write_fetch(std::string_view type, std::string_view name, const std::vector<VectorAccess>& loads) {
+    std::string fields;
+    kernel::CudaExpressions code = writer_.body();
+    code.line(fmt::format("{} fetched;", type));
+    for (size_t i = 0; i < loads.size(); ++i) {
+      fields += fmt::format(" {} v{};", loads[i].holder(), i);
+      write_load(code, loads[i], fmt::format("fetched.v{}", i));
+    }
+    code.line("return fetched;");
+    writer_.member(fmt::format("  struct {} {{{} }};\n", type, fields));
+    writer_.function(type, name, "const Place& p", code);
+  }
+
+  void write_finish() {
+    kernel::CudaExpressions code = writer_.body();
+    for (size_t i = 0; i < per_channel_.size(); ++i)
+      bind_load(code, per_channel_[i], fmt::format("channel.v{}", i));
+    for (size_t i = 0; i < per_pixel_.size(); ++i)
+      bind_load(code, per_pixel_[i], fmt::format("pixel.v{}", i));
+    for (int lane = 0; lane < epilogue_.run; ++lane) {
+      code.bind(ir::result(lane, DataType::f32), fmt::format("sum[{}]", lane));
+    }
+    if (epilogue_.keeps_values) {
+      for (int lane = 0; lane < epilogue_.run; ++lane) {
+        code.line(fmt::format("sum[{}] = {};", lane, code.text(stores_[lane].element)));
+      }
+    } else {
+      write_stores(code, stores_, writer_.signature());
+    }
+    writer_.function("void", "finish",
+                     "const Place& p, const PerChannel& channel, const PerPixel& pixel, float* sum", code);
+  }
+
+  KernelWriter& writer_;
+  const Epilogue& epilogue_;
+  ir::Expr group_;
+  ir::Expr run_;
+  ir::Expr valid_;
+  std::vector<ir::Store> stores_;
+  std::vector<VectorAccess> per_channel_;
+  std::vector<VectorAccess> per_pixel_;
+};
+
+}  // namespace
+
+void write_epilogue(KernelWriter& writer, const Epilogue& epilogue) {
+  EpilogueWriter(writer, epilogue).write();
+}
+
+ir::Index place_in_picture(KernelWriter& writer, const ir::Shape& domain) {
+  return {writer.coordinate("p.n", domain[0]), 0, writer.coordinate("p.y", domain[2]),
+          writer.coordinate("p.x", domain[3])};
+}
+
+int run_for(int64_t columns) { return columns % 32 == 0 ? 8 : columns % 16 == 0 ? 4 : 2; }
+
+ir::Expr channel_of_column(const ir::Expr& column, int run) {
+  // Of each 8 columns, thread t of a quad gets 2t and 2t + 1.
+  const int span = 4 * run;
+  return column / span * span + column % 8 / 2 * run + column % span / 8 * 2 + column % 2;
+}
+
+}  // namespace nnpass::backends::cuda

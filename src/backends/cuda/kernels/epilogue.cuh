@@ -1,0 +1,73 @@
+// What a kernel does with its sums. The generated struct that it gets has:
+//
+//   Run                       how many consecutive channels a thread finishes at once
+//   per_channel(a, place)     loads the constants of a run (bias, slope); the pixel does not matter
+//   per_pixel(a, place)       loads the rest (a residual)
+//   finish(a, place, per channel, per pixel, sums)    computes and stores
+//
+// Loading is apart from finishing so that it can be issued while the sums are still being made.
+#pragma once
+
+#include "ptx.cuh"
+
+/// One run of channels at one pixel. A kernel that counts pixels straight through leaves n and y at 0.
+struct Place {
+  int group, run, n, y, x;
+  bool valid;  ///< False beyond the last pixel, where nothing is touched.
+};
+
+template <class T>
+NNPASS_INLINE T load_if(bool wanted, const void* from) {
+  T value = {};
+  if (wanted) value = *static_cast<const T*>(from);
+  return value;
+}
+
+template <class T>
+NNPASS_INLINE void store_if(bool wanted, void* to, const T& value) {
+  if (wanted) *static_cast<T*>(to) = value;
+}
+
+/// Of tensor-core sums, laid out as `mma` leaves them, the run that a thread has in one half of the rows.
+template <int Run>
+NNPASS_INLINE void take_run(float (&run)[Run], const float* sums, int number, int half) {
+#pragma unroll
+  for (int i = 0; i < Run; ++i) run[i] = sums[number * Run * 2 + i / 2 * 4 + half * 2 + i % 2];
+}
+
+/// The epilogue of a thread's part of a tensor-core tile: `Rows` pixels, and every fourth run of channels
+/// from its first. `place(row, number)` says where each of them is.
+template <class C, class E, int Rows, int Runs>
+struct TileEpilogue {
+  typename E::PerChannel channels[Runs];
+  typename E::PerPixel pixels[Rows][Runs];
+
+  template <class Where>
+  NNPASS_INLINE void fetch_channels(const typename C::Arguments& a, Where place) {
+#pragma unroll
+    for (int number = 0; number < Runs; ++number) channels[number] = E::per_channel(a, place(0, number));
+  }
+
+  template <class Where>
+  NNPASS_INLINE void fetch_pixels(const typename C::Arguments& a, Where place) {
+#pragma unroll
+    for (int row = 0; row < Rows; ++row) {
+#pragma unroll
+      for (int number = 0; number < Runs; ++number) pixels[row][number] = E::per_pixel(a, place(row, number));
+    }
+  }
+
+  /// `sums` has the rows in twos, as tiles of 16 rows do.
+  template <class Where>
+  NNPASS_INLINE void finish(const typename C::Arguments& a, Where place, const float* sums) {
+#pragma unroll
+    for (int row = 0; row < Rows; ++row) {
+#pragma unroll
+      for (int number = 0; number < Runs; ++number) {
+        float run[E::Run];
+        take_run(run, sums + row / 2 * Runs * E::Run * 2, number, row % 2);
+        E::finish(a, place(row, number), channels[number], pixels[row][number], run);
+      }
+    }
+  }
+};

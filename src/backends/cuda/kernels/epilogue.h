@@ -1,0 +1,34 @@
+// A node's stores as the generated struct that epilogue.cuh describes.
+#pragma once
+
+#include "backends/cuda/kernels/kernel_writer.h"
+
+namespace nnpass::backends::cuda {
+
+struct Epilogue {
+  std::string name = "Epilogue";
+  std::vector<ir::Store> stores;
+  /// The domain's coordinates, in the writer's variables. That of the channel is left out.
+  ir::Index index;
+  int64_t groups = 1;
+  int64_t channels_per_group = 0;
+  /// How many channels the kernel computes for each group, its padding included.
+  int64_t computed_channels = 0;
+  /// How many consecutive channels a thread has.
+  int run = 2;
+  /// Leaves the first store's element in the sums, and stores nothing.
+  bool keeps_values = false;
+};
+
+void write_epilogue(KernelWriter& writer, const Epilogue& epilogue);
+
+/// (n, -, y, x) of the `Place` that the struct's functions take, for a domain with two spatial dimensions.
+ir::Index place_in_picture(KernelWriter& writer, const ir::Shape& domain);
+
+/// The longest run that tensor-core tiles of that many columns can give a thread.
+int run_for(int64_t columns);
+
+/// The channel that goes in a column of such a tile, for threads to end up with whole runs.
+ir::Expr channel_of_column(const ir::Expr& column, int run);
+
+}  // namespace nnpass::backends::cuda

@@ -1,0 +1,142 @@
+#include "backends/cuda/kernels/vector_access.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/index_algebra.h"
+#include "ir/rewrite.h"
+
+namespace nnpass::backends::cuda {
+namespace {
+
+constexpr int kWordBytes = 4;
+
+bool can_pack(DataType type) { return is_float(type) && byte_size(type) <= kWordBytes; }
+
+std::string_view pair_prefix(DataType type) { return type == DataType::f16 ? "f16" : "bf16"; }
+
+std::string_view holder_of(int bytes) {
+  return bytes == kChunkBytes ? "uint4" : bytes == 8 ? "uint2" : "unsigned";
+}
+
+/// Joins accesses of one element each. Widest first, so that a narrow one takes no part of a wide one.
+std::vector<VectorAccess> join(std::vector<VectorAccess> singles) {
+  const auto place_of = [](const VectorAccess& access, int64_t further) {
+    return ir::load(access.buffer, access.type, {access.offset + further}, access.condition);
+  };
+  std::unordered_map<ir::Expr, VectorAccess*> unjoined;
+  for (VectorAccess& single : singles) unjoined[place_of(single, 0)] = &single;
+
+  std::vector<VectorAccess> joined;
+  for (int bytes = kChunkBytes; bytes >= kWordBytes; bytes /= 2) {
+    for (const VectorAccess& first : singles) {
+      const int width = bytes / byte_size(first.type);
+      if (first.members.empty() || !can_pack(first.type) || width < 2) continue;
+      if (!provably_multiple(first.offset, width)) continue;
+      std::vector<VectorAccess*> run;
+      for (int i = 0; i < width; ++i) {
+        const auto found = unjoined.find(place_of(first, i));
+        if (found == unjoined.end() || found->second->members.empty()) break;
+        run.push_back(found->second);
+      }
+      if (std::ssize(run) < width) continue;
+      VectorAccess whole = {first.buffer, first.type, first.condition, first.offset};
+      for (VectorAccess* part : run) whole.members.push_back(std::exchange(part->members, {})[0]);
+      joined.push_back(std::move(whole));
+    }
+  }
+  std::ranges::copy_if(singles, std::back_inserter(joined),
+                       [](const VectorAccess& a) { return !a.members.empty(); });
+  return joined;
+}
+
+/// Whether a load can be issued before the values that it is combined with exist.
+bool can_load_early(const ir::Expr& load) {
+  bool is_independent = !load.uses(ir::Variable::result);
+  for (const ir::Expr& arg : load.args()) is_independent = is_independent && !arg.has_load();
+  ir::visit(load, [&](const ir::Expr& part) {
+    if (part.is_variable(ir::Variable::local) && part.id() < 0) is_independent = false;
+  });
+  return is_independent;
+}
+
+std::string stored_element(kernel::CudaExpressions& code, const VectorAccess& store) {
+  const std::string value = code.text(store.members[0]);
+  const bool narrows = compute_type(store.type) != store.type;
+  return narrows ? fmt::format("float_to_{}({})", pair_prefix(store.type), value) : value;
+}
+
+}  // namespace
+
+std::string_view VectorAccess::holder() const {
+  return members.size() == 1 ? kernel::cuda_type(type) : holder_of(bytes());
+}
+
+std::vector<VectorAccess> join_loads(const std::vector<ir::Expr>& exprs, const plan::Signature& signature) {
+  std::vector<VectorAccess> singles;
+  std::unordered_set<ir::Expr> seen;
+  for (const ir::Expr& expr : exprs) {
+    for (const ir::Expr& load : loads_in(expr)) {
+      const DataType type = signature.buffers().at(load.id()).type;
+      if (can_pack(type) && can_load_early(load) && seen.insert(load).second) {
+        singles.push_back({load.id(), type, condition_of(load), index_of(load)[0], {load}});
+      }
+    }
+  }
+  return join(std::move(singles));
+}
+
+void write_load(kernel::CudaExpressions& code, const VectorAccess& load, const std::string& holder) {
+  const std::string from = KernelWriter::address(code, load.buffer, load.offset);
+  const std::string wanted = code.text(load.condition);
+  code.line(fmt::format("{} = load_if<{}>({}, {});", holder, load.holder(), wanted, from));
+}
+
+void bind_load(kernel::CudaExpressions& code, const VectorAccess& load, const std::string& holder) {
+  const bool is_f32 = load.type == DataType::f32;
+  if (load.members.size() == 1) {
+    code.bind(load.members[0],
+              is_f32 ? holder : fmt::format("{}_to_float({})", pair_prefix(load.type), holder));
+    return;
+  }
+  for (size_t i = 0; i < load.members.size(); ++i) {
+    const std::string word = load.bytes() == kWordBytes ? holder : holder + "." + "xyzw"[is_f32 ? i : i / 2];
+    code.bind(load.members[i], is_f32
+                                   ? fmt::format("__uint_as_float({})", word)
+                                   : fmt::format("{}_of_pair({}, {})", pair_prefix(load.type), word, i % 2));
+  }
+}
+
+std::string packed(kernel::CudaExpressions& code, DataType type, const std::vector<ir::Expr>& members) {
+  std::vector<std::string> words;
+  for (size_t i = 0; i < members.size(); ++i) {
+    const std::string first = code.text(members[i]);
+    words.push_back(type == DataType::f32
+                        ? fmt::format("__float_as_uint({})", first)
+                        : fmt::format("{}_pair({}, {})", pair_prefix(type), first, code.text(members[++i])));
+  }
+  if (words.size() == 1) return words[0];
+  return fmt::format("make_{}({})", holder_of(kWordBytes * static_cast<int>(words.size())),
+                     fmt::join(words, ", "));
+}
+
+void write_stores(kernel::CudaExpressions& code, const std::vector<ir::Store>& stores,
+                  const plan::Signature& signature) {
+  std::vector<VectorAccess> singles;
+  for (const ir::Store& store : stores) {
+    if (store.when.is(0)) continue;
+    singles.push_back(
+        {store.value, signature.buffers().at(store.value).type, store.when, store.index[0], {store.element}});
+  }
+  for (const VectorAccess& store : join(std::move(singles))) {
+    const std::string value =
+        store.members.size() == 1 ? stored_element(code, store) : packed(code, store.type, store.members);
+    const std::string to = KernelWriter::address(code, store.buffer, store.offset);
+    code.line(
+        fmt::format("store_if<{}>({}, {}, {});", store.holder(), code.text(store.condition), to, value));
+  }
+}
+
+}  // namespace nnpass::backends::cuda

@@ -1,0 +1,193 @@
+// Each hand-written kernel against the interpreter, on seeded random shapes and schedules.
+// NNPASS_TEST_SEEDS sets how many; the default keeps the simulator quick.
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "cuda/simulator/simulator.h"
+#include "cuda_kernels/random_convolution.h"
+#include "harness/harness.h"
+
+namespace nnpass::test {
+namespace {
+
+const bool kSimulated = simulator::register_devices();
+
+struct Trial {
+  explicit Trial(int seed) : dice(seed) {}
+
+  void knob(const char* name, int64_t value) { settings += fmt::format(";knob={}={}", name, value); }
+
+  /// Mostly float16.
+  DataType tensor_core_type() {
+    if (!dice.one_in(4)) return DataType::f16;
+    if (dice.one_in(2)) return DataType::bf16;
+    settings += ";precision=tf32";
+    return DataType::f32;
+  }
+
+  /// Sometimes a range, of which the harness runs both ends.
+  ir::Expr extent(int64_t low, int64_t high) {
+    const int64_t size = dice.between(low, high);
+    return dice.one_in(4) && size > low
+               ? graph.add_size(fmt::format("size{}", graph.sizes.size()), {low, size})
+               : size;
+  }
+
+  void end_with(ir::ValueId value) {
+    graph.outputs.push_back({"output", value});
+    if (graph.values[value].shape.size() > 2 && dice.one_in(2)) {
+      settings += ";layout=input0=channels-last;layout=output=channels-last";
+    }
+  }
+
+  Dice dice;
+  ir::Graph graph;
+  std::string settings;
+};
+
+void any_convolution(Trial& trial) {
+  Dice& dice = trial.dice;
+  ConvolutionShape shape = {.type = trial.tensor_core_type(), .batch = trial.extent(1, 3)};
+  const int64_t rank = dice.among({1, 2, 2, 2, 3});
+  shape.stride = dice.among({1, 1, 2});
+  shape.dilation = dice.among({1, 1, 2});
+  shape.pads = !dice.one_in(4);
+  for (int i = 0; i < rank; ++i) {
+    shape.taps.push_back(dice.between(1, 3));
+    shape.picture.push_back(trial.extent(5, rank == 1 ? 90 : rank == 2 ? 13 : 6));
+  }
+  shape.groups = dice.among({1, 1, 1, 3});
+  shape.sources = {shape.groups * dice.among({16, 20, 64, 72})};
+  if (shape.groups == 1 && dice.one_in(3)) shape.sources.push_back(dice.among({5, 8}));
+  shape.outputs = shape.groups * dice.among({3, 16, 40, 72});
+  shape.has_constant_weights = !dice.one_in(5);
+  shape.has_residual = dice.one_in(2);
+  trial.end_with(add_convolution(trial.graph, shape));
+}
+
+void matrix_product(Trial& trial) {
+  Dice& dice = trial.dice;
+  const DataType type = trial.tensor_core_type();
+  const int64_t batch = dice.between(1, 3);
+  const ir::Expr rows = trial.extent(1, 150);
+  const int64_t depth = dice.among({7, 64, 200, 512});
+  const int64_t columns = dice.among({1, 24, 100, 128});
+  ir::Graph& graph = trial.graph;
+  const ir::Operand a = graph.operand(graph.add_input("input0", type, {batch, rows, depth}));
+  ir::Operand b = {type, {batch, depth, columns}};
+  const ir::Index at = axes(b.shape);
+  b.element = dice.one_in(2) ? graph.load(add_weights(graph, type, {columns, depth}, 0.2), {at[2], at[1]})
+                             : graph.load(graph.add_input("input1", type, b.shape), at);
+  graph.outputs.push_back({"output", graph.add_node(type, {batch, rows, columns}, ir::MatMul{a, b})});
+}
+
+void gemm(Trial& trial) {
+  trial.dice.one_in(4) ? matrix_product(trial) : any_convolution(trial);
+  if (trial.dice.one_in(3)) return;
+  trial.knob("tile_rows", trial.dice.among({64, 128}));
+  trial.knob("tile_columns", trial.dice.among({24, 32, 64, 128}));
+  trial.knob("stages", trial.dice.among({2, 3}));
+}
+
+void rows(Trial& trial) {
+  Dice& dice = trial.dice;
+  ConvolutionShape shape = {.type = trial.tensor_core_type(), .batch = trial.extent(1, 2)};
+  shape.picture = {trial.extent(6, 17), trial.extent(6, 140)};
+  shape.taps =
+      dice.one_in(3) ? std::vector{dice.between(2, 5), dice.between(1, 5)} : std::vector<int64_t>{3, 3};
+  shape.pads = !dice.one_in(4);
+  shape.sources = {dice.among({16, 24, 32})};
+  if (dice.one_in(2)) shape.sources.push_back(dice.among({9, 16}));
+  // A named size must be a whole dimension of some input.
+  shape.upsamples_first_source = shape.sources.size() == 2;
+  shape.outputs = dice.among({4, 12, 32, 48, 88});
+  shape.has_constant_weights = !dice.one_in(5);
+  shape.has_residual = dice.one_in(3);
+  const ir::ValueId result = add_convolution(trial.graph, shape);
+  const int64_t ending = dice.between(0, 2);
+  trial.end_with(ending == 0   ? result
+                 : ending == 1 ? add_max_pool(trial.graph, result)
+                               : add_pixel_shuffle(trial.graph, result));
+  trial.knob("small_pictures", 1);
+  if (dice.one_in(2)) trial.knob("teams", dice.between(1, 2));
+}
+
+void stem(Trial& trial) {
+  Dice& dice = trial.dice;
+  const int64_t channels = dice.between(1, 12);
+  trial.end_with(
+      add_convolution(trial.graph, {.type = dice.one_in(4) ? DataType::bf16 : DataType::f16,
+                                    .batch = trial.extent(1, 2),
+                                    .picture = {trial.extent(13, 30), trial.extent(13, 100)},
+                                    .sources = {channels},
+                                    .outputs = dice.among({5, 16, 48, 72}),
+                                    .taps = {dice.between(1, channels > 4 ? 3 : 7), dice.between(1, 7)},
+                                    .stride = dice.between(1, 2),
+                                    .dilation = dice.among({1, 1, 2}),
+                                    .pads = !dice.one_in(4),
+                                    .has_residual = dice.one_in(3)}));
+}
+
+ir::ValueId add_depthwise(Trial& trial, DataType type, int64_t channels) {
+  Dice& dice = trial.dice;
+  trial.knob("rows", dice.among({1, 2, 4}));
+  return add_convolution(trial.graph, {.type = type,
+                                       .batch = trial.extent(1, 2),
+                                       .picture = {trial.extent(9, 20), trial.extent(9, 40)},
+                                       .sources = {channels},
+                                       .outputs = channels,
+                                       .groups = channels,
+                                       .taps = {dice.between(1, 5), dice.between(1, 3)},
+                                       .stride = dice.between(1, 2),
+                                       .dilation = dice.among({1, 1, 2}),
+                                       .pads = !dice.one_in(4),
+                                       .has_residual = dice.one_in(3)});
+}
+
+void depthwise(Trial& trial) {
+  trial.end_with(add_depthwise(trial, trial.tensor_core_type(), trial.dice.among({3, 8, 20, 32})));
+}
+
+void separable(Trial& trial) {
+  const ir::ValueId between = add_depthwise(trial, DataType::f32, trial.dice.among({4, 20, 32}));
+  const ConvolutionShape pointwise = {
+      .outputs = trial.dice.among({3, 16, 24}), .taps = {1, 1}, .has_residual = trial.dice.one_in(2)};
+  trial.end_with(add_convolution(trial.graph, pointwise, between));
+}
+
+void check_kernel(const std::string& kernel, void (*make_trial)(Trial&)) {
+  const char* setting = std::getenv("NNPASS_TEST_SEEDS");  // NOLINT(concurrency-mt-unsafe)
+  const int seeds = setting != nullptr ? std::stoi(setting) : 6;
+  bool has_run = false;
+  for (const harness::TestDevice& device : harness::devices()) {
+    const Target& target = device.device->target();
+    if (target.compute_capability < 80 || (kernel.ends_with("wgmma") && target.architecture != "sm_90a"))
+      continue;
+    for (int seed = 0; seed < seeds; ++seed) {
+      Trial trial(seed + target.compute_capability * 1000);
+      make_trial(trial);
+      harness::Setup setup;
+      setup.options.set_all("pin=" + kernel + trial.settings);
+      const harness::Outcome outcome = harness::run(device, trial.graph, setup);
+      SCOPED_TRACE(
+          fmt::format("{}, seed {}{}\n{}", device.name, seed, trial.settings, to_string(trial.graph)));
+      ASSERT_TRUE(outcome.matches);
+      EXPECT_THAT(outcome.kernels, testing::Contains(kernel));
+      has_run = true;
+    }
+  }
+  if (!has_run) GTEST_SKIP() << "no device or simulator that " << kernel << " serves";
+}
+
+TEST(RandomShapes, GemmWithMma) { check_kernel("cuda.conv_gemm_mma", gemm); }
+TEST(RandomShapes, GemmWithWgmma) { check_kernel("cuda.conv_gemm_wgmma", gemm); }
+TEST(RandomShapes, RowsWithMma) { check_kernel("cuda.conv_rows_mma", rows); }
+TEST(RandomShapes, RowsWithWgmma) { check_kernel("cuda.conv_rows_wgmma", rows); }
+TEST(RandomShapes, Stem) { check_kernel("cuda.conv_stem", stem); }
+TEST(RandomShapes, Depthwise) { check_kernel("cuda.depthwise", depthwise); }
+TEST(RandomShapes, Separable) { check_kernel("cuda.separable", separable); }
+
+}  // namespace
+}  // namespace nnpass::test
