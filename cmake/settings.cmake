@@ -4,6 +4,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+# The presets' build type. Loops over tensors are fully optimised, tests not at all, and the rest a little.
+set(CMAKE_CXX_FLAGS_QUICK -O1)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -22,18 +25,43 @@ else()
   add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 endif()
 
+# With CMAKE_UNITY_BUILD each folder is one unit, since most of a file's time goes to the headers.
+function(nnpass_add_sources target)
+  target_sources(${target} PRIVATE ${ARGN})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS ARGN)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
+    cmake_path(NORMAL_PATH path)
+    cmake_path(GET path PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
+# Gives the units of these folders, and of those below them, -O2 in a Quick build.
+# Options on the sources themselves would take them out of their unit.
+function(nnpass_optimize_folders target)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources ${patterns})
+  foreach(source IN LISTS sources)
+    get_source_file_property(group ${source} UNITY_GROUP)
+    set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${group}_cxx.cxx
+                                PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Quick>:-O2>")
+  endforeach()
+endfunction()
+
 # Adds the C++ sources under each of the given folders to a target.
 function(nnpass_add_folders target)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-  target_sources(${target} PRIVATE ${sources})
+  nnpass_add_sources(${target} ${sources})
 endfunction()
 
 # Parsing these takes longer than most of the project's own files.
 function(nnpass_precompile_headers target)
   if(NNPASS_PRECOMPILE_HEADERS)
     set(headers <algorithm> <filesystem> <functional> <map> <memory> <mutex> <optional> <span> <string>
-                <unordered_map> <variant> <vector> ${ARGN})
+                <unordered_map> <variant> <vector> <fmt/format.h> ${ARGN})
     list(TRANSFORM headers REPLACE "<(.*)>" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
     target_precompile_headers(${target} PRIVATE ${headers})
   endif()

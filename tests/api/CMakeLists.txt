@@ -3,6 +3,7 @@ add_executable(api_test)
 nnpass_add_folders(api_test .)
 target_include_directories(api_test PRIVATE ..)
 target_compile_definitions(api_test PRIVATE NNPASS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(api_test PRIVATE ${unoptimized})
 target_link_libraries(api_test PRIVATE nnpass GTest::gmock GTest::gtest_main)
 add_test(NAME api COMMAND api_test)
 
