@@ -1,0 +1,56 @@
+# Installing what is missing, and building. The other scripts source this, and then run in the repository's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+BUILD_PACKAGES=(g++ cmake ninja-build python3-venv libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev
+  libprotozero-dev libvulkan-dev libxxhash-dev nlohmann-json3-dev spirv-headers)
+TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev libvulkan1 mesa-vulkan-drivers spirv-tools
+  vulkan-validationlayers)
+LINT_PACKAGES=(clang-format-14 clang-tidy-14 git)
+CUDA_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96)
+
+step() { printf '\n== %s (%d s)\n' "$1" "$SECONDS"; }
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt here, so these must be installed already, by their names on this system: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|[[:space:]])installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  step "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Takes pip's arguments, and installs into .venv.
+install_python() {
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  .venv/bin/pip install --quiet --disable-pip-version-check --no-compile "$@"
+}
+
+# Without a CUDA toolkit, NVIDIA's wheels have all that nnpass needs: two headers and NVRTC.
+provide_cuda() {
+  local root
+  for root in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda /opt/cuda /usr; do
+    [[ ! -f $root/include/nvrtc.h ]] || return 0
+  done
+  step "Installing NVRTC into .venv"
+  install_python "${CUDA_WHEELS[@]}"
+  CUDA_HOME=$(echo "$PWD"/.venv/lib/python*/site-packages/nvidia/cu13)
+  export CUDA_HOME
+}
+
+# Takes CMake's arguments.
+configure() {
+  local preset=default
+  [[ -z ${CI:-} ]] || preset=ci
+  cmake --preset "$preset" --log-level=WARNING "$@" >/dev/null
+}
+
+build() { cmake --build build --parallel "$(nproc)" "$@"; }
