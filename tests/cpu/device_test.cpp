@@ -9,6 +9,8 @@
 #include "backends/cpu/backend.h"
 #include "backends/cpu/device/thread_pool.h"
 #include "base/error.h"
+#include "cpu/support.h"
+#include "harness/cases.h"
 
 namespace nnpass::cpu {
 namespace {
@@ -54,6 +56,16 @@ TEST(CpuThreadPool, PassesAnErrorOnAndStaysUsable) {
   std::atomic<int64_t> sum = 0;
   pool.run(50, [&](int /*thread*/, int64_t piece) { sum += piece; });
   EXPECT_EQ(sum, 49 * 50 / 2);
+}
+
+TEST(CpuDevice, RunsTheCommonCasesOnEachInstructionSet) {
+  for (const Isa isa : supported_isas()) {
+    const harness::TestDevice device = test_device(isa, 16);
+    for (const harness::Case& tested : harness::cases()) {
+      EXPECT_TRUE(harness::run(device, tested.model, tested.setup).matches)
+          << tested.name << " on " << device.name;
+    }
+  }
 }
 
 TEST(CpuDevice, RefusesWhatItIsNot) {

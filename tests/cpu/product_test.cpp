@@ -1,3 +1,8 @@
+#include <gmock/gmock.h>
+
+#include "backends/cpu/device/device.h"
+#include "backends/cpu/kernels/product/sharing.h"
+#include "base/integers.h"
 #include "cpu/support.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -225,6 +230,28 @@ TEST(CpuProduct, MultipliesMatrices) {
                                 random_factor(graph, dice, type, with_batch(depth, columns), "b")};
     add_with_random_stores(graph, dice, type, product, with_batch(rows, columns), batch.size() + 1);
     EXPECT_TRUE(is_right_with("cpu.matmul", graph)) << "seed " << seed;
+  }
+}
+
+TEST(CpuProduct, GivesEachBoxAndPanelToOnePiece) {
+  const MicroKernels widest = {.lanes = 16, .most_vectors = 4};
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    Dice dice(seed);
+    const int64_t groups = dice.among({1, 1, 3});
+    const int64_t columns = dice.between(1, 600);
+    const Sharing sharing(target_for(Isa::avx512, dice.among({1, 2, 16, 96})), widest, dice.between(1, 900),
+                          groups, columns, dice.between(1, 2000));
+    const int64_t boxes = dice.between(1, 20);
+    const int64_t panels = groups * nnpass::ceil_div(columns, sharing.panel_width());
+    std::vector<int> visits(boxes * panels);
+    for (int64_t number = 0; number < sharing.pieces(boxes, panels); ++number) {
+      const Sharing::Piece piece = sharing.piece(boxes, panels, number);
+      ASSERT_LE(piece.end_of_prefetch, panels) << "seed " << seed;
+      for (int64_t panel = piece.first_panel; panel < piece.end_panel; ++panel) {
+        ++visits.at(piece.box * panels + panel);
+      }
+    }
+    EXPECT_THAT(visits, testing::Each(1)) << "seed " << seed;
   }
 }
 

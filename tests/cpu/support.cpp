@@ -9,13 +9,13 @@
 namespace nnpass::cpu {
 namespace {
 
-harness::TestDevice test_device(Isa isa, int threads) {
-  return {"cpu:" + std::string(to_string(isa)), open_device(isa, threads), backend().kernels()};
-}
-
 bool same_bits(const Bytes& a, const Bytes& b) { return std::ranges::equal(a.span(), b.span()); }
 
 }  // namespace
+
+harness::TestDevice test_device(Isa isa, int threads) {
+  return {"cpu:" + std::string(to_string(isa)), open_device(isa, threads), backend().kernels()};
+}
 
 ir::ValueId add_random_constant(ir::Graph& graph, DataType type, const ir::Shape& shape, double scale) {
   const int64_t count = element_count(shape).bounds().max;

@@ -7,6 +7,7 @@
 #include <random>
 #include <string>
 
+#include "backends/cpu/kernels/simd/isa.h"
 #include "harness/harness.h"
 
 namespace nnpass::cpu {
@@ -28,6 +29,8 @@ class Dice {
  private:
   std::mt19937_64 engine_;
 };
+
+harness::TestDevice test_device(Isa isa, int threads);
 
 ir::ValueId add_random_constant(ir::Graph& graph, DataType type, const ir::Shape& shape, double scale = 1);
 

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/product/box_rows.h"
 #include "backends/cpu/kernels/product/panels.h"
+#include "backends/cpu/kernels/product/sharing.h"
 #include "backends/cpu/kernels/product/window.h"
 #include "base/integers.h"
 #include "ir/shape.h"
@@ -37,7 +38,8 @@ class Expansion {
       : kernels_(micro_kernels(isa)),
         layout_(std::move(layout)),
         patches_(Patches::of(*node.as<ir::Conv>(), node.domain)),
-        panels_(isa, builder, signature, patches_, Weights::of(*node.as<ir::Conv>(), 1)),
+        panels_(builder, signature, patches_, Weights::of(*node.as<ir::Conv>(), 1),
+                layout_.axes.back().pitch),
         source_(contiguous_source(builder, signature, patches_.sources[0])),
         finish_(builder, signature,
                 SimpleElement::of(builder.graph(), node.stores[0].element, node.domain[1]).value()) {}
@@ -102,8 +104,9 @@ class DepthwiseTask final : public plan::HostTask {
   DepthwiseTask(Isa isa, plan::Builder& builder, plan::Signature& signature, const ir::Node& node,
                 const Patches& patches, const std::optional<ir::Node>& pointwise)
       : kernel_(micro_kernels(isa).depthwise),
-        panels_(isa, builder, signature, patches, Weights::of(*node.as<ir::Conv>(), 1)),
-        count_(panels_.count_at_most()),
+        panels_(builder, signature, patches, Weights::of(*node.as<ir::Conv>(), 1),
+                width_for(micro_kernels(isa), builder.target(), node)),
+        count_(ceil_div(panels_.columns.bounds().max, panels_.width)),
         boxes_(boxes_for_windows(patches, panels_.width,
                                  ceil_div(pieces_for(builder.target(), node, pointwise), count_))),
         epilogue_(isa, builder, signature, node, 1) {
@@ -136,11 +139,22 @@ class DepthwiseTask final : public plan::HostTask {
   }
 
  private:
-  /// Small boxes would compute much of an expansion twice, so then there is only one for each thread.
+  /// Narrower panels divide the work among many threads without a halo.
+  static int64_t width_for(const MicroKernels& kernels, const Target& target, const ir::Node& node) {
+    const int64_t columns = node.domain[1].bounds().max;
+    const int64_t width = kernels.panel_width(columns);
+    const bool leaves_threads_idle = target.processors > 1 && columns < width * target.processors;
+    return leaves_threads_idle ? std::min(width, 2 * kernels.lanes) : width;
+  }
+
+  /// Small boxes would compute much of an expansion twice, so then there are fewer.
   static int64_t pieces_for(const Target& target, const ir::Node& node,
                             const std::optional<ir::Node>& pointwise) {
     const ir::Expr taps = element_count(node.as<ir::Conv>()->weights.shape) / node.domain[1];
-    return pointwise ? target.processors : pieces_wanted(target, element_count(node.domain) * taps);
+    const ir::Expr filtering = element_count(node.domain) * taps;
+    if (!pointwise) return pieces_wanted(target, filtering);
+    const ir::Expr expanding = element_count(pointwise->domain) * pointwise->as<ir::Conv>()->weights.shape[1];
+    return ceil_div(pieces_wanted(target, expanding + filtering), 2);
   }
 
   MicroKernels::Multiply kernel_;

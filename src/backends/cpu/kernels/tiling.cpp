@@ -181,7 +181,7 @@ void TileWalk::advance(Tile& tile) const {
 }
 
 int64_t tiles_in_a_piece(int64_t work) {
-  constexpr int64_t kWorkInAPiece = 128 * 1024;
+  constexpr int64_t kWorkInAPiece = 32 * 1024;
   return std::max<int64_t>(kWorkInAPiece / std::max<int64_t>(work, 1), 1);
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/product/epilogue.h"
+#include "backends/cpu/kernels/product/sharing.h"
 #include "backends/cpu/kernels/product/window.h"
 #include "backends/cpu/kernels/simd/winograd_transforms.h"
 #include "base/bytes.h"
@@ -87,9 +88,11 @@ class WinogradTask final : public plan::HostTask {
         transforms_(winograd_transforms(isa)),
         channels_(patches.channels().bounds().max),
         columns_(node.domain[1].bounds().max),
-        width_(kernels_.panel_width(columns_)),
+        sharing_(builder.target(), kernels_,
+                 ir::ceil_div(element_count(patches.positions()), kWinogradOut * kWinogradOut), 1, columns_,
+                 channels_ * kWinogradPlanes),
+        width_(sharing_.panel_width()),
         panels_(ceil_div(columns_, width_)),
-        pieces_wanted_(pieces_wanted(builder.target(), element_count(node.domain) * channels_)),
         boxes_(patches, box_limits()),
         window_(isa, builder, signature, patches,
                 {in_whole_tiles(patches), in_whole_tiles(boxes_.extents()), channels_}),
@@ -104,8 +107,7 @@ class WinogradTask final : public plan::HostTask {
   }
 
   int64_t pieces(std::span<const int64_t> sizes) const override {
-    const int64_t boxes = boxes_.count(sizes);
-    return boxes * panel_shares(boxes);
+    return sharing_.pieces(boxes_.count(sizes), panels_);
   }
 
   int64_t thread_bytes() const override {
@@ -114,16 +116,15 @@ class WinogradTask final : public plan::HostTask {
   }
 
   void run(const Call& call, int64_t piece) const override {
-    const int64_t shares = panel_shares(boxes_.count(call.sizes));
-    const int64_t share = piece % shares;
-    const Box box = boxes_.at(call.sizes, piece / shares);
+    const Sharing::Piece share = sharing_.piece(boxes_.count(call.sizes), panels_, piece);
+    const Box box = boxes_.at(call.sizes, share.box);
     std::byte* memory = call.thread_memory + window_.thread_bytes();
     Epilogue::Writer writer(epilogue_, call, memory);
     auto* inputs = reinterpret_cast<float*>(memory + epilogue_.thread_bytes());
     float* sums = inputs + kWinogradPlanes * input_plane_;
 
     transform_input(call, box, inputs);
-    for (int64_t panel = panels_ * share / shares; panel < panels_ * (share + 1) / shares; ++panel) {
+    for (int64_t panel = share.first_panel; panel < share.end_panel; ++panel) {
       multiply_planes(call, inputs, panel, tiles_in(box.extents), sums);
       transform_output(box, sums, panel, writer);
     }
@@ -139,14 +140,12 @@ class WinogradTask final : public plan::HostTask {
     constexpr int64_t kFewestTiles = 3 * kBlockRows;
     const int64_t most_tiles =
         std::max(kPlanesFloats / (kWinogradPlanes * (channels_ + width_)), kFewestTiles);
-    const int64_t boxes_wanted = ceil_div(pieces_wanted_, panels_);
+    const int64_t boxes_wanted = sharing_.boxes_wanted();
     const auto is_too_large = [=](const std::vector<int64_t>& box, int64_t /*rows*/, int64_t boxes) {
       return tiles_in(box) > (boxes < boxes_wanted ? 2 * kBlockRows : most_tiles);
     };
     return {.multiples = {1, kWinogradOut, kWinogradOut}, .is_too_large = is_too_large};
   }
-
-  int64_t panel_shares(int64_t boxes) const { return std::min(panels_, ceil_div(pieces_wanted_, boxes)); }
 
   void transform_input(const Call& call, Box box, float* planes) const {
     for (size_t axis = 1; axis <= 2; ++axis) box.extents[axis] = round_up(box.extents[axis], kWinogradOut);
@@ -209,9 +208,9 @@ class WinogradTask final : public plan::HostTask {
   const WinogradTransforms& transforms_;
   int64_t channels_;
   int64_t columns_;
+  Sharing sharing_;
   int64_t width_;
   int64_t panels_;
-  int64_t pieces_wanted_;
   BoxGrid boxes_;
   Window window_;
   Epilogue epilogue_;

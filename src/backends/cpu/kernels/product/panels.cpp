@@ -1,7 +1,5 @@
 #include "backends/cpu/kernels/product/panels.h"
 
-#include "backends/cpu/kernels/simd/multiply.h"
-#include "base/integers.h"
 #include "ir/rewrite.h"
 
 namespace nnpass::cpu {
@@ -16,12 +14,9 @@ Weights Weights::of(const ir::Conv& conv, int64_t groups) {
   return {groups, conv.weights.shape[0] / groups, conv.weights.shape[1], at};
 }
 
-Panels::Panels(Isa isa, plan::Builder& builder, plan::Signature& signature, const Patches& patches,
-               const Weights& weights)
-    : groups(weights.groups),
-      columns(weights.columns),
-      depth(weights.depth),
-      width(micro_kernels(isa).panel_width(columns.bounds().max)) {
+Panels::Panels(plan::Builder& builder, plan::Signature& signature, const Patches& patches,
+               const Weights& weights, int64_t width)
+    : groups(weights.groups), columns(weights.columns), depth(weights.depth), width(width) {
   const auto rank = std::ssize(patches.axes);
   ir::Shape shape = patches.positions();
   shape.insert(shape.end(), {groups, ir::ceil_div(columns, width)});
@@ -42,8 +37,6 @@ Panels::Panels(Isa isa, plan::Builder& builder, plan::Signature& signature, cons
   const plan::Layout layout = builder.layout(value);
   for (int i = 0; i < rank; ++i) position_strides.push_back(shape[i].is(1) ? 0 : layout.axes[i].stride);
 }
-
-int64_t Panels::count_at_most() const { return groups * ceil_div(columns.bounds().max, width); }
 
 const float* Panels::data(const plan::HostTask::Call& call, const Box& box) const {
   const auto* first = reinterpret_cast<const float*>(call.buffers[buffer]);

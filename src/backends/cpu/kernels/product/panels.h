@@ -23,10 +23,9 @@ struct Weights {
 
 /// Weights as (position..., group, panel, tap..., channel, column in the panel), with zeros past the end.
 struct Panels {
-  Panels(Isa isa, plan::Builder& builder, plan::Signature& signature, const Patches& patches,
-         const Weights& weights);
+  Panels(plan::Builder& builder, plan::Signature& signature, const Patches& patches, const Weights& weights,
+         int64_t width);
 
-  int64_t count_at_most() const;
   const float* data(const plan::HostTask::Call& call, const Box& box) const;
 
   int64_t groups;

@@ -106,10 +106,4 @@ Box BoxGrid::at(std::span<const int64_t> sizes, int64_t number) const {
   return box;
 }
 
-int64_t pieces_wanted(const Target& target, const ir::Expr& multiplications) {
-  constexpr int64_t kLeastMultiplications = 128 * 1024;
-  const int64_t most = target.processors == 1 ? 1 : 4 * target.processors;
-  return std::clamp<int64_t>(multiplications.bounds().max / kLeastMultiplications, 1, most);
-}
-
 }  // namespace nnpass::cpu

@@ -71,7 +71,4 @@ class BoxGrid {
   std::vector<int64_t> extents_;
 };
 
-/// How many pieces to aim for, so that threads finish together and each has something worth starting.
-int64_t pieces_wanted(const Target& target, const ir::Expr& multiplications);
-
 }  // namespace nnpass::cpu

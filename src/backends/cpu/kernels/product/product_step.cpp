@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backends/cpu/kernels/product/box_rows.h"
+#include "backends/cpu/kernels/product/sharing.h"
 #include "backends/cpu/kernels/product/window.h"
 #include "base/integers.h"
 #include "ir/rewrite.h"
@@ -18,10 +19,11 @@ class ProductTask final : public plan::HostTask {
   ProductTask(Isa isa, plan::Builder& builder, plan::Signature& signature, const ir::Node& node,
               size_t column_axis, const Patches& patches, const Weights& weights)
       : kernel_(micro_kernels(isa).dense),
-        panels_(isa, builder, signature, patches, weights),
-        pieces_wanted_(
-            pieces_wanted(builder.target(), element_count(node.domain) * weights.depth * patches.taps())),
-        boxes_(boxes_for(patches)),
+        sharing_(builder.target(), micro_kernels(isa), element_count(patches.positions()), weights.groups,
+                 weights.columns, weights.depth * patches.taps()),
+        panels_(builder, signature, patches, weights, sharing_.panel_width()),
+        boxes_(boxes_for_windows(patches, patches.channels().bounds().max, sharing_.boxes_wanted(),
+                                 panels_.varying_axes)),
         window_(isa, builder, signature, patches,
                 {patches, boxes_.extents(), patches.channels().bounds().max}),
         epilogue_(isa, builder, signature, node, column_axis),
@@ -37,18 +39,15 @@ class ProductTask final : public plan::HostTask {
   }
 
   int64_t pieces(std::span<const int64_t> sizes) const override {
-    const int64_t boxes = boxes_.count(sizes);
-    return boxes * panel_shares(boxes, panels_.groups * panels_in_group(sizes));
+    return sharing_.pieces(boxes_.count(sizes), panels_.groups * panels_in_group(sizes));
   }
 
   int64_t thread_bytes() const override { return window_.thread_bytes() + epilogue_.thread_bytes(); }
 
   void run(const Call& call, int64_t piece) const override {
     const int64_t in_group = panels_in_group(call.sizes);
-    const int64_t panels = panels_.groups * in_group;
-    const int64_t shares = panel_shares(boxes_.count(call.sizes), panels);
-    const int64_t share = piece % shares;
-    const Box box = boxes_.at(call.sizes, piece / shares);
+    const Sharing::Piece share = sharing_.piece(boxes_.count(call.sizes), panels_.groups * in_group, piece);
+    const Box box = boxes_.at(call.sizes, share.box);
     const Window::View view = has_taps_ ? window_.fill(call, call.thread_memory, box)
                                         : window_.find_or_fill(call, call.thread_memory, box);
     const BoxRows rows(box, view.strides, boxes_.extents().size());
@@ -62,38 +61,25 @@ class ProductTask final : public plan::HostTask {
                        .width = panels_.width};
     const int64_t panel_floats = product.segments * product.depth * product.width;
     const float* weights = panels_.data(call, box);
-    for (int64_t panel = panels * share / shares; panel < panels * (share + 1) / shares; ++panel) {
+    for (int64_t panel = share.first_panel; panel < share.end_panel; ++panel) {
       const int64_t group = panel / in_group;
       const int64_t column = panel % in_group * panels_.width;
       product.input = view.data + group * depth;
       product.panel = weights + panel * panel_floats;
-      product.next_panel = panel + 1 < panels ? product.panel + panel_floats : nullptr;
+      product.next_panel = panel + 1 < share.end_of_prefetch ? product.panel + panel_floats : nullptr;
       rows.multiply(writer, kernel_, product, group * columns + column,
                     std::min(panels_.width, columns - column));
     }
   }
 
  private:
-  BoxGrid boxes_for(const Patches& patches) const {
-    // Threads share the larger operand out among them, and each reads all of the smaller.
-    const int64_t panels = panels_.count_at_most();
-    const bool rows_are_many = element_count(patches.positions()).bounds().max >= panels * panels_.width;
-    return boxes_for_windows(patches, patches.channels().bounds().max,
-                             rows_are_many ? pieces_wanted_ : ceil_div(pieces_wanted_, panels),
-                             panels_.varying_axes);
-  }
-
   int64_t panels_in_group(std::span<const int64_t> sizes) const {
     return ceil_div(evaluate(panels_.columns, sizes), panels_.width);
   }
 
-  int64_t panel_shares(int64_t boxes, int64_t panels) const {
-    return std::min(panels, ceil_div(pieces_wanted_, boxes));
-  }
-
   MicroKernels::Multiply kernel_;
+  Sharing sharing_;
   Panels panels_;
-  int64_t pieces_wanted_;
   BoxGrid boxes_;
   Window window_;
   Epilogue epilogue_;
