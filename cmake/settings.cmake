@@ -39,14 +39,15 @@ function(nnpass_add_sources target)
 endfunction()
 
 # Gives the units of these folders, and of those below them, -O2 in a Quick build.
-# Options on the sources themselves would take them out of their unit.
+# Options on the sources themselves would take them out of their unit. GCC 12 crashes if -O2 meets a header
+# that was precompiled at -O1.
 function(nnpass_optimize_folders target)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources ${patterns})
   foreach(source IN LISTS sources)
     get_source_file_property(group ${source} UNITY_GROUP)
     set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${group}_cxx.cxx
-                                PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Quick>:-O2>")
+                                PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Quick>:-O2>" SKIP_PRECOMPILE_HEADERS ON)
   endforeach()
 endfunction()
 
