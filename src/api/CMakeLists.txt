@@ -7,6 +7,12 @@ target_link_libraries(nnpass PRIVATE nnpass_core)
 # The interface only ever grows, so this number never changes.
 set_target_properties(nnpass PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
+# In the build tree, NVRTC is found beside the headers that were used, such as in a wheel.
+if(NNPASS_HAS_CUDA)
+  cmake_path(GET NNPASS_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
+  set_target_properties(nnpass PROPERTIES BUILD_RPATH ${cuda_root}/lib)
+endif()
+
 # Hidden visibility alone still exports the standard library's templates.
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

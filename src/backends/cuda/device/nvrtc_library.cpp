@@ -73,8 +73,7 @@ Nvrtc::Nvrtc(DynamicLibrary library, const std::string& path) : library_(library
   std::sort(capabilities_.begin(), capabilities_.end());
 
   // NVRTC asks for this by its bare name, which off the system's path works only if it is already loaded.
-  const fs::path folder = native_path(path).parent_path();
-  if (!folder.empty()) DynamicLibrary::try_open(utf8_path(folder / builtins_file(major_, minor_)));
+  DynamicLibrary::try_open(utf8_path(native_path(path).parent_path() / builtins_file(major_, minor_)));
 }
 
 Nvrtc Nvrtc::find(int compute_capability, int driver_major) {
