@@ -34,6 +34,13 @@ TEST_P(OnEachDevice, AnyOperatorIsOneCall) {
               ElementsAre(3, 1, -2, -1));
 }
 
+TEST_P(OnEachDevice, AttributesTakePlainLiterals) {
+  const Graph graph;
+  const Value factors = graph.node("Constant", {}, {{"value_floats", {1.5, 2.0}}});
+  graph.output("y", graph.node("LeakyRelu", {graph.input("x", f32, {2})}, {{"alpha", 0.25}}) * factors);
+  EXPECT_THAT(run(Bindings(device.compile(graph)), filled({f32, {2}}, {2, -4})), ElementsAre(3, -2));
+}
+
 TEST_P(OnEachDevice, WeightsAreCopiedAndTheGraphMayGo) {
   const Bindings bindings = [&] {
     std::vector<float> weights = {2, 3};

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -14,12 +15,13 @@
 namespace nnpass {
 inline namespace v0_1 {
 
-/// `{"axis", 1}`, `{"alpha", 0.1f}`, `{"mode", "linear"}`, `{"pads", {1, 1, 1, 1}}`
+/// `{"axis", 1}`, `{"alpha", 0.1}`, `{"mode", "linear"}`, `{"pads", {1, 1, 1, 1}}`
 class Attribute {
  public:
   Attribute(std::string name, int64_t value) : Attribute(std::move(name), NNPASS_ATTRIBUTE_INT, &value, 1) {}
   Attribute(std::string name, int value) : Attribute(std::move(name), int64_t{value}) {}
   Attribute(std::string name, float value) : Attribute(std::move(name), NNPASS_ATTRIBUTE_FLOAT, &value, 1) {}
+  Attribute(std::string name, double value) : Attribute(std::move(name), static_cast<float>(value)) {}
   Attribute(std::string name, const std::string& text)
       : Attribute(std::move(name), NNPASS_ATTRIBUTE_STRING, text.c_str(), text.size() + 1) {}
   Attribute(std::string name, const std::vector<int64_t>& values)
@@ -28,6 +30,9 @@ class Attribute {
       : Attribute(std::move(name), NNPASS_ATTRIBUTE_INTS, values.begin(), values.size()) {}
   Attribute(std::string name, const std::vector<float>& values)
       : Attribute(std::move(name), NNPASS_ATTRIBUTE_FLOATS, values.data(), values.size()) {}
+  template <class Real, std::enable_if_t<std::is_floating_point_v<Real>, bool> = true>
+  Attribute(std::string name, std::initializer_list<Real> values)
+      : Attribute(std::move(name), std::vector<float>(values.begin(), values.end())) {}
 
   /// The result points into this attribute.
   nnpass_attribute to_c() const {
