@@ -6,6 +6,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("NNPASS", ROOT / "build/bin/nnpass")).resolve()
 
@@ -37,3 +39,11 @@ def devices():
     if wanted := os.environ.get("NNPASS_TEST_DEVICES"):
         return wanted.split(",")
     return list(dict.fromkeys(device["api"] for device in json.loads(nnpass("devices", "--json"))["devices"]))
+
+
+def require_cuda_back_end():
+    """It needs no GPU, and CI must have it."""
+    listed = json.loads(nnpass("devices", "--json"))
+    apis = [entry["api"] for entry in listed["devices"] + listed["unavailable"]]
+    if "cuda" not in apis and not os.environ.get("CI"):
+        pytest.skip("this build has no CUDA back end")
