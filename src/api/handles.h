@@ -45,7 +45,7 @@ struct nnpass_graph {
 };
 
 struct nnpass_program {
-  std::shared_ptr<const nnpass::runtime::LoadedProgram> loaded;  ///< None if it was compiled for a target.
+  std::shared_ptr<nnpass::runtime::LoadedProgram> loaded;  ///< None if it was compiled for a target.
   std::shared_ptr<const nnpass::plan::Program> program;
   std::vector<nnpass::runtime::TensorDescription> largest_inputs;
   std::vector<nnpass::runtime::TensorDescription> largest_outputs;

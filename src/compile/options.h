@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "compile/texture_option.h"
 #include "ops/lower.h"
 #include "optimize/optimize.h"
 #include "plan/options.h"
@@ -19,6 +20,7 @@ struct Options {
   Precision precision = Precision::f32;
   optimize::Options optimize;
   plan::Options plan;
+  std::vector<TextureOption> textures;
 
   /// Sets one option from text, or throws an Error that says what is wrong with it.
   ///

@@ -83,7 +83,8 @@ class InputSizes {
   std::map<std::string, Expr> by_name_;
 };
 
-std::vector<Binding> add_inputs(Builder& builder, const Model& model, const InputShapes& declared) {
+std::vector<Binding> add_inputs(Builder& builder, const Model& model, const InputShapes& declared,
+                                const InputMultiples& multiples = {}) {
   InputSizes sizes(builder);
   std::map<std::string, Shape> shapes;
   for (const Input& input : model.inputs) {
@@ -97,8 +98,12 @@ std::vector<Binding> add_inputs(Builder& builder, const Model& model, const Inpu
   std::vector<Binding> inputs;
   for (const Input& input : model.inputs) {
     with_context("input " + quote(input.name), [&] {
-      const Shape shape = shapes.contains(input.name) ? shapes.at(input.name) : sizes.from_model(input);
+      Shape shape = shapes.contains(input.name) ? shapes.at(input.name) : sizes.from_model(input);
       require(shape.size() <= kMaxRank, "its rank {} is above the limit of {}", shape.size(), kMaxRank);
+      if (const auto found = multiples.find(input.name); found != multiples.end()) {
+        for (size_t i = 0; i < std::min(shape.size(), found->second.size()); ++i)
+          shape[i] = ceil_div(shape[i], found->second[i]) * found->second[i];
+      }
       inputs.push_back({builder.add_input(input.name, input.type, shape), input.four_bit});
     });
   }
@@ -107,11 +112,11 @@ std::vector<Binding> add_inputs(Builder& builder, const Model& model, const Inpu
 
 }  // namespace
 
-ir::Graph lower(const Model& model, const InputShapes& shapes) {
+ir::Graph lower(const Model& model, const InputShapes& shapes, const InputMultiples& multiples) {
   check_support(model);
   require(!model.outputs.empty(), "the model has no outputs");
   Builder builder;
-  const std::vector<Binding> inputs = add_inputs(builder, model, shapes);
+  const std::vector<Binding> inputs = add_inputs(builder, model, shapes, multiples);
   const std::vector<Binding> outputs = Scope(builder, model.opsets).lower(model, inputs);
   std::set<std::string> named;
   for (size_t i = 0; i < outputs.size(); ++i) {

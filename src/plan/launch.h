@@ -38,6 +38,12 @@ struct Dispatch {
   std::array<int, 3> workgroup = {1, 1, 1};
   std::vector<ir::Expr> scalars;
 
+  // Vulkan only.
+  /// For each buffer, how many bindings it takes, each of Target::max_binding_bytes. Empty for one each.
+  std::vector<int> bindings;
+  /// The kernel needs full subgroups of the target's size.
+  bool uses_subgroups = false;
+
   // CUDA only.
   int dynamic_shared_bytes = 0;
   std::array<int, 3> cluster = {1, 1, 1};

@@ -22,6 +22,19 @@ Placement end_to_end(std::span<const Lifetime> blocks) {
   return placement;
 }
 
+/// An image is not plain memory, so its texels pass through scratch memory.
+void add_staging(Program& program) {
+  if (program.target.api == Api::cpu || program.target.api == Api::cuda) return;
+  for (std::vector<Port>* ports : {&program.inputs, &program.outputs}) {
+    for (Port& port : *ports) {
+      if (port.texture == nullptr) continue;
+      port.staging_offset = program.scratch_bytes;
+      program.scratch_bytes +=
+          round_up(element_count(port.shape).bounds().max * byte_size(port.type), kAlignment);
+    }
+  }
+}
+
 }  // namespace
 
 void assign_memory(const ir::Graph& graph, const Layouts& layouts,
@@ -67,6 +80,7 @@ void assign_memory(const ir::Graph& graph, const Layouts& layouts,
 
   const Placement placement = reuse ? place(blocks) : end_to_end(blocks);
   program.scratch_bytes = placement.bytes;
+  add_staging(program);
   program.peak_live_bytes = peak_live_bytes(blocks);
   for (Step& step : program.steps) {
     for (BufferUse& use : step.buffers) {

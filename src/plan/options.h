@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "target/target.h"
+#include "target/texture_format.h"
 
 namespace nnpass::plan {
 
@@ -17,10 +18,12 @@ struct PortLayout {
     channels_last,
     strides,  ///< Those below, baked in.
     any,      ///< Whatever the tensor has when it is bound. Fast kernels may need a copy first.
+    texture,  ///< Rows of texels in the format below, at any pitch.
   };
 
   Kind kind = Kind::row_major;
   std::vector<int64_t> strides;  ///< In elements.
+  const TextureFormat* format = nullptr;
 };
 
 /// What the user says about the kernel of one node, or of all.

@@ -24,7 +24,12 @@ Layout given_strides(const Port& port, const std::vector<int64_t>& strides, bool
   return layout;
 }
 
-Layout open_strides(ir::Graph& graph, const Port& port) {
+/// Within this many elements every offset has 32 bits, and a kernel sees the tensor through one binding.
+int64_t easy_reach(const Port& port, const Target& target) {
+  return std::min<int64_t>(INT32_MAX, target.max_binding_bytes / byte_size(port.type));
+}
+
+Layout open_strides(ir::Graph& graph, const Port& port, const Target& target) {
   const std::vector<int64_t> sizes = largest_sizes(port.shape);
   const int64_t count = element_count(port.shape).bounds().max;
   Layout layout;
@@ -33,15 +38,25 @@ Layout open_strides(ir::Graph& graph, const Port& port) {
       layout.axes.push_back({0});
       continue;
     }
-    // As far as dense tensors allow, the range keeps every offset provably within 32 bits.
-    const int64_t roomy = INT32_MAX / std::ssize(sizes) / sizes[i];
+    // As far as dense tensors allow, the range keeps every offset provably within easy reach.
+    const int64_t roomy = easy_reach(port, target) / std::ssize(sizes) / sizes[i];
     const int64_t largest = std::min<int64_t>(std::max(roomy, count / sizes[i]), INT32_MAX);
     layout.axes.push_back({graph.add_size(fmt::format("{}.stride{}", port.name, i), {0, largest})});
   }
   return layout;
 }
 
-Port make_port(ir::Graph& graph, const ir::Port& named, const Options& options, bool is_output) {
+Layout pitched_rows(ir::Graph& graph, const Port& port, const Target& target) {
+  const std::vector<int64_t> sizes = largest_sizes(port.shape);
+  const int64_t roomy = easy_reach(port, target) / std::max<int64_t>(sizes.at(0), 1) / sizes.at(2);
+  constexpr int64_t kWidestRowAlignment = 512;
+  const int64_t largest = std::max(roomy, round_up(sizes[1], kWidestRowAlignment));
+  const ir::Expr pitch = graph.add_size(port.name + ".pitch", {0, largest});
+  return {{{pitch * sizes[2]}, {sizes[2]}, {1}}};
+}
+
+Port make_port(ir::Graph& graph, const ir::Port& named, const Options& options, const Target& target,
+               bool is_output) {
   const ir::Value& value = graph.values[named.value];
   Port port = {named.name, value.type, value.shape};
   const auto found = options.port_layouts.find(named.name);
@@ -57,8 +72,12 @@ Port make_port(ir::Graph& graph, const ir::Port& named, const Options& options, 
                                  [&] { return given_strides(port, wanted.strides, is_output); });
       break;
     case PortLayout::Kind::any:
-      port.layout = open_strides(graph, port);
+      port.layout = open_strides(graph, port, target);
       port.takes_any_strides = true;
+      break;
+    case PortLayout::Kind::texture:
+      port.layout = pitched_rows(graph, port, target);
+      port.texture = wanted.format;
       break;
   }
   return port;
@@ -72,8 +91,10 @@ void add_ports(ir::Graph& graph, const Options& options, Program& program) {
                        std::ranges::count(graph.outputs, name, &ir::Port::name);
     require(count != 0, "a layout is given for {}, which is neither an input nor an output", quote(name));
   }
-  for (const ir::Port& port : graph.inputs) program.inputs.push_back(make_port(graph, port, options, false));
-  for (const ir::Port& port : graph.outputs) program.outputs.push_back(make_port(graph, port, options, true));
+  for (const ir::Port& port : graph.inputs)
+    program.inputs.push_back(make_port(graph, port, options, program.target, false));
+  for (const ir::Port& port : graph.outputs)
+    program.outputs.push_back(make_port(graph, port, options, program.target, true));
 }
 
 bool keeps_elements_apart(std::span<const int64_t> sizes, std::span<const int64_t> strides) {

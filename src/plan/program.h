@@ -9,6 +9,7 @@
 #include "plan/launch.h"
 #include "plan/layout.h"
 #include "target/target.h"
+#include "target/texture_format.h"
 
 namespace nnpass::plan {
 
@@ -61,6 +62,10 @@ struct Port {
   Layout layout;  ///< Plain strides.
   /// Its strides are named sizes of their own, but for dimensions that are always 1.
   bool takes_any_strides = false;
+  /// If it is a texture. Its rows may then lie any number of texels apart.
+  const TextureFormat* texture = nullptr;
+  /// Where in scratch memory the texels are copied, for an API whose images are not plain memory.
+  int64_t staging_offset = 0;
 };
 
 /// Content for persistent memory.

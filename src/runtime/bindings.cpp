@@ -36,7 +36,8 @@ void about(const plan::Port& port, bool is_output, const Check& check) {
   }
 }
 
-void check_alone(const plan::Port& port, const Tensor& tensor, bool is_output, const Target& target) {
+void check_alone(const plan::Port& port, const Tensor& tensor, bool is_output, const Device& device) {
+  device.check_binding(&port, is_output, tensor.memory);
   const auto& [type, sizes, strides] = tensor.description;
   require(type == port.type, "it is {}, but the program takes {}", to_string(type), to_string(port.type));
   bool fits = sizes.size() == port.shape.size();
@@ -50,7 +51,22 @@ void check_alone(const plan::Port& port, const Tensor& tensor, bool is_output, c
   require(std::ranges::all_of(strides, [](int64_t stride) { return stride >= 0; }), "a stride is negative");
   require(!is_output || strides.empty() || plan::keeps_elements_apart(sizes, strides),
           "strides {} make its elements overlap", fmt::join(strides, ","));
-  check_memory(tensor.memory, tensor.description.bytes(), type, target);
+  check_memory(tensor.memory, tensor.description.bytes(), type, device.target());
+}
+
+void read_pitch(const plan::Port& port, const TensorDescription& tensor, std::vector<int64_t>& named) {
+  const std::vector<int64_t> strides = tensor.full_strides();
+  const int64_t texel = port.texture->elements;
+  const int64_t row = tensor.sizes[0] > 1 ? strides[0] : 0;
+  const bool has_dense_rows =
+      (tensor.sizes[1] <= 1 || strides[1] == texel) && (texel == 1 || strides[2] == 1);
+  require(has_dense_rows && row % texel == 0,
+          "its strides are {}, but a texture's are PITCH,{},1, with a pitch of whole texels",
+          fmt::join(strides, ","), texel);
+  const ir::Expr pitch = port.layout.axes[0].stride / texel;
+  require(row / texel <= pitch.bounds().max, "its rows lie {} texels apart, above the limit of {}",
+          row / texel, pitch.bounds().max);
+  if (pitch.is_variable(ir::Variable::size)) named[pitch.id()] = row / texel;
 }
 
 /// Takes each named size that is a dimension or an open stride of the port, unless it is known already.
@@ -59,6 +75,7 @@ void read_sizes(const plan::Port& port, const TensorDescription& tensor, std::ve
     if (expr.is_variable(ir::Variable::size) && named[expr.id()] == kUnread) named[expr.id()] = value;
   };
   for (size_t i = 0; i < port.shape.size(); ++i) read(port.shape[i], tensor.sizes[i]);
+  if (port.texture != nullptr) read_pitch(port, tensor, named);
   if (!port.takes_any_strides) return;
   const std::vector<int64_t> strides = tensor.full_strides();
   for (size_t i = 0; i < strides.size(); ++i) {
@@ -77,7 +94,7 @@ void check_against(const plan::Port& port, const TensorDescription& tensor, std:
     fail(Fault::invalid, "it is {}, but the other tensors make it {}", shape_text(tensor.sizes),
          shape_text(wanted.sizes));
   }
-  if (port.takes_any_strides || wanted.bytes() == 0) return;
+  if (port.takes_any_strides || port.texture != nullptr || wanted.bytes() == 0) return;
   const std::vector<int64_t> strides = tensor.full_strides();
   for (size_t i = 0; i < strides.size(); ++i) {
     require(tensor.sizes[i] == 1 || strides[i] == wanted.strides[i],
@@ -126,9 +143,8 @@ Bindings::Bindings(std::shared_ptr<const LoadedProgram> program, std::optional<R
       outputs_(program_->program().outputs.size()) {
   if (scratch) {
     set_scratch(*scratch);
-  } else if (const int64_t bytes = program_->program().scratch_bytes; bytes > 0) {
-    own_scratch_ = program_->device().allocate(bytes);
-    scratch_ = own_scratch_->region();
+  } else if (program_->program().scratch_bytes > 0) {
+    own_scratch_ = program_->allocate_scratch();
   }
   runner_ = program_->executable().make_runner();
 }
@@ -137,7 +153,7 @@ void Bindings::set_input(size_t port, Tensor tensor) {
   const plan::Program& plan = program_->program();
   require(port < inputs_.size(), "there is no input {}: the program has {}", port, inputs_.size());
   if (inputs_[port] == tensor) return;
-  about(plan.inputs[port], false, [&] { check_alone(plan.inputs[port], tensor, false, plan.target); });
+  about(plan.inputs[port], false, [&] { check_alone(plan.inputs[port], tensor, false, program_->device()); });
   inputs_[port] = std::move(tensor);
   changed_ = true;
 }
@@ -146,7 +162,7 @@ void Bindings::set_output(size_t port, Tensor tensor) {
   const plan::Program& plan = program_->program();
   require(port < outputs_.size(), "there is no output {}: the program has {}", port, outputs_.size());
   if (outputs_[port] == tensor) return;
-  about(plan.outputs[port], true, [&] { check_alone(plan.outputs[port], tensor, true, plan.target); });
+  about(plan.outputs[port], true, [&] { check_alone(plan.outputs[port], tensor, true, program_->device()); });
   outputs_[port] = std::move(tensor);
   changed_ = true;
 }
@@ -166,8 +182,10 @@ void Bindings::set(std::string_view name, Tensor tensor) {
 
 void Bindings::set_scratch(const Region& scratch) {
   const plan::Program& plan = program_->program();
-  with_context("scratch memory",
-               [&] { check_memory(scratch, plan.scratch_bytes, DataType::f64, plan.target); });
+  with_context("scratch memory", [&] {
+    check_memory(scratch, plan.scratch_bytes, DataType::f64, plan.target);
+    program_->device().check_binding(nullptr, false, scratch);
+  });
   own_scratch_.reset();
   changed_ = changed_ || scratch != scratch_;
   scratch_ = scratch;
@@ -181,7 +199,11 @@ TensorDescription Bindings::describe_output(size_t port) const {
 
 Arguments Bindings::checked_arguments() const {
   const plan::Program& plan = program_->program();
-  Arguments arguments = {sizes_from_inputs(plan, inputs_), {}, {}, program_->persistent(), scratch_};
+  Arguments arguments = {sizes_from_inputs(plan, inputs_),
+                         {},
+                         {},
+                         program_->persistent(),
+                         own_scratch_ ? (*own_scratch_)->region() : scratch_};
   for_each_bound(plan.inputs, inputs_, false, [&](const plan::Port& port, const Tensor& tensor) {
     check_against(port, tensor.description, arguments.sizes);
     arguments.inputs.push_back(tensor.memory);
@@ -196,7 +218,9 @@ Arguments Bindings::checked_arguments() const {
 }
 
 Runner& Bindings::runner() {
-  if (changed_) runner_->set(checked_arguments());
+  const int residency = program_->require_resident();
+  if (changed_ || residency != residency_) runner_->set(checked_arguments());
+  residency_ = residency;
   changed_ = false;
   return *runner_;
 }

@@ -44,10 +44,11 @@ class Bindings {
   std::shared_ptr<const LoadedProgram> program_;
   std::vector<std::optional<Tensor>> inputs_;
   std::vector<std::optional<Tensor>> outputs_;
-  std::unique_ptr<Allocation> own_scratch_;
+  std::shared_ptr<const LoadedProgram::Scratch> own_scratch_;
   Region scratch_;
   std::unique_ptr<Runner> runner_;
   bool changed_ = true;
+  int residency_ = 0;
 };
 
 }  // namespace nnpass::runtime

@@ -15,4 +15,13 @@ Region Arguments::locate(const plan::BufferUse& use) const {
   return {whole.handle, whole.offset + use.offset, std::min(use.bytes, whole.bytes - use.offset)};
 }
 
+void Executable::fill_persistent(Device& device, const Region& persistent,
+                                 std::span<const plan::Weights> weights) {
+  for (const plan::Weights& part : weights) {
+    const auto bytes = static_cast<int64_t>(part.content.size());
+    if (bytes > 0)
+      device.upload({persistent.handle, persistent.offset + part.offset, bytes}, part.content.span());
+  }
+}
+
 }  // namespace nnpass::runtime

@@ -77,11 +77,19 @@ class StepError : public Error {
   size_t step_;
 };
 
+class Device;
+
 /// A program's kernels, ready on a device. Threads may share it.
 class Executable {
  public:
   virtual ~Executable() = default;
   virtual std::unique_ptr<Runner> make_runner() = 0;
+
+  /// Puts the weights in place, by default with Device::upload.
+  virtual void fill_persistent(Device& device, const Region& persistent,
+                               std::span<const plan::Weights> weights);
+  /// It has its own copy of them, so none need be taken before persistent memory is freed.
+  virtual bool keeps_weights() const { return false; }
 };
 
 /// Threads may share it. Its owner keeps it alive for as long as anything that it made.
@@ -97,6 +105,11 @@ class Device {
   /// Both come after the runs already started, and return when the copy is done.
   virtual void upload(const Region& to, std::span<const std::byte> from) = 0;
   virtual void download(const Region& from, std::span<std::byte> to) = 0;
+
+  /// Throws an Error that names the fix if the API's own rules keep this memory from being bound. `port` is
+  /// null for persistent and scratch memory.
+  virtual void check_binding(const plan::Port* /*port*/, bool /*is_output*/, const Region& /*memory*/) const {
+  }
 
   /// Compiles the steps' code, or finds it in a cache. Persistent memory is not its concern.
   virtual std::unique_ptr<Executable> load(std::shared_ptr<const plan::Program> program) = 0;

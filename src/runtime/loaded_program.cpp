@@ -9,24 +9,79 @@ namespace nnpass::runtime {
 LoadedProgram::LoadedProgram(std::shared_ptr<Device> device, plan::Program program,
                              std::optional<Region> persistent)
     : device_(std::move(device)) {
-  const std::vector<plan::Weights> weights = std::exchange(program.weights, {});
+  evicted_weights_ = std::exchange(program.weights, {});
   program_ = std::make_shared<const plan::Program>(std::move(program));
-  if (persistent) {
-    with_context("persistent memory", [&] {
-      check_memory(*persistent, program_->persistent_bytes, DataType::f64, program_->target);
-    });
-    persistent_ = *persistent;
-  }
   executable_ = device_->load(program_);
-  if (!persistent && program_->persistent_bytes > 0) {
-    own_persistent_ = device_->allocate(program_->persistent_bytes);
-    persistent_ = own_persistent_->region();
+  make_resident(persistent);
+}
+
+void LoadedProgram::check_persistent(const Region& memory) const {
+  with_context("persistent memory", [&] {
+    check_memory(memory, program_->persistent_bytes, DataType::f64, program_->target);
+    device_->check_binding(nullptr, false, memory);
+  });
+}
+
+std::shared_ptr<const LoadedProgram::Scratch> LoadedProgram::allocate_scratch() const {
+  auto scratch =
+      std::make_shared<Scratch>(is_resident_ ? device_->allocate(program_->scratch_bytes) : nullptr);
+  const std::lock_guard lock(scratch_mutex_);
+  std::erase_if(scratches_, [](const std::weak_ptr<Scratch>& old) { return old.expired(); });
+  scratches_.push_back(scratch);
+  return scratch;
+}
+
+std::vector<std::shared_ptr<LoadedProgram::Scratch>> LoadedProgram::scratches() const {
+  const std::lock_guard lock(scratch_mutex_);
+  std::vector<std::shared_ptr<Scratch>> alive;
+  for (const std::weak_ptr<Scratch>& scratch : scratches_) {
+    if (auto held = scratch.lock()) alive.push_back(std::move(held));
   }
-  for (const plan::Weights& part : weights) {
-    const auto bytes = static_cast<int64_t>(part.content.size());
-    if (bytes > 0)
-      device_->upload({persistent_.handle, persistent_.offset + part.offset, bytes}, part.content.span());
+  return alive;
+}
+
+void LoadedProgram::evict() {
+  if (!is_resident_) return;
+  if (program_->persistent_bytes > 0 && !executable_->keeps_weights()) {
+    const Bytes content = Bytes::allocate(program_->persistent_bytes);
+    device_->download(persistent_, content.span());
+    evicted_weights_ = {{0, content}};
   }
+  persistent_owner_.reset();
+  for (const auto& scratch : scratches()) scratch->reset();
+  is_resident_ = false;
+  ++evictions_;
+}
+
+void LoadedProgram::make_resident(std::optional<Region> persistent, std::shared_ptr<Allocation> owner) {
+  if (persistent) {
+    check_persistent(*persistent);
+    evict();
+  }
+  if (is_resident_) return;
+  // All is allocated before any is kept, so that running out of memory leaves the program evicted.
+  const std::vector<std::shared_ptr<Scratch>> wanted = scratches();
+  std::vector<Scratch> allocated(wanted.size());
+  for (Scratch& scratch : allocated) scratch = device_->allocate(program_->scratch_bytes);
+  owns_persistent_ = !persistent && program_->persistent_bytes > 0;
+  if (owns_persistent_) owner = device_->allocate(program_->persistent_bytes);
+  persistent_ = owns_persistent_ ? owner->region() : persistent.value_or(Region());
+  executable_->fill_persistent(*device_, persistent_, evicted_weights_);
+  persistent_owner_ = std::move(owner);
+  for (size_t i = 0; i < wanted.size(); ++i) *wanted[i] = std::move(allocated[i]);
+  evicted_weights_.clear();
+  is_resident_ = true;
+}
+
+int LoadedProgram::require_resident() const {
+  require(is_resident_, "the program is evicted: call make_resident first");
+  return evictions_;
+}
+
+int64_t LoadedProgram::device_bytes() const {
+  if (!is_resident_) return 0;
+  return (owns_persistent_ ? program_->persistent_bytes : 0) +
+         std::ssize(scratches()) * program_->scratch_bytes;
 }
 
 }  // namespace nnpass::runtime

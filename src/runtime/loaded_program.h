@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <vector>
 
 #include "plan/program.h"
 #include "runtime/device.h"
@@ -21,12 +23,38 @@ class LoadedProgram {
   Executable& executable() const { return *executable_; }
   const Region& persistent() const { return persistent_; }
 
+  /// Scratch memory for one Bindings. It is empty while the program is evicted.
+  using Scratch = std::unique_ptr<Allocation>;
+  std::shared_ptr<const Scratch> allocate_scratch() const;
+
+  /// Lets go of the persistent memory, and of the scratch memory that nnpass allocated, once the runs started
+  /// have ended. The weights wait on the host. No other thread may be using the program or its Bindings.
+  void evict();
+  /// Brings the weights back, or moves them, into `persistent` if the application gives that memory. `owner`
+  /// is kept for as long as they are there.
+  void make_resident(std::optional<Region> persistent = std::nullopt, std::shared_ptr<Allocation> owner = {});
+  /// Throws an Error if it is evicted. Otherwise gives a number that changes whenever its memory moves.
+  int require_resident() const;
+  bool is_resident() const { return is_resident_; }
+  /// What nnpass has allocated on the device for it and its Bindings.
+  int64_t device_bytes() const;
+
  private:
+  void check_persistent(const Region& memory) const;
+  std::vector<std::shared_ptr<Scratch>> scratches() const;
+
   std::shared_ptr<Device> device_;
   std::shared_ptr<const plan::Program> program_;
-  std::unique_ptr<Allocation> own_persistent_;
+  std::shared_ptr<Allocation> persistent_owner_;
   Region persistent_;
   std::unique_ptr<Executable> executable_;
+
+  bool is_resident_ = false;
+  int evictions_ = 0;
+  bool owns_persistent_ = false;
+  std::vector<plan::Weights> evicted_weights_;
+  mutable std::mutex scratch_mutex_;
+  mutable std::vector<std::weak_ptr<Scratch>> scratches_;
 };
 
 }  // namespace nnpass::runtime

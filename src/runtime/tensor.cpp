@@ -31,7 +31,7 @@ int64_t TensorDescription::bytes() const {
 
 TensorDescription describe(const plan::Port& port, std::span<const int64_t> named_sizes) {
   TensorDescription description = {port.type, sizes_for(port.shape, named_sizes)};
-  if (port.takes_any_strides) {
+  if (port.takes_any_strides || port.texture != nullptr) {
     description.strides = description.full_strides();
   } else {
     for (const auto& axis : port.layout.axes)

@@ -25,9 +25,11 @@ struct Target {
   int64_t max_binding_bytes = INT64_MAX;
   bool has_float64 = true;
   // Kernels make up for these where they are missing.
-  bool has_int64 = true;
+  bool has_float16 = true;  ///< With rounding to nearest.
   bool has_8bit_storage = true;
   bool has_16bit_storage = true;
+  /// Vulkan: a kernel may insist on NaNs and infinities, which the compiler could otherwise assume away.
+  bool can_keep_nans = true;
 
   /// The float16 product, with a float32 sum, that a subgroup can do in the kernel language. Zeros if none.
   struct MatrixTile {
