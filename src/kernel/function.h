@@ -86,6 +86,10 @@ struct Call {
     low_f16,      ///< Of a word.
     high_f16,     ///< Of a word.
     shuffle_xor,  ///< (word, constant): that word of the thread whose number differs in those bits.
+    // Only `narrow` makes these.
+    pack_f64,  ///< The float64 with these two words, the first one low.
+    low_word,  ///< Of a float64.
+    high_word,
   };
   ir::Expr name;
   Callee callee;

@@ -29,17 +29,17 @@ Writer::Writer(std::string name, const Target& target, std::vector<Buffer> buffe
   group_ = let_below(number, groups);
 }
 
-Writer Writer::like(const Function& other) {
+Writer Writer::like(const Function& other, std::vector<Buffer> buffers) {
   Writer writer;
   writer.function_ = {.name = other.name,
                       .threads = other.threads,
                       .grid = other.grid,
-                      .buffers = other.buffers,
+                      .buffers = std::move(buffers),
                       .shared = other.shared,
                       .tiles = other.tiles,
                       .uses_subgroups = other.uses_subgroups};
-  writer.function_.thread = writer.new_local(DataType::i32);
-  for (Expr& group : writer.function_.group) group = writer.new_local(DataType::i32);
+  writer.function_.thread = writer.new_local(DataType::u32);
+  for (Expr& group : writer.function_.group) group = writer.new_local(DataType::u32);
   return writer;
 }
 
@@ -164,7 +164,9 @@ void Writer::store(Memory to, DataType type, const Expr& offset, std::span<const
 
 Expr Writer::call(Call::Callee callee, Exprs args) {
   const bool gives_float = callee == Call::Callee::low_f16 || callee == Call::Callee::high_f16;
-  Expr name = new_local(gives_float ? DataType::f32 : DataType::u32);
+  Expr name = new_local(gives_float                        ? DataType::f32
+                        : callee == Call::Callee::pack_f64 ? DataType::f64
+                                                           : DataType::u32);
   for (const Expr& arg : args) used(arg);
   function_.uses_subgroups = function_.uses_subgroups || callee == Call::Callee::shuffle_xor;
   add({Call{name, callee, std::move(args)}});

@@ -18,12 +18,13 @@ class Writer {
   /// A kernel that runs as `groups` workgroups of `threads` threads.
   Writer(std::string name, const Target& target, std::vector<Buffer> buffers, const ir::Expr& groups,
          int threads);
-  /// One with the declarations of `other`, and no statements.
-  static Writer like(const Function& other);
+  /// One with the grid, shared memory and tiles of `other`, in which threads and groups count in uint32.
+  static Writer like(const Function& other, std::vector<Buffer> buffers);
   Function finish() &&;
 
   const ir::Expr& thread() const { return function_.thread; }
   const ir::Expr& group() const { return group_; }
+  const Function& function() const { return function_; }
   int threads() const { return function_.threads; }
   const Buffer& buffer(int number) const { return function_.buffers.at(number); }
 

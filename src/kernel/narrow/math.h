@@ -1,0 +1,17 @@
+// Functions of floats in terms of simpler operations. Shader languages lack them, have them only in
+// float32, or allow errors of up to 2^-11.
+#pragma once
+
+#include <optional>
+
+#include "ir/expr.h"
+
+namespace nnpass::kernel {
+
+/// Nothing if shader languages have `op` in that type. A function of one argument ignores `y`.
+std::optional<ir::Expr> expanded_math(ir::Op op, const ir::Expr& x, const ir::Expr& y);
+
+/// The bits of the nearest float16, as a uint32.
+ir::Expr f16_bits(const ir::Expr& x);
+
+}  // namespace nnpass::kernel
