@@ -18,6 +18,7 @@ target_link_libraries(nnpass_core
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 
 include(backends/cpu/settings.cmake)
+include(backends/vulkan/settings.cmake)
 
 file(GLOB_RECURSE cuda_headers CONFIGURE_DEPENDS *.cuh)
 if(cuda_headers)

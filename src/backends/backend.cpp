@@ -2,6 +2,7 @@
 
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
+#include "backends/vulkan/backend.h"
 
 namespace nnpass::backends {
 
@@ -9,6 +10,9 @@ std::span<const Backend> all() {
   static const std::vector<Backend> backends = {
 #ifdef NNPASS_HAS_CUDA
       cuda::backend(),
+#endif
+#ifdef NNPASS_HAS_VULKAN
+      vulkan::backend(),
 #endif
       cpu::backend(),
   };

@@ -6,6 +6,8 @@
 #include "base/integers.h"
 #include "ir/rewrite.h"
 #include "kernel/cuda_emitter.h"
+#include "kernel/narrow/narrow.h"
+#include "kernel/spirv/emitter.h"
 
 namespace nnpass::backends::shared {
 
@@ -38,6 +40,16 @@ void Step::finish(kernel::Writer&& writer) {
       dispatch.code.source = emit_cuda(function);
       dispatch.starts_early = target().compute_capability >= 90;
       break;
+#ifdef NNPASS_HAS_VULKAN
+    case Api::vulkan: {
+      const kernel::Function narrowed = narrow(function, target());
+      dispatch.code.source = emit_spirv(narrowed, target());
+      dispatch.scalars = narrowed.sizes;
+      dispatch.bindings = bindings_of(function, target());
+      dispatch.uses_subgroups = function.uses_subgroups;
+      break;
+    }
+#endif
     default: fail(Fault::unsupported, "the kernel language has no emitter for {}", to_string(target().api));
   }
   builder_.add_step(signature_, std::move(dispatch));

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/vulkan/device/pipelines.h"
+#include "backends/vulkan/device/queue.h"
+#include "backends/vulkan/device/resources.h"
+#include "runtime/device.h"
+
+namespace nnpass::backends::vulkan {
+
+class Device final : public runtime::Device {
+ public:
+  explicit Device(Handles handles);
+
+  const Target& target() const override { return context_.properties.summary.target; }
+  std::string name() const override { return context_.properties.summary.name; }
+  std::unique_ptr<runtime::Allocation> allocate(int64_t bytes) override;
+  void upload(const runtime::Region& to, std::span<const std::byte> from) override;
+  void download(const runtime::Region& from, std::span<std::byte> to) override;
+  void check_binding(const plan::Port* port, bool is_output, const runtime::Region& memory) const override;
+  std::unique_ptr<runtime::Executable> load(std::shared_ptr<const plan::Program> program) override;
+
+  /// Gives the application's buffer or texture a Region, for as long as the result lives.
+  std::unique_ptr<runtime::Allocation> wrap(const Resource& resource, int64_t offset, int64_t bytes);
+
+  const Context& context() const { return context_; }
+  Queue& queue() { return queue_; }
+  const Resources& resources() const { return resources_; }
+  /// What is bound in place of an empty tensor.
+  VkBuffer placeholder() const { return placeholder_.get(); }
+
+ private:
+  class Memory;
+
+  Context context_;
+  Resources resources_;
+  Pipelines pipelines_;
+  Buffer placeholder_;
+  Queue queue_;
+};
+
+}  // namespace nnpass::backends::vulkan

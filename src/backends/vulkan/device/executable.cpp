@@ -1,0 +1,53 @@
+#include "backends/vulkan/device/executable.h"
+
+#include <algorithm>
+
+#include "backends/vulkan/device/barriers.h"
+#include "backends/vulkan/device/runner.h"
+#include "base/error.h"
+
+namespace nnpass::backends::vulkan {
+
+Executable::Executable(Device& device, std::shared_ptr<const plan::Program> program,
+                       std::vector<std::shared_ptr<const Pipeline>> pipelines)
+    : device_(device), program_(std::move(program)) {
+  const std::vector<bool> barriers = place_barriers(program_->steps);
+  for (size_t i = 0; i < pipelines.size(); ++i) {
+    const plan::Step& step = program_->steps[i];
+    passes_.push_back({&step, std::move(pipelines[i]), barriers[i], label_of(step)});
+  }
+}
+
+std::unique_ptr<runtime::Runner> Executable::make_runner() { return std::make_unique<Runner>(*this); }
+
+void Executable::fill_persistent(runtime::Device& /*device*/, const runtime::Region& persistent,
+                                 std::span<const plan::Weights> weights) {
+  if (weights.empty() || program_->persistent_bytes == 0) return;
+  device_.resources().find_buffer(persistent.handle, VK_BUFFER_USAGE_TRANSFER_DST_BIT);
+  staged_weights_ = std::make_unique<Buffer>(device_.context(), program_->persistent_bytes,
+                                             Buffer::Place::host, "nnpass weights");
+  for (const plan::Weights& part : weights)
+    std::ranges::copy(part.content.span(), staged_weights_->mapped() + part.offset);
+  if (!device_.queue().exists()) return;
+  device_.queue().run_and_wait([&](VkCommandBuffer commands) { record_initialize(commands, persistent); });
+  staged_weights_.reset();
+}
+
+void Executable::record_initialize(VkCommandBuffer commands, const runtime::Region& persistent) {
+  if (!staged_weights_) return;
+  const Context& context = device_.context();
+  VkBuffer buffer =
+      device_.resources().find_buffer(persistent.handle, VK_BUFFER_USAGE_TRANSFER_DST_BIT).buffer;
+  const VkBufferCopy copy = {0, static_cast<VkDeviceSize>(persistent.offset),
+                             static_cast<VkDeviceSize>(program_->persistent_bytes)};
+  context.barrier(commands, kCompute | kTransfer, kTransfer);
+  context.vk.CmdCopyBuffer(commands, staged_weights_->get(), buffer, 1, &copy);
+  initialized_handle_ = persistent.handle;
+}
+
+void Executable::require_initialized(const runtime::Region& persistent) const {
+  require(!staged_weights_ || initialized_handle_ == persistent.handle,
+          "the weights are not on the device: call record_initialize first");
+}
+
+}  // namespace nnpass::backends::vulkan

@@ -1,0 +1,164 @@
+#include "backends/vulkan/device/pipelines.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/parallel.h"
+#include "runtime/device.h"
+
+namespace nnpass::backends::vulkan {
+namespace {
+
+uint32_t count_bindings(const plan::Step& step) {
+  uint32_t count = 0;
+  for (size_t i = 0; i < step.buffers.size(); ++i) count += bindings_of(step, i);
+  return count;
+}
+
+std::string pipeline_key(const plan::Step& step) {
+  const plan::Dispatch& dispatch = dispatch_of(step);
+  return fmt::format("{} {} {} {} {}", digest(dispatch.code.source), dispatch.code.entry,
+                     count_bindings(step), dispatch.scalars.size(), dispatch.uses_subgroups);
+}
+
+void check_limits(const plan::Step& step, const VkPhysicalDeviceLimits& limits) {
+  const auto within = [](int64_t needed, int64_t limit, const char* what) {
+    if (needed > limit)
+      fail(Fault::unsupported, "it needs {} {}, and the device allows {}", needed, what, limit);
+  };
+  const plan::Dispatch& dispatch = dispatch_of(step);
+  within(count_bindings(step), limits.maxPerStageDescriptorStorageBuffers, "storage buffers");
+  within(std::ssize(dispatch.scalars) * 4, limits.maxPushConstantsSize, "bytes of push constants");
+  for (size_t i = 0; i < 3; ++i)
+    within(dispatch.grid.at(i).bounds().max, limits.maxComputeWorkGroupCount[i], "workgroups");
+}
+
+}  // namespace
+
+const plan::Dispatch& dispatch_of(const plan::Step& step) {
+  const auto* dispatch = std::get_if<plan::Dispatch>(&step.launch);
+  require(dispatch != nullptr, "kernel {} is not one for a GPU", quote(step.kernel));
+  return *dispatch;
+}
+
+int bindings_of(const plan::Step& step, size_t buffer) {
+  const std::vector<int>& counts = dispatch_of(step).bindings;
+  return counts.empty() ? 1 : counts.at(buffer);
+}
+
+std::string label_of(const plan::Step& step) {
+  return fmt::format("{} ({})", fmt::join(step.nodes, ", "), step.kernel);
+}
+
+std::vector<std::shared_ptr<const Pipeline>> Pipelines::load(const plan::Program& program) {
+  std::vector<std::string> keys;
+  std::map<std::string, size_t> first_with_key;
+  for (const plan::Step& step : program.steps) {
+    keys.push_back(pipeline_key(step));
+    first_with_key.emplace(keys.back(), keys.size() - 1);
+  }
+  std::vector<std::shared_ptr<const Pipeline>> pipelines(keys.size());
+  parallel_for(std::ssize(keys), [&](int64_t i) {
+    const plan::Step& step = program.steps[i];
+    try {
+      check_limits(step, context_.properties.basic.limits);
+      if (first_with_key.at(keys[i]) == static_cast<size_t>(i)) pipelines[i] = find_or_create(step, keys[i]);
+    } catch (const Error& error) {
+      throw runtime::StepError(error.fault(), i, fmt::format("{}: {}", step.kernel, error.what()));
+    }
+  });
+  for (size_t i = 0; i < keys.size(); ++i) pipelines[i] = pipelines[first_with_key.at(keys[i])];
+  return pipelines;
+}
+
+std::shared_ptr<const Pipeline> Pipelines::find_or_create(const plan::Step& step, const std::string& key) {
+  std::unique_lock lock(mutex_);
+  if (auto known = known_[key].lock()) return known;
+  lock.unlock();
+  auto made = std::make_shared<const Pipeline>(create(step, key));
+  lock.lock();
+  std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+  known_[key] = made;
+  return made;
+}
+
+Pipeline Pipelines::create(const plan::Step& step, const std::string& key) {
+  const Functions& vk = context_.vk;
+  const plan::Dispatch& dispatch = dispatch_of(step);
+  Pipeline made = {count_bindings(step)};
+  std::vector<VkDescriptorSetLayoutBinding> bindings;
+  for (uint32_t i = 0; i < made.bindings; ++i)
+    bindings.push_back({i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT});
+  const VkDescriptorSetLayoutCreateInfo set = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO, nullptr,
+                                               0, made.bindings, bindings.data()};
+  made.set_layout = context_.create(vk.CreateDescriptorSetLayout, vk.DestroyDescriptorSetLayout, set,
+                                    "make a descriptor set layout");
+
+  VkDescriptorSetLayout set_layout = made.set_layout.get();
+  const VkPushConstantRange scalars = {VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                       static_cast<uint32_t>(4 * dispatch.scalars.size())};
+  const VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                             nullptr,
+                                             0,
+                                             1,
+                                             &set_layout,
+                                             scalars.size > 0 ? 1U : 0U,
+                                             &scalars};
+  made.layout =
+      context_.create(vk.CreatePipelineLayout, vk.DestroyPipelineLayout, layout, "make a pipeline layout");
+  made.pipeline = compile(dispatch, made.layout.get(), key);
+  context_.set_name(VK_OBJECT_TYPE_PIPELINE, reinterpret_cast<uint64_t>(made.pipeline.get()), label_of(step));
+  return made;
+}
+
+Owned<VkPipeline> Pipelines::compile(const plan::Dispatch& dispatch, VkPipelineLayout layout,
+                                     const std::string& key) {
+  const Functions& vk = context_.vk;
+  const Properties& properties = context_.properties;
+  const Bytes words = Bytes::copy_of(std::as_bytes(std::span(dispatch.code.source)));
+  const VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
+                                         words.size(), words.as<uint32_t>().data()};
+  const auto shader = context_.create(vk.CreateShaderModule, vk.DestroyShaderModule, code, "load a shader");
+
+  const VkPhysicalDeviceProperties& device = properties.basic;
+  const std::string disk_key =
+      fmt::format("vulkan {} {} {} {:02x} {}", device.vendorID, device.deviceID, device.driverVersion,
+                  fmt::join(device.pipelineCacheUUID, ""), key);
+  const Bytes saved = disk_.find(disk_key).value_or(Bytes());
+  const VkPipelineCacheCreateInfo start = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, nullptr, 0,
+                                           saved.size(), saved.data()};
+  const auto cache =
+      context_.create(vk.CreatePipelineCache, vk.DestroyPipelineCache, start, "make a pipeline cache");
+
+  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroups = {
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
+      static_cast<uint32_t>(properties.summary.target.subgroup_size)};
+  VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                      .layout = layout};
+  info.stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                .module = shader.get(),
+                .pName = dispatch.code.entry.c_str()};
+  if (dispatch.uses_subgroups) info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  if (dispatch.uses_subgroups && properties.must_name_subgroup_size) info.stage.pNext = &subgroups;
+  VkPipeline handle = VK_NULL_HANDLE;
+  check(vk.CreateComputePipelines(context_.device, cache.get(), 1, &info, context_.host_allocator, &handle),
+        "compile a shader");
+  Owned<VkPipeline> pipeline(handle, [&context = context_](VkPipeline made) {
+    context.vk.DestroyPipeline(context.device, made, context.host_allocator);
+  });
+
+  size_t size = 0;
+  if (saved.size() == 0 &&
+      vk.GetPipelineCacheData(context_.device, cache.get(), &size, nullptr) == VK_SUCCESS) {
+    const Bytes compiled = Bytes::allocate(size);
+    if (vk.GetPipelineCacheData(context_.device, cache.get(), &size, compiled.data()) == VK_SUCCESS)
+      disk_.store(disk_key, compiled.span().first(size));
+  }
+  return pipeline;
+}
+
+}  // namespace nnpass::backends::vulkan

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+
+#include "backends/backend.h"
+#include "backends/vulkan/device/features.h"
+
+namespace nnpass::backends::vulkan {
+
+/// What never changes about a physical device.
+struct Properties {
+  Properties(const Functions& vk, VkPhysicalDevice physical, Features enabled);
+
+  /// Why nnpass cannot use the device. Empty if it can.
+  std::string obstacle;
+  DeviceSummary summary;
+  VkPhysicalDeviceProperties basic = {};
+  VkPhysicalDeviceMemoryProperties memory = {};
+  std::vector<VkQueueFamilyProperties> queue_families;
+  /// The device has subgroups of several sizes, so a pipeline must name the target's.
+  bool must_name_subgroup_size = false;
+};
+
+/// "baseline" has no optional feature; "nvidia" is like an H100.
+Target target_named(std::string_view architecture);
+
+}  // namespace nnpass::backends::vulkan

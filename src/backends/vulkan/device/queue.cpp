@@ -1,0 +1,73 @@
+#include "backends/vulkan/device/queue.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace nnpass::backends::vulkan {
+
+CommandBuffer::CommandBuffer(const Context& context, const Recorder& record) {
+  const Functions& vk = context.vk;
+  const VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, nullptr, 0,
+                                        context.queue_family};
+  pool_ = context.create(vk.CreateCommandPool, vk.DestroyCommandPool, pool, "make a command pool");
+  const VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr,
+                                           pool_.get(), VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+  check(vk.AllocateCommandBuffers(context.device, &one, &commands_), "make a command buffer");
+  const VkCommandBufferBeginInfo begin = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, nullptr,
+                                          VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
+  check(vk.BeginCommandBuffer(commands_, &begin), "record commands");
+  record(commands_);
+  check(vk.EndCommandBuffer(commands_), "record commands");
+}
+
+Fence::Fence(const Context& context)
+    : context_(context),
+      fence_(context.create(context.vk.CreateFence, context.vk.DestroyFence,
+                            VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "make a fence")) {}
+
+bool Fence::is_done() const {
+  const VkResult status = context_.vk.GetFenceStatus(context_.device, get());
+  check(status, "finish the run");
+  return status == VK_SUCCESS;
+}
+
+void Fence::wait() const {
+  VkFence fence = get();
+  check(context_.vk.WaitForFences(context_.device, 1, &fence, VK_TRUE, UINT64_MAX), "finish the run");
+}
+
+void Fence::wait_quietly() const noexcept {
+  VkFence fence = get();
+  context_.vk.WaitForFences(context_.device, 1, &fence, VK_TRUE, UINT64_MAX);
+}
+
+void Queue::require_for(const char* action) const {
+  require(exists(), "cannot {}: the Vulkan device was adopted without a queue; give one, or record instead",
+          action);
+}
+
+std::shared_ptr<const Fence> Queue::submit(const CommandBuffer& commands) {
+  auto fence = std::make_shared<const Fence>(context_);
+  VkCommandBuffer handle = commands.get();
+  const VkSubmitInfo info = {
+      .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &handle};
+  const std::lock_guard lock(mutex_);
+  pending_.erase(pending_.begin(), std::ranges::find_if_not(pending_, &Fence::is_done));
+  check(context_.vk.QueueSubmit(context_.queue, 1, &info, fence->get()), "submit work");
+  pending_.push_back(fence);
+  return fence;
+}
+
+void Queue::run_and_wait(const Recorder& record) {
+  const CommandBuffer commands(context_, record);
+  submit(commands)->wait();
+}
+
+void Queue::drain() noexcept {
+  const std::lock_guard lock(mutex_);
+  for (const auto& fence : pending_) fence->wait_quietly();
+  pending_.clear();
+}
+
+}  // namespace nnpass::backends::vulkan

@@ -1,0 +1,61 @@
+// Work that nnpass submits itself. Recording into the application's command buffers needs none of this.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "backends/vulkan/device/context.h"
+
+namespace nnpass::backends::vulkan {
+
+using Recorder = std::function<void(VkCommandBuffer)>;
+
+/// Recorded once, and submitted any number of times.
+class CommandBuffer {
+ public:
+  CommandBuffer(const Context& context, const Recorder& record);
+  VkCommandBuffer get() const { return commands_; }
+
+ private:
+  Owned<VkCommandPool> pool_;
+  VkCommandBuffer commands_ = VK_NULL_HANDLE;
+};
+
+/// The end of a submission.
+class Fence {
+ public:
+  explicit Fence(const Context& context);
+  VkFence get() const { return fence_.get(); }
+  bool is_done() const;
+  void wait() const;
+  /// For destructors. A device that is lost is done as well.
+  void wait_quietly() const noexcept;
+
+ private:
+  const Context& context_;
+  Owned<VkFence> fence_;
+};
+
+/// Threads may share it.
+class Queue {
+ public:
+  explicit Queue(const Context& context) : context_(context) {}
+  ~Queue() { drain(); }
+
+  bool exists() const { return context_.queue != VK_NULL_HANDLE; }
+  /// Throws an Error that says that `action` needs a queue, if there is none.
+  void require_for(const char* action) const;
+
+  std::shared_ptr<const Fence> submit(const CommandBuffer& commands);
+  void run_and_wait(const Recorder& record);
+  /// Waits for all that nnpass has submitted.
+  void drain() noexcept;
+
+ private:
+  const Context& context_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<const Fence>> pending_;
+};
+
+}  // namespace nnpass::backends::vulkan

@@ -1,0 +1,73 @@
+// The buffers and textures that tensors lie in.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <variant>
+
+#include "backends/vulkan/device/context.h"
+#include "runtime/device.h"
+
+namespace nnpass::backends::vulkan {
+
+/// A buffer that nnpass made, from the application's allocator if it has one.
+class Buffer {
+ public:
+  enum class Place : uint8_t { device, host };
+
+  Buffer(const Context& context, int64_t bytes, Place place, const std::string& name);
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer();
+
+  VkBuffer get() const { return allocated_.buffer; }
+  /// At least what was asked for, in whole vectors.
+  int64_t bytes() const { return bytes_; }
+  /// Of one on the host.
+  std::byte* mapped() const { return static_cast<std::byte*>(allocated_.mapped); }
+
+ private:
+  void allocate(const VkBufferCreateInfo& info, Place place);
+
+  const Context& context_;
+  int64_t bytes_;
+  AllocatedBuffer allocated_;
+  Owned<VkDeviceMemory> own_memory_;
+  Owned<VkBuffer> own_buffer_;
+};
+
+struct BufferResource {
+  VkBuffer buffer = VK_NULL_HANDLE;
+  int64_t end = 0;  ///< Of what may be touched, in bytes from the start of the VkBuffer.
+  VkBufferUsageFlags usage = 0;
+};
+
+/// A rectangle of one mip and layer.
+struct ImageResource {
+  VkImage image = VK_NULL_HANDLE;
+  VkFormat format = VK_FORMAT_UNDEFINED;
+  VkImageUsageFlags usage = 0;
+  VkImageLayout layout = VK_IMAGE_LAYOUT_GENERAL;
+  uint32_t mip = 0;
+  uint32_t layer = 0;
+  VkRect2D rectangle = {};
+};
+
+using Resource = std::variant<BufferResource, ImageResource>;
+
+/// What the handles of Regions stand for. Unlike Vulkan's own they are never used twice, so a buffer made
+/// in place of another is not taken for it. Threads may share it.
+class Resources {
+ public:
+  uint64_t add(const Resource& resource);
+  void remove(uint64_t handle) noexcept;
+  Resource find(uint64_t handle) const;
+  /// Throws an Error that names what is missing from its usage.
+  BufferResource find_buffer(uint64_t handle, VkBufferUsageFlagBits usage) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<uint64_t, Resource> resources_;
+};
+
+}  // namespace nnpass::backends::vulkan

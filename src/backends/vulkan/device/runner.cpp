@@ -1,0 +1,222 @@
+#include "backends/vulkan/device/runner.h"
+
+#include <algorithm>
+
+#include "backends/vulkan/device/textures.h"
+#include "base/error.h"
+#include "base/integers.h"
+#include "ir/rewrite.h"
+
+namespace nnpass::backends::vulkan {
+namespace {
+
+class RunCompletion final : public runtime::Completion {
+ public:
+  explicit RunCompletion(std::shared_ptr<const Fence> fence) : fence_(std::move(fence)) {}
+  bool is_done() override { return fence_->is_done(); }
+  void wait() override { fence_->wait(); }
+
+ private:
+  std::shared_ptr<const Fence> fence_;
+};
+
+}  // namespace
+
+Runner::Runner(const Executable& executable)
+    : executable_(executable),
+      device_(executable.device()),
+      context_(device_.context()),
+      launches_(executable.passes().size()) {
+  if (launches_.empty()) return;
+  const Functions& vk = context_.vk;
+  uint32_t bindings = 0;
+  for (const Executable::Pass& pass : executable.passes()) bindings += pass.pipeline->bindings;
+  const VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, bindings};
+  const VkDescriptorPoolCreateInfo pool = {VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0,
+                                           static_cast<uint32_t>(launches_.size()),       1,       &size};
+  pool_ = context_.create(vk.CreateDescriptorPool, vk.DestroyDescriptorPool, pool, "make a descriptor pool");
+
+  buffers_.resize(bindings);
+  const VkDescriptorBufferInfo* next_buffer = buffers_.data();
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    const Executable::Pass& pass = executable.passes()[i];
+    VkDescriptorSetLayout layout = pass.pipeline->set_layout.get();
+    const VkDescriptorSetAllocateInfo one = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
+                                             pool_.get(), 1, &layout};
+    check(vk.AllocateDescriptorSets(context_.device, &one, &launches_[i].set), "make a descriptor set");
+    context_.set_name(VK_OBJECT_TYPE_DESCRIPTOR_SET, reinterpret_cast<uint64_t>(launches_[i].set),
+                      pass.label);
+    launches_[i].scalars.resize(dispatch_of(*pass.step).scalars.size());
+    for (uint32_t binding = 0; binding < pass.pipeline->bindings; ++binding) {
+      writes_.push_back({.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                         .dstSet = launches_[i].set,
+                         .dstBinding = binding,
+                         .descriptorCount = 1,
+                         .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                         .pBufferInfo = next_buffer++});
+    }
+  }
+}
+
+Runner::~Runner() {
+  if (last_run_) last_run_->wait_quietly();
+}
+
+void Runner::set(const runtime::Arguments& arguments) {
+  if (last_run_) last_run_->wait();
+  own_commands_.reset();
+  const plan::Program& program = executable_.program();
+  runtime::Arguments staged = arguments;
+  stage_textures(program.inputs, arguments.scratch, staged.inputs, copies_in_);
+  stage_textures(program.outputs, arguments.scratch, staged.outputs, copies_out_);
+  persistent_ = arguments.persistent;
+  write_descriptors(staged);
+
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    const plan::Dispatch& dispatch = dispatch_of(program.steps[i]);
+    for (size_t axis = 0; axis < 3; ++axis) {
+      launches_[i].groups.at(axis) =
+          static_cast<uint32_t>(std::max<int64_t>(evaluate(dispatch.grid.at(axis), arguments.sizes), 0));
+    }
+    for (size_t j = 0; j < dispatch.scalars.size(); ++j) {
+      const int64_t value = evaluate(dispatch.scalars[j], arguments.sizes);
+      require(value == static_cast<int32_t>(value), "a size or stride of {} is too large for a GPU", value);
+      launches_[i].scalars[j] = static_cast<int32_t>(value);
+    }
+  }
+}
+
+void Runner::stage_textures(const std::vector<plan::Port>& ports, const runtime::Region& scratch,
+                            std::vector<runtime::Region>& regions, std::vector<TextureCopy>& copies) const {
+  copies.clear();
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (ports[i].texture == nullptr || regions[i].bytes == 0) continue;
+    const Resource resource = device_.resources().find(regions[i].handle);
+    const auto* image = std::get_if<ImageResource>(&resource);
+    if (image == nullptr) continue;
+    regions[i] = {scratch.handle, scratch.offset + ports[i].staging_offset, regions[i].bytes};
+    const auto usage =
+        &copies == &copies_in_ ? VK_BUFFER_USAGE_TRANSFER_DST_BIT : VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
+    const BufferResource buffer = with_context(
+        "scratch memory", [&] { return device_.resources().find_buffer(scratch.handle, usage); });
+    copies.push_back({*image, buffer.buffer, copy_of(*image, regions[i].offset)});
+  }
+}
+
+void Runner::write_descriptors(const runtime::Arguments& arguments) {
+  const int64_t window = device_.target().max_binding_bytes;
+  auto next = buffers_.begin();
+  for (const plan::Step& step : executable_.program().steps) {
+    for (size_t i = 0; i < step.buffers.size(); ++i) {
+      const runtime::Region region = arguments.locate(step.buffers[i]);
+      const BufferResource buffer = region.bytes > 0 ? device_.resources().find_buffer(
+                                                           region.handle, VK_BUFFER_USAGE_STORAGE_BUFFER_BIT)
+                                                     : BufferResource();
+      // Without 8- and 16-bit storage, kernels touch the whole of the last word.
+      const int64_t end = std::min(region.offset + round_up(region.bytes, 4), buffer.end);
+      for (int part = 0; part < bindings_of(step, i); ++part, ++next) {
+        const int64_t start = region.offset + part * window;
+        *next = {device_.placeholder(), 0, VK_WHOLE_SIZE};
+        if (start < end)
+          *next = {buffer.buffer, static_cast<VkDeviceSize>(start),
+                   static_cast<VkDeviceSize>(std::min(end - start, window))};
+      }
+    }
+  }
+  if (!writes_.empty())
+    context_.vk.UpdateDescriptorSets(context_.device, static_cast<uint32_t>(writes_.size()), writes_.data(),
+                                     0, nullptr);
+}
+
+void Runner::record(VkCommandBuffer commands, VkQueryPool timestamps) const {
+  executable_.require_initialized(persistent_);
+  const Functions& vk = context_.vk;
+  uint32_t query = 0;
+  const auto stamp = [&] {
+    if (timestamps != VK_NULL_HANDLE)
+      vk.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps, query++);
+  };
+  context_.begin_label(commands, "nnpass");
+  // For the weights, and for whoever had the scratch memory last.
+  context_.barrier(commands, kCompute | kTransfer, kCompute | kTransfer);
+  for (const TextureCopy& copy : copies_in_)
+    vk.CmdCopyImageToBuffer(commands, copy.image.image, copy.image.layout, copy.buffer, 1, &copy.region);
+  if (!copies_in_.empty()) context_.barrier(commands, kTransfer, kCompute);
+  stamp();
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    record_step(commands, executable_.passes()[i], launches_[i]);
+    stamp();
+  }
+  if (!copies_out_.empty()) context_.barrier(commands, kCompute, kTransfer);
+  for (const TextureCopy& copy : copies_out_)
+    vk.CmdCopyBufferToImage(commands, copy.buffer, copy.image.image, copy.image.layout, 1, &copy.region);
+  context_.end_label(commands);
+}
+
+void Runner::record_step(VkCommandBuffer commands, const Executable::Pass& pass, const Launch& launch) const {
+  const Functions& vk = context_.vk;
+  if (pass.follows_barrier) context_.barrier(commands, kCompute, kCompute);
+  if (std::ranges::count(launch.groups, 0U) != 0) return;
+  VkPipelineLayout layout = pass.pipeline->layout.get();
+  context_.begin_label(commands, pass.label);
+  vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pass.pipeline->pipeline.get());
+  vk.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &launch.set, 0, nullptr);
+  if (!launch.scalars.empty()) {
+    vk.CmdPushConstants(commands, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                        static_cast<uint32_t>(4 * launch.scalars.size()), launch.scalars.data());
+  }
+  vk.CmdDispatch(commands, launch.groups[0], launch.groups[1], launch.groups[2]);
+  context_.end_label(commands);
+}
+
+std::unique_ptr<runtime::Completion> Runner::run() {
+  device_.queue().require_for("run");
+  if (!own_commands_) own_commands_.emplace(context_, [this](VkCommandBuffer commands) { record(commands); });
+  last_run_ = device_.queue().submit(*own_commands_);
+  return std::make_unique<RunCompletion>(last_run_);
+}
+
+std::vector<double> Runner::measure(uint32_t timestamps,
+                                    const std::function<void(VkCommandBuffer, VkQueryPool)>& record) {
+  device_.queue().require_for("time a run");
+  const Functions& vk = context_.vk;
+  const uint32_t bits = context_.properties.queue_families[context_.queue_family].timestampValidBits;
+  if (bits == 0) fail(Fault::unsupported, "the Vulkan queue has no timer");
+  const VkQueryPoolCreateInfo info = {VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, nullptr, 0,
+                                      VK_QUERY_TYPE_TIMESTAMP, timestamps};
+  const auto pool = context_.create(vk.CreateQueryPool, vk.DestroyQueryPool, info, "make a timer");
+  device_.queue().run_and_wait([&](VkCommandBuffer commands) {
+    vk.CmdResetQueryPool(commands, pool.get(), 0, timestamps);
+    record(commands, pool.get());
+  });
+  std::vector<uint64_t> ticks(timestamps);
+  check(vk.GetQueryPoolResults(context_.device, pool.get(), 0, timestamps, ticks.size() * sizeof(uint64_t),
+                               ticks.data(), sizeof(uint64_t),
+                               VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+        "read the timer");
+  std::vector<double> seconds;
+  for (size_t i = 1; i < ticks.size(); ++i) {
+    const uint64_t elapsed = (ticks[i] - ticks[i - 1]) & UINT64_MAX >> (64 - bits);
+    seconds.push_back(static_cast<double>(elapsed) * context_.properties.basic.limits.timestampPeriod * 1e-9);
+  }
+  return seconds;
+}
+
+double Runner::time(int runs) {
+  return measure(2, [&](VkCommandBuffer commands, VkQueryPool pool) {
+    context_.vk.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, 0);
+    for (int i = 0; i < runs; ++i) record(commands);
+    context_.vk.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, 1);
+  })[0];
+}
+
+std::vector<double> Runner::time_steps() {
+  return measure(static_cast<uint32_t>(launches_.size()) + 1,
+                 [this](VkCommandBuffer commands, VkQueryPool pool) {
+                   // The first run warms the caches.
+                   record(commands);
+                   record(commands, pool);
+                 });
+}
+
+}  // namespace nnpass::backends::vulkan

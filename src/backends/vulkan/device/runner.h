@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backends/vulkan/device/executable.h"
+
+namespace nnpass::backends::vulkan {
+
+/// The descriptor sets of one frame, and the commands that use them.
+class Runner final : public runtime::Runner {
+ public:
+  explicit Runner(const Executable& executable);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner() override;
+
+  /// Waits for this runner's own last run. Recordings are the application's to wait for.
+  void set(const runtime::Arguments& arguments) override;
+  std::unique_ptr<runtime::Completion> run() override;
+  double time(int runs) override;
+  std::vector<double> time_steps() override;
+
+  /// If `timestamps` is given, one is written before the first step and one after each.
+  void record(VkCommandBuffer commands, VkQueryPool timestamps = VK_NULL_HANDLE) const;
+
+ private:
+  struct Launch {
+    VkDescriptorSet set = VK_NULL_HANDLE;
+    std::array<uint32_t, 3> groups = {};
+    std::vector<int32_t> scalars;
+  };
+
+  struct TextureCopy {
+    ImageResource image;
+    VkBuffer buffer;
+    VkBufferImageCopy region;
+  };
+
+  /// Puts its place in scratch memory where a port has an image, and notes the copy.
+  void stage_textures(const std::vector<plan::Port>& ports, const runtime::Region& scratch,
+                      std::vector<runtime::Region>& regions, std::vector<TextureCopy>& copies) const;
+  void write_descriptors(const runtime::Arguments& arguments);
+  void record_step(VkCommandBuffer commands, const Executable::Pass& pass, const Launch& launch) const;
+  /// Runs what `record` records, and gives the seconds from each of its timestamps to the next.
+  std::vector<double> measure(uint32_t timestamps,
+                              const std::function<void(VkCommandBuffer, VkQueryPool)>& record);
+
+  const Executable& executable_;
+  Device& device_;
+  const Context& context_;
+  Owned<VkDescriptorPool> pool_;
+  std::vector<Launch> launches_;
+  std::vector<VkDescriptorBufferInfo> buffers_;
+  std::vector<VkWriteDescriptorSet> writes_;
+  runtime::Region persistent_;
+  std::vector<TextureCopy> copies_in_;
+  std::vector<TextureCopy> copies_out_;
+
+  std::optional<CommandBuffer> own_commands_;
+  std::shared_ptr<const Fence> last_run_;
+};
+
+}  // namespace nnpass::backends::vulkan

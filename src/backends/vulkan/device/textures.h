@@ -1,0 +1,22 @@
+// Images as tensors. A recording copies their texels to and from scratch memory, where the first and last
+// kernels decode and encode them: that works for every format, sRGB and swap chains included.
+#pragma once
+
+#include <string_view>
+
+#include "backends/vulkan/device/resources.h"
+#include "plan/program.h"
+#include "target/texture_format.h"
+
+namespace nnpass::backends::vulkan {
+
+/// Throws an Error for a format that nnpass does not know.
+const TextureFormat& texture_format_of(VkFormat format);
+
+/// Throws an Error that names the fix, unless the image can be bound to the port.
+void check_texture(const ImageResource& image, const plan::Port& port, bool is_output);
+
+/// Between the image and dense rows at `offset`.
+VkBufferImageCopy copy_of(const ImageResource& image, int64_t offset);
+
+}  // namespace nnpass::backends::vulkan
