@@ -81,7 +81,7 @@ std::vector<float> test_picture(int64_t height, int64_t width) {
 
 // The Python tests compare programs for one size, and for a range, with ONNX Runtime.
 TEST_P(OnEachDevice, TheDemoNetworkRunsAtSeveralSizesAfterOneCompile) {
-  const Graph graph = load_onnx(NNPASS_SOURCE_DIR "/demo/upscale.onnx");
+  const Graph graph = load_onnx(source_file("demo/upscale.onnx"));
   EXPECT_THAT(graph.inputs().at(0).desc.sizes, ElementsAre(1, 3, free_size, free_size));
   const Program program = device.compile(graph, {.shapes = {"input=1x3x4..40x4..64"}});
   EXPECT_THAT(program.outputs().at(0).desc.sizes, ElementsAre(1, 3, 80, 128));

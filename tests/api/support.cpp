@@ -1,5 +1,7 @@
 #include "api/support.h"
 
+#include <cstdlib>
+
 namespace nnpass::api_test {
 
 std::vector<std::string> device_ids() {
@@ -9,6 +11,11 @@ std::vector<std::string> device_ids() {
     if (list.find('"' + api + ":0\"") != std::string::npos) ids.push_back(api);
   }
   return ids;
+}
+
+std::string source_file(const std::string& path) {
+  const char* moved = std::getenv("NNPASS_SOURCE_DIR");
+  return std::string(moved != nullptr ? moved : NNPASS_SOURCE_DIR) + "/" + path;
 }
 
 INSTANTIATE_TEST_SUITE_P(Api, OnEachDevice, testing::ValuesIn(device_ids()),

@@ -12,6 +12,9 @@ namespace nnpass::api_test {
 /// The first device of each API that is present.
 std::vector<std::string> device_ids();
 
+/// A file of the repository. NNPASS_SOURCE_DIR says where that is, if it has moved since the build.
+std::string source_file(const std::string& path);
+
 /// A test that runs on each of them.
 class OnEachDevice : public testing::TestWithParam<std::string> {
  protected:
