@@ -1,6 +1,8 @@
 // The only file that includes CLI11, which is slow to compile.
 #include "cli/arguments.h"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
@@ -29,6 +31,12 @@ CLI::Option* add_setting(CLI::App& command, Settings& settings, const std::strin
                       [&settings, key](const std::string& value) { settings.emplace_back(key, value); });
 }
 
+/// Shown in the help as "a|b".
+void allow_only(CLI::Option* option, const Words& choices) {
+  option->type_name(fmt::format("{}", fmt::join(choices, "|")))
+      ->check(CLI::IsMember(choices).description(""));
+}
+
 void add_model_options(CLI::App& command, Arguments& arguments) {
   command.add_option("MODEL", arguments.model, "An ONNX file")->required()->type_name("");
   add_repeated(command, "-i,--input", "[NAME=]FILE", "A .npy, .pb, PNG or JPEG file for an input",
@@ -42,8 +50,8 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
 
   Settings& settings = arguments.compile_settings;
   add_setting(command, settings, "shape", "[NAME=]SIZES", "Sizes or ranges, such as 1x3x360..1080x640..1920");
-  add_setting(command, settings, "precision", "", "What float32 work may be rounded to")
-      ->check(CLI::IsMember({"f32", "tf32", "f16"}));
+  allow_only(add_setting(command, settings, "precision", "", "What float32 work may be rounded to"),
+             {"f32", "tf32", "f16"});
   add_setting(command, settings, "without", "NAME,...", "Switch optimisations off, or \"all\" of them");
   add_setting(command, settings, "disable-kernel", "KERNEL,...", "Leave these kernels out");
   add_setting(command, settings, "max-registers", "API=COUNT", "Cap the registers of each thread");
@@ -93,12 +101,13 @@ void add_picture_options(CLI::App& command, Arguments& arguments) {
               [&](const auto& numbers) { out.mean = numbers; });
   add_numbers(command, "--output-scale", "For outputs, if it differs", false,
               [&](const auto& numbers) { out.scale = numbers; });
-  add_repeated(command, "--channel-order", "", "The model's order of colours; default: rgb",
-               [&](const std::string& order) { in.bgr = out.bgr = order == "bgr"; })
-      ->check(CLI::IsMember({"rgb", "bgr"}));
-  add_repeated(command, "--picture-layout", "", "The model's layout; default: as its shape suggests",
-               [&](const std::string& layout) { in.channels_last = out.channels_last = layout == "nhwc"; })
-      ->check(CLI::IsMember({"nchw", "nhwc"}));
+  allow_only(add_repeated(command, "--channel-order", "", "The model's order of colours; default: rgb",
+                          [&](const std::string& order) { in.bgr = out.bgr = order == "bgr"; }),
+             {"rgb", "bgr"});
+  allow_only(add_repeated(
+                 command, "--picture-layout", "", "The model's layout; default: as its shape suggests",
+                 [&](const std::string& layout) { in.channels_last = out.channels_last = layout == "nhwc"; }),
+             {"nchw", "nhwc"});
 }
 
 void add_output_option(CLI::App& command, Arguments& arguments) {
@@ -135,6 +144,15 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   for (CLI::App* command : {&run, &bench, &explain}) add_picture_options(*command, arguments);
 }
 
+/// CLI11 would list a misspelt command among unexpected arguments.
+void require_command(CLI::App& app, std::string_view first_word) {
+  Words names;
+  for (const CLI::App* command : app.get_subcommands(nullptr)) names.push_back(command->get_name());
+  if (std::find(names.begin(), names.end(), first_word) != names.end()) return;
+  const std::string fault = first_word.empty() ? "a command is needed" : quote(first_word) + " is no command";
+  throw CLI::ValidationError(fmt::format("{}: use one of {}", fault, fmt::join(names, ", ")));
+}
+
 }  // namespace
 
 std::variant<Arguments, ExitCode> parse_arguments(int count, const char* const* words) {
@@ -148,8 +166,9 @@ std::variant<Arguments, ExitCode> parse_arguments(int count, const char* const* 
   });
   add_commands(app, arguments);
   try {
+    if (count > 1 && words[1][0] != '-') require_command(app, words[1]);
     app.parse(count, words);
-    if (arguments.command == nullptr) throw CLI::RequiredError("A command (devices, run, bench or explain)");
+    if (arguments.command == nullptr) require_command(app, "");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kDone : kBadUsage;
   }

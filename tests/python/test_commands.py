@@ -103,6 +103,10 @@ def test_bad_usage_exits_with_2(words):
     assert "--help" in refusal(*words.split(), status=2)
 
 
+def test_a_misspelt_command_is_named():
+    assert '"rnu" is no command: use one of devices, run' in refusal("rnu", "model.onnx", status=2)
+
+
 def test_help_and_version():
     assert "--shape" in nnpass("run", "--help")
     assert nnpass("--version").startswith("nnpass 0.")
