@@ -75,6 +75,7 @@ size_t position_among(Text word, std::span<const Text> words) {
 void set_shape(Options& options, Text value) {
   const size_t equals = value.rfind('=');
   const Text sizes = value.substr(equals + 1);
+  require(sizes.find(',') == Text::npos, "sizes are joined by x, as in 1x3x540x960");
   std::vector<ir::Interval> shape;
   for (const Text extent : sizes == "scalar" ? std::vector<Text>() : split(sizes, 'x')) {
     const size_t dots = extent.find("..");

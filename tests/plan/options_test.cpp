@@ -26,6 +26,7 @@ TEST(Options, AWrongOneSaysWhatIsWrong) {
       {"precision", "it must be KEY=VALUE"},
       {"precision=f8", "precision \"f8\": \"f8\" is not one of f32, tf32, f16"},
       {"shape=1xx3", "\"\" is not a whole number"},
+      {"shape=1,3", "sizes are joined by x"},
       {"shape=9..3", "the range 9..3 is empty"},
       {"shape=99999999999999999999", "is out of range"},
       {"layout=any", "it must be NAME=row-major"},
