@@ -2,6 +2,7 @@
 // output, by the shape alone, so the order of a sum is the same in every run.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "backends/shared/kernels.h"

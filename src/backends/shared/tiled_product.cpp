@@ -35,7 +35,7 @@ struct TiledShape {
 class Slab {
  public:
   /// `element` is flattened, and zero outside `shape`, of which `depth_axis` is 1 or 2.
-  Slab(kernel::Writer& writer, Expr element, ir::Shape shape, int depth_axis, int width)
+  Slab(kernel::Writer& writer, Expr element, const ir::Shape& shape, int depth_axis, int width)
       : w_(writer),
         element_(std::move(element)),
         depth_axis_(depth_axis),
