@@ -31,4 +31,6 @@ foreach(folder IN LISTS folders)
   add_test(NAME ${folder} COMMAND ${folder}_test)
 endforeach()
 
+target_compile_definitions(ops_test PRIVATE NNPASS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
 add_subdirectory(api)

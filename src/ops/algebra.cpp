@@ -43,6 +43,38 @@ ir::Reduce reduce_with(Op op, const Shape& over, const Expr& element) {
   return {over, {element}, {identity}, {ir::make(op, {ir::local(0, type), ir::local(1, type)})}};
 }
 
+Operand position_of_extreme(Builder& graph, const Operand& x, int axis, bool keep, bool largest, bool last) {
+  graph.expect(ir::lt(0, x.shape[axis]), [&] { return fmt::format("axis {} is empty", axis); });
+  const Reduction reduction(x.shape, {axis}, keep);
+  const DataType counter = x.shape[axis].bounds().max < INT32_MAX ? DataType::i32 : DataType::i64;
+  const Expr a = ir::local(0, x.type);
+  const Expr b = ir::local(2, x.type);
+  const Expr a_at = ir::local(1, counter);
+  const Expr b_at = ir::local(3, counter);
+  const auto beats = [&](const Expr& p, const Expr& q) {
+    const Expr is_better = largest ? ir::lt(q, p) : ir::lt(p, q);
+    return is_float(x.type) ? is_better | (is_nan(p) & ~is_nan(q)) : is_better;
+  };
+  const Expr a_wins = beats(a, b) | (~beats(b, a) & (last ? ir::lt(b_at, a_at) : ir::lt(a_at, b_at)));
+  const ir::Reduce core = {
+      reduction.over,
+      {x.at(reduction.index), ir::cast(counter, reduction.index[axis])},
+      {largest ? lowest(x.type) : highest(x.type), last ? lowest(counter) : highest(counter)},
+      {ir::select(a_wins, a, b), ir::select(a_wins, a_at, b_at)}};
+  return graph.compute(core,
+                       {DataType::i64, reduction.domain, ir::cast(DataType::i64, ir::result(1, counter))});
+}
+
+Operand gathered(const Operand& x, int axis, const Operand& indices) {
+  const int end = axis + rank_of(indices);
+  const Shape shape = joined(joined(part_of(x.shape, 0, axis), indices.shape), part_of(x.shape, axis + 1));
+  return tabulate(x.type, shape, [&](const Index& at) {
+    const Expr position = position_in(x.shape[axis], indices.at(part_of(at, axis, end)));
+    const Index source = inserted(joined(part_of(at, 0, axis), part_of(at, end)), axis, position);
+    return ir::guarded(ir::inside(position, x.shape[axis]), x.at(source));
+  });
+}
+
 Operand exponent_shift(Builder& graph, const Operand& x, const Reduction& reduction) {
   return reduction.apply(graph, Op::max, x, compute_type(x.type), [](const Expr& largest) {
     return ir::select(ir::lt(abs(largest), like(largest, INFINITY)), largest, 0);
@@ -60,7 +92,17 @@ Operand softmax(Builder& graph, const Operand& x, const Integers& axes) {
 Operand log_softmax(Builder& graph, const Operand& x, const Integers& axes) {
   const Reduction reduction(x.shape, axes);
   const Expr shifted = x.element - broadcast(reduction.apply(graph, Op::max, x), x.shape).element;
-  const Operand total = reduction.apply(graph, Op::add, with_element(x, exp(shifted)), shifted.type(), log);
+  // The ones that the largest elements give are summed apart, where they do not swamp the other terms.
+  const DataType type = shifted.type();
+  const Expr is_largest = ir::eq(shifted, 0);
+  const Shape terms = {ir::select(is_largest, 0, exp(shifted)), ir::cast(type, is_largest)};
+  const ir::Reduce sums = {
+      reduction.over,
+      ir::substitute(terms, ir::Variable::axis, reduction.index),
+      {like(shifted, 0), like(shifted, 0)},
+      {ir::local(0, type) + ir::local(2, type), ir::local(1, type) + ir::local(3, type)}};
+  const Operand total =
+      graph.compute(sums, {type, reduction.domain, log1p(ir::result(0, type) + (ir::result(1, type) - 1))});
   return with_element(x, shifted - broadcast(total, x.shape).element);
 }
 

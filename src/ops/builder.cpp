@@ -44,7 +44,36 @@ ir::Graph Builder::finish() {
   return std::move(graph_);
 }
 
-Origin Builder::set_origin(Origin origin) { return std::exchange(origin_, std::move(origin)); }
+void Builder::supply(const Operand& input, std::shared_ptr<const Resident> tensor) {
+  stages_->set(input.element.id(), std::move(tensor));
+}
+
+Residents Builder::results() {
+  std::vector<ir::ValueId> values;
+  for (const ir::Port& output : graph_.outputs) values.push_back(output.value);
+  stages_->compute(values);
+  Residents tensors;
+  for (const ir::ValueId value : values) tensors.push_back(stages_->tensor(value));
+  return tensors;
+}
+
+void Builder::await_inputs(const std::string& reason) {
+  awaits_inputs_ = true;
+  fail(Fault::unsupported, "{}", reason);
+}
+
+Origin Builder::set_origin(Origin origin) {
+  // It is set twice for each operation: on the way in and on the way out.
+  require(++origins_ <= 2 * kMaxNodes, "with its loops unrolled, the model is above the limit of {} nodes",
+          kMaxNodes);
+  return std::exchange(origin_, std::move(origin));
+}
+
+Binding Builder::bind(const Operand& x, bool four_bit) {
+  const Operand stored = store(x);
+  const std::optional<ir::ValueId> value = whole_value(stored);
+  return {stored, four_bit, stages_ && value ? stages_->hold(*value) : nullptr};
+}
 
 void Builder::check_shape(const Shape& shape) {
   int64_t count = 1;
@@ -190,11 +219,19 @@ Operand Builder::broadcast_to(const Operand& x, const Shape& shape, std::string_
 
 std::vector<Expr> Builder::elements(const Operand& x, std::string_view what) {
   if (auto list = known_.elements(x)) return std::move(*list);
+  require(ir::element_count(x.shape).bounds().min <= kMaxListedElements, "{} has too many elements", what);
   if (known_.depends_on_data(x.element)) {
-    fail(Fault::unsupported, "{} depends on the model's data, and must be known when compiling", what);
+    await_inputs(fmt::format(
+        "{} depends on data, so the model runs in stages that the host waits for, and cannot be recorded",
+        what));
   }
   fail(Fault::unsupported, "{} cannot be worked out from the named sizes; give the inputs fixed shapes",
        what);
+}
+
+Expr Builder::size(const Operand& x, std::string_view what) {
+  require(ir::element_count(x.shape).is(1), "{} must have one element, but is {}", what, text(x.shape));
+  return as_size(elements(x, what)[0]);
 }
 
 Expr Builder::as_size(const Expr& integer) {

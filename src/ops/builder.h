@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,9 +22,18 @@ struct Origin {
   std::string place;  ///< As a message begins: `node "up2" (Resize)`.
 };
 
+/// What a name of the model stands for.
+struct Binding {
+  Operand tensor;
+  bool four_bit = false;
+  std::shared_ptr<void> hold;  ///< See Stages::hold.
+};
+
 class Builder {
  public:
   Builder() = default;
+  /// For running in stages.
+  explicit Builder(Executor executor) : stages_(std::make_unique<Stages>(graph_, std::move(executor))) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -32,8 +42,23 @@ class Builder {
   void add_output(std::string name, const Operand& x);
   ir::Graph finish();
 
-  /// Gives the one before.
+  // When running in stages.
+
+  void supply(const Operand& input, std::shared_ptr<const Resident> tensor);
+  /// Computes the outputs that were added.
+  Residents results();
+
+  /// Fails in a way that `lower` reports as NeedsInputs.
+  [[noreturn]] void await_inputs(const std::string& reason);
+  bool awaits_inputs() const { return awaits_inputs_; }
+
+  /// Gives the one before. Each call counts against the limit on nodes.
   Origin set_origin(Origin origin);
+  /// Differs for each operation that is lowered.
+  int64_t serial_number() const { return origins_; }
+
+  /// Stores `x`, for a name to stand for it.
+  Binding bind(const Operand& x, bool four_bit = false);
 
   // Each of these gives a plain load of the whole of a value, or a constant if there is just one element.
 
@@ -62,8 +87,8 @@ class Builder {
 
   /// The elements, each a constant or an expression of the named sizes. `what` needs them, to have a shape.
   std::vector<Expr> elements(const Operand& x, std::string_view what);
-  /// The same, or nothing if they depend on data.
-  std::optional<std::vector<Expr>> known_elements(const Operand& x) { return known_.elements(x); }
+  /// The one element of an integer tensor, likewise, as an `index`.
+  Expr size(const Operand& x, std::string_view what);
   /// An integer expression of the named sizes, as an `index` with bounds.
   Expr as_size(const Expr& integer);
 
@@ -75,8 +100,11 @@ class Builder {
   ir::ValueId add_node(ir::Core core, const Operand& stored);
 
   ir::Graph graph_;
-  Known known_{graph_};
+  std::unique_ptr<Stages> stages_;
+  Known known_{graph_, stages_.get()};
   Origin origin_;
+  int64_t origins_ = 0;
+  bool awaits_inputs_ = false;
   std::unordered_set<Expr> expected_;
   std::unordered_set<ir::ValueId> ports_;
 };

@@ -8,7 +8,7 @@
 namespace nnpass::ops {
 
 Call::Call(Builder& builder, const Scope& scope, const Operation& operation, int opset)
-    : graph(builder), scope(scope), opset(opset), operation_(operation), outputs_(operation.outputs.size()) {
+    : graph(builder), opset(opset), scope_(scope), operation_(operation), outputs_(operation.outputs.size()) {
   for (const std::string& name : operation.inputs) {
     inputs_.push_back(name.empty() ? std::nullopt : std::optional(scope.find(name)));
   }
@@ -146,7 +146,10 @@ std::vector<std::string> Call::texts(const std::string& name) const {
 }
 
 const Tensor& Call::tensor(const std::string& name) const { return attribute<Tensor>(name, "a tensor"); }
-const Model& Call::subgraph(const std::string& name) const { return *attribute<Subgraph>(name, "a graph"); }
+
+std::vector<Binding> Call::lower_body(const std::string& name, const std::vector<Binding>& inputs) const {
+  return scope_.lower_body(*attribute<Subgraph>(name, "a graph"), inputs);
+}
 
 ElementType Call::type(const std::string& name, std::optional<DataType> fallback) const {
   // 0 is ONNX's number for "undefined".
@@ -162,7 +165,7 @@ int Call::axis(int rank, std::optional<int64_t> fallback) const {
 void Call::output(int i, const Operand& x, bool four_bit) {
   if (!wants(i)) return;
   require(rank_of(x) <= kMaxRank, "the result has rank {}, above the limit of {}", rank_of(x), kMaxRank);
-  outputs_[i] = {graph.store(x), four_bit};
+  outputs_[i] = graph.bind(x, four_bit);
 }
 
 int checked_axis(int64_t axis, int rank) {

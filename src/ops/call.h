@@ -15,18 +15,11 @@ namespace nnpass::ops {
 
 class Scope;
 
-/// What a name of the model stands for.
-struct Binding {
-  Operand tensor;
-  bool four_bit = false;
-};
-
 class Call {
  public:
   Call(Builder& builder, const Scope& scope, const Operation& operation, int opset);
 
   Builder& graph;
-  const Scope& scope;
   const int opset;
 
   // Inputs. Those that are optional may be left out.
@@ -71,10 +64,13 @@ class Call {
   std::vector<double> reals(const std::string& name) const;
   std::vector<std::string> texts(const std::string& name) const;
   const Tensor& tensor(const std::string& name) const;
-  const Model& subgraph(const std::string& name) const;
+
   ElementType type(const std::string& name, std::optional<DataType> fallback = {}) const;
   /// The attribute "axis", counted from the front of a tensor of that rank.
   int axis(int rank, std::optional<int64_t> fallback) const;
+
+  /// Lowers the graph in an attribute, and gives its outputs.
+  std::vector<Binding> lower_body(const std::string& name, const std::vector<Binding>& inputs) const;
 
   // Outputs.
 
@@ -82,6 +78,7 @@ class Call {
   bool wants(int i) const { return i < output_count() && !operation_.outputs[i].empty(); }
   /// Stores it, if it is wanted.
   void output(int i, const Operand& x, bool four_bit = false);
+  void pass_on(int i, const Binding& x) { output(i, x.tensor, x.four_bit); }
   void output(const Operand& x) { output(0, x); }
   const std::vector<std::optional<Binding>>& outputs() const { return outputs_; }
 
@@ -90,6 +87,7 @@ class Call {
   const T& attribute(const std::string& name, std::string_view kind) const;
   std::string input_name(int i) const;
 
+  const Scope& scope_;
   const Operation& operation_;
   std::vector<std::optional<Binding>> inputs_;
   std::vector<std::optional<Binding>> outputs_;

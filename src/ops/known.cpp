@@ -13,7 +13,6 @@ namespace nnpass::ops {
 namespace {
 
 constexpr int64_t kMostSymbolicElements = 256;
-constexpr int64_t kMostListedElements = 1 << 16;
 
 /// Whether the expression is small even with its shared parts written out, as evaluating a size does.
 bool fits_budget(const Expr& expr, int& budget) {
@@ -69,19 +68,26 @@ Known::Origin Known::origin_of(const Expr& expr) const {
 
 bool Known::depends_on_data(const Expr& expr) const { return origin_of(expr) == Origin::data; }
 
-bool Known::is_resolved(ir::ValueId value) const {
-  return graph_.values[value].constant.has_value() || symbolic_.contains(value);
+const Bytes* Known::content_of(ir::ValueId value) const {
+  if (const std::optional<Bytes>& constant = graph_.values[value].constant) return &*constant;
+  return stages_ != nullptr ? stages_->content(value) : nullptr;
 }
 
 bool Known::resolve(const Expr& expr) {
   // A list rather than recursion, since a chain of nodes may be longer than the stack is deep.
   std::vector<ir::ValueId> wanted;
   for (const Expr& load : ir::loads_in(expr)) wanted.push_back(load.id());
+  if (depends_on_data(expr)) {
+    if (stages_ != nullptr) stages_->compute(wanted);
+    return stages_ != nullptr;
+  }
   std::set<ir::NodeId> nodes;
   while (!wanted.empty()) {
     const ir::ValueId value = wanted.back();
     wanted.pop_back();
-    if (is_resolved(value) || !nodes.insert(facts_[value].writer).second) continue;
+    if (graph_.values[value].constant || symbolic_.contains(value) ||
+        !nodes.insert(facts_[value].writer).second)
+      continue;
     for (const ir::ValueId input : ir::inputs_of(graph_.nodes[facts_[value].writer])) wanted.push_back(input);
   }
   return std::ranges::all_of(nodes, [&](ir::NodeId id) { return resolve_node(graph_.nodes[id]); });
@@ -112,10 +118,10 @@ std::optional<Expr> Known::without_loads(const Expr& expr) const {
     if (!ir::fixed_sizes(index)) return load;
     if (!ir::inside(index, value.shape).is(1)) return ir::number(value.type, 0);
     const int64_t position = ir::ravel(index, value.shape).bounds().max;
+    const Bytes* content = content_of(load.id());
     const Expr element =
-        value.constant
-            ? ir::constant(value.type, ir::read_element(value.type, value.constant->data(), position))
-            : symbolic_.at(load.id())[position];
+        content != nullptr ? ir::constant(value.type, ir::read_element(value.type, content->data(), position))
+                           : symbolic_.at(load.id())[position];
     return ir::select(ir::condition_of(load), element, 0);
   });
   int budget = 4096;
@@ -124,9 +130,9 @@ std::optional<Expr> Known::without_loads(const Expr& expr) const {
 }
 
 std::optional<std::vector<Expr>> Known::elements(const Operand& x) {
-  const auto count = count_up_to(x.shape, kMostListedElements);
+  const auto count = count_up_to(x.shape, kMaxListedElements);
   if (count == 0) return std::vector<Expr>();
-  if (!count || depends_on_data(x.element) || !resolve(x.element)) return std::nullopt;
+  if (!count || !resolve(x.element)) return std::nullopt;
   std::vector<Expr> list;
   for (int64_t i = 0; i < *count; ++i) {
     const auto element = without_loads(x.at(ir::unravel(i, x.shape)));

@@ -6,12 +6,14 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ops/stages.h"
 
 namespace nnpass::ops {
 
 class Known {
  public:
-  explicit Known(ir::Graph& graph) : graph_(graph) {}
+  /// With `stages`, even what depends on data can be told.
+  Known(ir::Graph& graph, Stages* stages) : graph_(graph), stages_(stages) {}
 
   /// To be called for each new value, after its node has been added, if it has one.
   void note(ir::ValueId value, bool has_node);
@@ -32,12 +34,14 @@ class Known {
   };
 
   Origin origin_of(const ir::Expr& expr) const;
-  bool is_resolved(ir::ValueId value) const;
+  const Bytes* content_of(ir::ValueId value) const;
+
   bool resolve(const ir::Expr& expr);
   bool resolve_node(const ir::Node& node);
   std::optional<ir::Expr> without_loads(const ir::Expr& expr) const;
 
   ir::Graph& graph_;
+  Stages* stages_;
   std::vector<Fact> facts_;
   std::unordered_map<ir::ValueId, std::vector<ir::Expr>> symbolic_;
 };

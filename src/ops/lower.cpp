@@ -68,11 +68,13 @@ class InputSizes {
   }
 
   Shape from_model(const Input& input) const {
-    if (!input.shape) fail(Fault::invalid, "the model leaves its shape free; declare one");
+    constexpr std::string_view kAdvice = "declare them in order to compile it ahead or record it";
+    if (!input.shape) builder_.await_inputs(fmt::format("the model leaves its sizes free; {}", kAdvice));
     Shape shape;
     for (const Dimension& dimension : *input.shape) {
-      require(dimension.size || by_name_.contains(dimension.name),
-              "its shape {} has free sizes; declare them", shape_text(*input.shape));
+      if (!dimension.size && !by_name_.contains(dimension.name))
+        builder_.await_inputs(
+            fmt::format("its shape {} has free sizes; {}", shape_text(*input.shape), kAdvice));
       shape.push_back(dimension.size ? Expr(*dimension.size) : by_name_.at(dimension.name));
     }
     return shape;
@@ -116,13 +118,32 @@ ir::Graph lower(const Model& model, const InputShapes& shapes, const InputMultip
   check_support(model);
   require(!model.outputs.empty(), "the model has no outputs");
   Builder builder;
-  const std::vector<Binding> inputs = add_inputs(builder, model, shapes, multiples);
-  const std::vector<Binding> outputs = Scope(builder, model.opsets).lower(model, inputs);
+  std::vector<Binding> outputs;
+  try {
+    outputs = Scope(builder, model.opsets).lower(model, add_inputs(builder, model, shapes, multiples));
+  } catch (const Error& error) {
+    if (builder.awaits_inputs()) throw NeedsInputs(error);
+    throw;
+  }
   std::set<std::string> named;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (named.insert(model.outputs[i]).second) builder.add_output(model.outputs[i], outputs[i].tensor);
   }
   return builder.finish();
+}
+
+Residents run_in_stages(const Model& model, const Residents& inputs, const Executor& executor) {
+  InputShapes shapes;
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    std::vector<ir::Interval>& ranges = shapes[model.inputs[i].name];
+    for (const int64_t size : inputs.at(i)->sizes) ranges.push_back({size, size});
+  }
+  Builder builder(executor);
+  const std::vector<Binding> bound = add_inputs(builder, model, shapes, {});
+  for (size_t i = 0; i < bound.size(); ++i) builder.supply(bound[i].tensor, inputs[i]);
+  const std::vector<Binding> outputs = Scope(builder, model.opsets).lower(model, bound);
+  for (size_t i = 0; i < outputs.size(); ++i) builder.add_output(model.outputs[i], outputs[i].tensor);
+  return builder.results();
 }
 
 }  // namespace nnpass::ops

@@ -33,6 +33,17 @@ const Operator* find_operator(const Operation& operation) {
   return found == by_name.end() ? nullptr : found->second;
 }
 
+/// Whether it has an operator that opsets 2 to 7 redefined.
+bool has_older_meaning(const Model& model) {
+  constexpr std::string_view kRedefined =
+      " Add And AveragePool BatchNormalization Cast Concat Div Dropout Equal GRU Gemm GlobalLpPool Greater "
+      "If "
+      "LSTM Less Loop LpPool Mul Or PRelu Pad Pow RNN Reshape Selu Split Sub Tile Upsample Xor ";
+  return std::ranges::any_of(model.operations, [&](const Operation& operation) {
+    return kRedefined.find(" " + operation.type + " ") != std::string_view::npos;
+  });
+}
+
 void list_unknown(const Model& model, std::set<std::string>& seen, std::vector<std::string>& lacks) {
   for (const Operation& operation : model.operations) {
     if (find_operator(operation) == nullptr && seen.insert(full_name(operation)).second) {
@@ -41,6 +52,13 @@ void list_unknown(const Model& model, std::set<std::string>& seen, std::vector<s
     }
     for (const auto& [name, attribute] : operation.attributes) {
       if (const auto* body = std::get_if<Subgraph>(&attribute)) list_unknown(**body, seen, lacks);
+      const auto* number = std::get_if<int64_t>(&attribute);
+      const bool is_type = name == "to" || name == "dtype" || name == "output_dtype";
+      if (!is_type || number == nullptr || *number == 0 || find_element_type(*number) ||
+          !operation.domain.empty())
+        continue;
+      const std::string lack = "the element type " + unsupported_type_name(*number);
+      if (std::ranges::count(lacks, lack) == 0) lacks.push_back(lack);
     }
   }
 }
@@ -61,6 +79,23 @@ std::span<const Family> families() {
       {"Resizing", resize_operators()},
       {"Reductions", reduction_operators()},
       {"Normalisation", normalization_operators()},
+      {"Scattering", scatter_operators()},
+      {"Sorting and running totals", sorting_operators()},
+      {"Sampling", sampling_operators()},
+      {"Einsum", einsum_operators()},
+      {"Attention", transformer_operators()},
+      {"Recurrent layers", recurrent_operators()},
+      {"Control flow", control_operators()},
+      {"Signals", signal_operators()},
+      {"Quantisation", quantization_operators()},
+      {"Packed integers", packing_operators()},
+      {"GGUF blocks", gguf_operators()},
+      {"Text", text_operators()},
+      {"Random numbers", random_operators()},
+      {"Losses", loss_operators()},
+      {"ONNX Runtime's fusions", fused_operators()},
+      {"ONNX Runtime's attention", fused_attention_operators()},
+
   };
   return all;
 }
@@ -112,7 +147,8 @@ void check_operation(const Operation& operation) {
 void check_support(const Model& model, std::vector<std::string> lacks) {
   constexpr int kOldestOpset = 7;
   const auto opset = model.opsets.find("");
-  if (opset != model.opsets.end() && (opset->second < kOldestOpset || opset->second > kNewestOpset)) {
+  if (opset != model.opsets.end() &&
+      ((opset->second < kOldestOpset && has_older_meaning(model)) || opset->second > kNewestOpset)) {
     lacks.push_back(fmt::format("opset {} (convert the model to one from {} to {})", opset->second,
                                 kOldestOpset, kNewestOpset));
   }

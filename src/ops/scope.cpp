@@ -77,11 +77,19 @@ std::vector<Binding> Scope::lower(const Model& model, const std::vector<Binding>
       bind(entry.first, {builder_.constant(entry.second), entry.second.four_bit});
     });
   }
-  for (const Operation* operation : writers_first(model.operations)) {
+  const std::vector<const Operation*> order = writers_first(model.operations);
+  std::unordered_map<std::string, const Operation*> last_reader;
+  for (const Operation* operation : order)
+    for_each_read(*operation, [&](const std::string& name) { last_reader[name] = operation; });
+  for (const std::string& name : model.outputs) last_reader[name] = nullptr;
+  for (const Operation* operation : order) {
     const std::string place = place_of(*operation);
     Origin before = builder_.set_origin({name_of(*operation), place});
     with_context(place, [&] { lower(*operation); });
     builder_.set_origin(std::move(before));
+    for_each_read(*operation, [&](const std::string& name) {
+      if (last_reader[name] == operation && names_.contains(name)) names_[name].hold.reset();
+    });
   }
   std::vector<Binding> outputs;
   for (const std::string& name : model.outputs) outputs.push_back(find(name));

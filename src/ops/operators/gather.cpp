@@ -1,32 +1,22 @@
 // Operators that read at positions given by data. A position out of range reads zero.
+#include "ops/algebra.h"
 #include "ops/functions.h"
 #include "ops/operator.h"
 
 namespace nnpass::ops {
 namespace {
 
-/// The element of `x` at `at`, with that axis's coordinate taken from an index tensor.
-Expr gathered(const Operand& x, const Index& at, int axis, const Expr& integer) {
-  const Expr position = position_in(x.shape[axis], integer);
-  return ir::guarded(ir::inside(position, x.shape[axis]), x.at(replaced(at, axis, position)));
-}
-
 void gather(Call& call) {
   const Operand& x = call.input(0);
   const Operand& indices = call.indices(1);
   const int axis = call.axis(rank_of(x), 0);
-  const int end = axis + rank_of(indices);
+
   if (const auto fixed = indices.element.as_int(); fixed && !ir::element_count(indices.shape).is(0)) {
     call.graph.expect(ir::le(-x.shape[axis], *fixed) & ir::lt(*fixed, x.shape[axis]), [&] {
       return fmt::format("the index {} is outside a size of {}", *fixed, call.graph.text(x.shape[axis]));
     });
   }
-  const Shape shape = joined(joined(part_of(x.shape, 0, axis), indices.shape), part_of(x.shape, axis + 1));
-  const Operand result = tabulate(x.type, shape, [&](const Index& at) {
-    const Index outer = inserted(joined(part_of(at, 0, axis), part_of(at, end)), axis, 0);
-    return gathered(x, outer, axis, indices.at(part_of(at, axis, end)));
-  });
-  call.output(0, result, call.binding(0).four_bit);
+  call.output(0, gathered(x, axis, indices), call.binding(0).four_bit);
 }
 
 void gather_elements(Call& call) {
@@ -41,7 +31,9 @@ void gather_elements(Call& call) {
                          call.graph.text(x.shape));
     });
   }
-  call.output({x.type, indices.shape, gathered(x, ir::axes(indices.shape), axis, indices.element)});
+  const Expr position = position_in(x.shape[axis], indices.element);
+  const Expr element = x.at(replaced(ir::axes(indices.shape), axis, position));
+  call.output({x.type, indices.shape, ir::guarded(ir::inside(position, x.shape[axis]), element)});
 }
 
 void gather_nd(Call& call) {

@@ -49,29 +49,6 @@ void reduce_log_sum_exp(Call& call) {
   }));
 }
 
-/// The position of the largest or smallest element along an axis, as int64. A NaN beats every number.
-Operand position_of_extreme(Builder& graph, const Operand& x, int axis, bool keep, bool largest, bool last) {
-  graph.expect(ir::lt(0, x.shape[axis]), [&] { return fmt::format("axis {} is empty", axis); });
-  const Reduction reduction(x.shape, {axis}, keep);
-  const DataType counter = x.shape[axis].bounds().max < INT32_MAX ? DataType::i32 : DataType::i64;
-  const Expr a = ir::local(0, x.type);
-  const Expr b = ir::local(2, x.type);
-  const Expr a_at = ir::local(1, counter);
-  const Expr b_at = ir::local(3, counter);
-  const auto beats = [&](const Expr& p, const Expr& q) {
-    const Expr is_better = largest ? ir::lt(q, p) : ir::lt(p, q);
-    return is_float(x.type) ? is_better | (is_nan(p) & ~is_nan(q)) : is_better;
-  };
-  const Expr a_wins = beats(a, b) | (~beats(b, a) & (last ? ir::lt(b_at, a_at) : ir::lt(a_at, b_at)));
-  const ir::Reduce core = {
-      reduction.over,
-      {x.at(reduction.index), ir::cast(counter, reduction.index[axis])},
-      {largest ? lowest(x.type) : highest(x.type), last ? lowest(counter) : highest(counter)},
-      {ir::select(a_wins, a, b), ir::select(a_wins, a_at, b_at)}};
-  return graph.compute(core,
-                       {DataType::i64, reduction.domain, ir::cast(DataType::i64, ir::result(1, counter))});
-}
-
 template <bool largest>
 void arg_extreme(Call& call) {
   const Operand& x = call.input(0);
