@@ -226,6 +226,9 @@ typedef struct nnpass_program_info {
   uint64_t scratch_bytes;    /**< Device memory for each of its bindings. */
 } nnpass_program_info;
 
+/** If the graph has free sizes that are not declared, or sizes or branches that depend on data, the program
+ *  is deferred: it compiles as it runs, cannot be recorded, and describes each output as of type 0 and
+ *  rank NNPASS_FREE. Its runs give memory to the outputs that are not bound. */
 NNPASS_API nnpass_status nnpass_compile(const nnpass_device* device, const nnpass_graph* graph,
                                         const nnpass_options* options, nnpass_program** program);
 /** Needs no device: `target` is such as "cuda:sm_90a". The program can be explained, but not bound. */
@@ -259,6 +262,10 @@ NNPASS_API nnpass_status nnpass_bindings_set(nnpass_bindings* bindings, const ch
 /** What an output has to be, for the inputs that are bound now. */
 NNPASS_API nnpass_status nnpass_bindings_describe_output(nnpass_bindings* bindings, const char* name,
                                                          nnpass_tensor_desc* desc);
+/** A new handle to the tensor that is bound to an output, or that the latest run of a deferred program made
+ *  for it. The next run may write to it again. */
+NNPASS_API nnpass_status nnpass_bindings_get_output(const nnpass_bindings* bindings, const char* name,
+                                                    nnpass_tensor** tensor);
 NNPASS_API void nnpass_bindings_release(nnpass_bindings* bindings);
 
 /** Starts a run, and on a GPU returns without waiting for it. `completion` may be NULL. */

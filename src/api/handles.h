@@ -13,6 +13,11 @@
 #include "plan/options.h"
 #include "runtime/bindings.h"
 
+namespace nnpass::compile {
+class DeferredBindings;
+class DeferredProgram;
+}  // namespace nnpass::compile
+
 struct nnpass_text {
   std::string text;
 };
@@ -49,18 +54,21 @@ struct nnpass_program {
   std::shared_ptr<const nnpass::plan::Program> program;
   std::vector<nnpass::runtime::TensorDescription> largest_inputs;
   std::vector<nnpass::runtime::TensorDescription> largest_outputs;
+  /// In place of `loaded`, if it compiles as it runs. `program` then has only the ports' names, and a note.
+  std::shared_ptr<nnpass::compile::DeferredProgram> deferred;
 };
 
 struct nnpass_bindings {
+  /// It has one of these two. For recording, go through api::recordable.
   std::shared_ptr<nnpass::runtime::Bindings> bindings;
-  /// By the name of the port. They come after `bindings` so that they go before the device does.
-  std::map<std::string, std::shared_ptr<nnpass::runtime::Allocation>> allocations;
+  std::shared_ptr<nnpass::compile::DeferredBindings> deferred;
+  std::map<std::string, nnpass_tensor> tensors;  ///< By the name of the port.
   std::map<std::string, nnpass::runtime::TensorDescription> described_outputs;
 };
 
 struct nnpass_completion {
   std::shared_ptr<nnpass::runtime::Bindings> bindings;
-  std::unique_ptr<nnpass::runtime::Completion> completion;
+  std::unique_ptr<nnpass::runtime::Completion> completion;  ///< None if the run was over when it returned.
 };
 
 namespace nnpass::api {
@@ -69,5 +77,8 @@ inline std::span<const std::pair<std::string, std::string>> settings_of(const nn
   if (options == nullptr) return {};
   return options->settings;
 }
+
+/// Refuses a program that compiles as it runs, and says why it does.
+runtime::Bindings& recordable(const nnpass_bindings& bindings);
 
 }  // namespace nnpass::api

@@ -4,6 +4,8 @@
 #include "api/handles.h"
 #include "api/report.h"
 #include "compile/compile.h"
+#include "compile/deferred_program.h"
+#include "ops/stages.h"
 
 namespace nnpass::api {
 namespace {
@@ -31,6 +33,55 @@ nnpass_program program_handle(const std::shared_ptr<const plan::Program>& progra
           .largest_outputs = at_largest_sizes(*program, program->outputs)};
 }
 
+/// Its inputs are as they were declared, and of its outputs only the names are known.
+nnpass_program deferred_handle(const nnpass_device& device, const nnpass_graph& graph,
+                               const compile::Options& options, const std::string& reason) {
+  const auto outline =
+      std::make_shared<plan::Program>(plan::Program{.target = device.device->target(), .notes = {reason}});
+  nnpass_program result = {.program = outline};
+  for (size_t i = 0; i < graph.model.inputs.size(); ++i) {
+    outline->inputs.push_back({graph.model.inputs[i].name, graph.model.inputs[i].type});
+    std::vector<int64_t> sizes = graph.input_sizes[i];
+    for (const auto& [name, ranges] : options.shapes) {
+      if (!name.empty() && name != graph.model.inputs[i].name) continue;
+      sizes.resize(ranges.size());
+      std::ranges::transform(ranges, sizes.begin(), &ir::Interval::max);
+    }
+    result.largest_inputs.push_back({graph.model.inputs[i].type, sizes});
+  }
+  for (const std::string& name : graph.model.outputs) {
+    if (std::ranges::count(outline->outputs, name, &plan::Port::name) == 0)
+      outline->outputs.push_back({name});
+  }
+  result.largest_outputs.resize(outline->outputs.size());
+  result.deferred = std::make_shared<compile::DeferredProgram>(graph.model, options, device.device,
+                                                               backend_named(device.api).kernels(), reason);
+  return result;
+}
+
+nnpass_program device_handle(const nnpass_device& device, const nnpass_graph& graph,
+                             const compile::Options& options) {
+  ir::Graph lowered;
+  try {
+    lowered = compile::lower(graph.model, options);
+  } catch (const ops::NeedsInputs& error) {
+    return deferred_handle(device, graph, options, error.what());
+  }
+  for (const ir::Port& output : lowered.outputs) {
+    if (std::ranges::count(lowered.inputs, output.name, &ir::Port::name) == 0) continue;
+    return deferred_handle(device, graph, options,
+                           fmt::format("output {} has an input's name, so it cannot be bound, and each run "
+                                       "gives it memory; rename it in order to record the model",
+                                       quote(output.name)));
+  }
+  const auto loaded =
+      compile::for_device(std::move(lowered), options, device.device, backend_named(device.api).kernels());
+  nnpass_program result = program_handle({loaded, &loaded->program()});
+  result.loaded = loaded;
+
+  return result;
+}
+
 void get_port(const std::vector<plan::Port>& ports,
               const std::vector<runtime::TensorDescription>& descriptions, size_t index, const char** name,
               nnpass_tensor_desc* desc) {
@@ -49,12 +100,7 @@ nnpass_status nnpass_compile(const nnpass_device* device, const nnpass_graph* gr
                              const nnpass_options* options, nnpass_program** program) {
   return create(program, [&] {
     const auto settings = compile_options(given(graph, "graph"), options);
-    const auto& backend = backend_named(given(device, "device").api);
-    const auto loaded =
-        nnpass::compile::for_device(graph->model, settings, device->device, backend.kernels());
-    nnpass_program result = program_handle({loaded, &loaded->program()});
-    result.loaded = loaded;
-    return result;
+    return device_handle(given(device, "device"), *graph, settings);
   });
 }
 
@@ -84,6 +130,9 @@ nnpass_status nnpass_program_get_input(const nnpass_program* program, size_t ind
   return guard([&] {
     const auto& handle = given(program, "program");
     get_port(handle.program->inputs, handle.largest_inputs, index, name, desc);
+    if (handle.deferred == nullptr) return;
+    desc->strides = nullptr;
+    if (!handle.deferred->model().inputs[index].shape && desc->rank == 0) desc->rank = NNPASS_FREE;
   });
 }
 
@@ -92,6 +141,7 @@ nnpass_status nnpass_program_get_output(const nnpass_program* program, size_t in
   return guard([&] {
     const auto& handle = given(program, "program");
     get_port(handle.program->outputs, handle.largest_outputs, index, name, desc);
+    if (handle.deferred != nullptr) *desc = {.struct_size = desc->struct_size, .rank = NNPASS_FREE};
   });
 }
 

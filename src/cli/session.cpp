@@ -30,6 +30,7 @@ Array random_array(const Port& port) {
 /// A port is described at its largest sizes. If it has no gaps there, it has none at smaller ones either.
 Sizes strides_at(const Port& port, const Sizes& sizes) {
   const TensorDesc& largest = port.desc;
+  if (largest.strides.empty()) return row_major_strides(sizes);
   const bool has_gaps = largest.bytes() != TensorDesc{largest.type, largest.sizes}.bytes();
   if (has_gaps || sizes == largest.sizes) return largest.strides;
   Sizes strides(sizes.size(), 1);
@@ -73,11 +74,11 @@ void bind_inputs(const Session& session, const std::vector<Port>& declared, cons
   }
 }
 
-void bind_outputs(Session& session) {
-  for (Port& port : session.outputs) {
-    port.desc = session.bindings.describe_output(port.name);
-    session.output_tensors.push_back(session.device.allocate(port.desc));
-    session.bindings.set(port.name, session.output_tensors.back());
+void bind_outputs(const Session& session) {
+  for (const Port& port : session.outputs) {
+    // A deferred program makes its own.
+    if (port.has_free_rank) continue;
+    session.bindings.set(port.name, session.device.allocate(session.bindings.describe_output(port.name)));
   }
 }
 
@@ -88,9 +89,10 @@ std::string Session::device_text() const {
 }
 
 Array Session::download(size_t output) const {
-  const Port& port = outputs[output];
+  const Tensor tensor = bindings.output(outputs[output].name);
+  const Port port = {outputs[output].name, tensor.desc()};
   const Bytes content = Bytes::allocate(port.desc.bytes());
-  output_tensors[output].download(content.data(), content.size());
+  tensor.download(content.data(), content.size());
   if (port.desc.strides == row_major_strides(port.desc.sizes))
     return {data_type_of(port), port.desc.sizes, content};
   return gathered(data_type_of(port), port.desc.sizes, content.data(), port.desc.strides);

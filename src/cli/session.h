@@ -14,7 +14,7 @@ struct Session {
   Program program;
   Bindings bindings;
   std::vector<Port> outputs;
-  std::vector<Tensor> output_tensors;
+
   std::vector<std::string> output_files;  ///< "" for an output that is not to be written.
   double compile_seconds = 0;
 

@@ -36,13 +36,14 @@ plan::Program for_target(const ops::Model& model, const Options& options, const 
   return for_target(lower(model, options), options, target, kernels);
 }
 
-std::shared_ptr<runtime::LoadedProgram> for_device(ir::Graph graph, const Options& options,
-                                                   const std::shared_ptr<runtime::Device>& device,
-                                                   std::span<const plan::Kernel> kernels) {
+std::shared_ptr<runtime::LoadedProgram> for_device(
+    ir::Graph graph, const Options& options, const std::shared_ptr<runtime::Device>& device,
+    std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading) {
   optimize::run(graph, options.optimize, options.precision == Precision::f16);
   plan::Request request = request_for(options, device->target(), kernels);
   for (;;) {
-    const plan::Program program = plan::make_program(graph, request);
+    plan::Program program = plan::make_program(graph, request);
+    if (before_loading) before_loading(program);
     try {
       return std::make_shared<runtime::LoadedProgram>(device, program);
     } catch (const runtime::StepError& error) {

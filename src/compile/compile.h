@@ -1,6 +1,7 @@
 // Lower, optimise, plan and load, in turn.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -24,9 +25,9 @@ plan::Program for_target(const ops::Model& model, const Options& options, const 
                          std::span<const plan::Kernel> kernels);
 
 /// Plans for the device and loads the result. A kernel whose code fails to compile passes to the next.
-std::shared_ptr<runtime::LoadedProgram> for_device(ir::Graph graph, const Options& options,
-                                                   const std::shared_ptr<runtime::Device>& device,
-                                                   std::span<const plan::Kernel> kernels);
+std::shared_ptr<runtime::LoadedProgram> for_device(
+    ir::Graph graph, const Options& options, const std::shared_ptr<runtime::Device>& device,
+    std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading = {});
 std::shared_ptr<runtime::LoadedProgram> for_device(const ops::Model& model, const Options& options,
                                                    const std::shared_ptr<runtime::Device>& device,
                                                    std::span<const plan::Kernel> kernels);

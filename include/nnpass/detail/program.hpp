@@ -92,6 +92,10 @@ class Bindings : public detail::Handle<nnpass_bindings> {
     return TensorDesc::from_c(desc);
   }
 
+  Tensor output(const std::string& name) const {
+    return Tensor(detail::make(nnpass_tensor_release, nnpass_bindings_get_output, get(), name.c_str()));
+  }
+
   Completion run() const { return Completion(detail::make(nnpass_completion_release, nnpass_run, get())); }
 
   /// The seconds that this many runs take back to back.

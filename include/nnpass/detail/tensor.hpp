@@ -84,7 +84,7 @@ struct TensorDesc {
 struct Port {
   std::string name;
   TensorDesc desc;
-  /// Only in a graph. `desc` then has no sizes.
+  /// Only in a graph or a deferred program. `desc` then has no sizes.
   bool has_free_rank = false;
 };
 

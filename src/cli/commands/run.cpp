@@ -28,7 +28,7 @@ void run_command(const Arguments& arguments) {
   session.print_notes();
   fmt::print("ran on {}\n", session.device_text());
   for (size_t i = 0; i < session.outputs.size(); ++i) {
-    const Port& port = session.outputs[i];
+    const Port port = {session.outputs[i].name, session.bindings.output(session.outputs[i].name).desc()};
     const std::string& file = session.output_files[i];
     fmt::print("{} {} {} {}\n", quote(port.name), to_string(data_type_of(port)), shape_text(port.desc.sizes),
                file.empty() ? first_elements(session.download(i)) : "-> " + file);

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "compile/deferred_program.h"
+
+namespace nnpass::compile {
+
+/// A tensor and, unless it is the application's, its memory.
+struct HeldTensor {
+  runtime::Tensor tensor;
+  std::shared_ptr<runtime::Allocation> allocation;
+};
+
+/// The tensors of one run of a DeferredProgram. An output that is not bound gets memory from the run.
+class DeferredBindings {
+ public:
+  explicit DeferredBindings(std::shared_ptr<DeferredProgram> program) : program_(std::move(program)) {}
+
+  const DeferredProgram& program() const { return *program_; }
+  /// The input of that name, or else the output.
+  void set(const std::string& name, const HeldTensor& held);
+
+  /// Those of the variant for the inputs' shapes, with the inputs set. Throws ops::NeedsInputs if the model
+  /// has to run in stages.
+  const std::shared_ptr<runtime::Bindings>& with_inputs();
+  /// With the outputs too, or null if the model has to run in stages.
+  std::shared_ptr<runtime::Bindings> ready();
+  /// Returns when the outputs are written.
+  void run_in_stages();
+
+  /// What is bound, or else what the latest run wrote to. Null if there is neither.
+  const HeldTensor* output(const std::string& name) const;
+
+ private:
+  const runtime::Tensor& input(const std::string& name) const;
+
+  std::shared_ptr<DeferredProgram> program_;
+  std::map<std::string, HeldTensor> inputs_;
+  std::map<std::string, HeldTensor> bound_outputs_;
+  std::map<std::string, HeldTensor> outputs_;
+  DeferredProgram::Shapes shapes_;
+  std::shared_ptr<runtime::Bindings> bindings_;
+  std::string reason_for_stages_;
+};
+
+}  // namespace nnpass::compile
