@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "ir/rewrite.h"
+#include "optimize/magnitudes.h"
 #include "optimize/passes.h"
 
 namespace nnpass::optimize {
@@ -10,6 +11,9 @@ namespace {
 
 using ir::Expr;
 using ir::Op;
+
+/// A typical magnitude that leaves the largest elements a factor of 16 below the end of float16.
+constexpr double kLargestTypical = 4096;
 
 bool exceeds_float16(double value) { return std::isfinite(value) && std::abs(value) > 65504; }
 
@@ -106,9 +110,11 @@ void narrow_to_float16(ir::Graph& graph) {
   for (const ir::Port& port : graph.inputs) is_port[port.value] = true;
   for (const ir::Port& port : graph.outputs) is_port[port.value] = true;
   OverflowFinder finder(graph);
+  Magnitudes magnitudes(graph);
   const auto narrow = [&](ir::ValueId id) {
     ir::Value& value = graph.values[id];
-    if (value.type == DataType::f32 && !value.constant && !is_port[id] && !finder.holds_large(id))
+    if (value.type == DataType::f32 && !value.constant && !is_port[id] && !finder.holds_large(id) &&
+        magnitudes.of(id) <= kLargestTypical)
       value.type = DataType::f16;
   };
   const auto narrow_operand = [&](ir::Operand& operand) {
@@ -117,7 +123,8 @@ void narrow_to_float16(ir::Graph& graph) {
   };
 
   for (ir::Node& node : graph.nodes) {
-    const bool reads_large = finder.judge(node);
+    const double largest_factor = magnitudes.estimate(node);
+    const bool reads_large = finder.judge(node) || largest_factor > kLargestTypical;
     const std::vector<ir::Operand*> factors = factors_of(node);
     if (reads_large || factors.empty() || factors[0]->type != DataType::f32) continue;
     for (ir::Operand* factor : factors) narrow_operand(*factor);
