@@ -22,6 +22,8 @@ void for_each_operand(CoreType& core, const Visitor& visitor) {
     visitor(product->b);
   } else if (auto* concat = std::get_if<Concat>(&core)) {
     for (auto& part : concat->parts) visitor(part);
+  } else if (auto* opaque = std::get_if<Opaque>(&core)) {
+    for (auto& input : opaque->inputs) visitor(input);
   }
 }
 
@@ -114,7 +116,8 @@ Operand Concat::joined() const {
 
 std::string_view kind_of(const Node& node) {
   constexpr auto kNames = std::to_array<std::string_view>({"Map", "Reduce", "Conv", "MatMul", "Concat"});
-  static_assert(kNames.size() == std::variant_size_v<Core>);
+  static_assert(kNames.size() + 1 == std::variant_size_v<Core>);
+  if (const auto* opaque = node.as<Opaque>()) return opaque->op->name;
   return kNames.at(node.core.index());
 }
 
@@ -138,6 +141,10 @@ std::vector<ValueId> inputs_of(const Node& node) {
 }
 
 Node definition_of(const Node& node) {
+  if (node.as<Opaque>() != nullptr) {
+    fail(Fault::unsupported, "what a custom kernel gives for {} cannot be known while compiling",
+         quote(kind_of(node)));
+  }
   Node plain = node;
   if (const auto* conv = node.as<Conv>()) plain.core = sum_for(*conv, node.domain);
   if (const auto* product = node.as<MatMul>()) plain.core = sum_for(*product, node.domain);

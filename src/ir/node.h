@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -73,8 +74,29 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
+/// An operator that only the application's own kernels can compute. The domain is that of its first output,
+/// and output i is `result(i)`. Unless it takes an epilogue, store i writes that output as it is.
+struct Opaque {
+  /// Whoever makes the node adds what its kernels need to know.
+  struct Operator {
+    virtual ~Operator() = default;
+
+    std::string name;  ///< After its domain and a dot, if that is not ONNX's own.
+    uint64_t attributes_hash = 0;
+    bool takes_epilogue = false;
+    /// For one of nnpass's own operators, the user's node, and the built-in kernel that would compute it.
+    std::string node;
+    std::string rival;
+  };
+
+  std::shared_ptr<const Operator> op;
+  std::vector<Operand> inputs;
+
+  bool operator==(const Opaque&) const = default;
+};
+
 /// Conv, MatMul and Concat give `result(0)`, in the compute type of their operands.
-using Core = std::variant<Map, Reduce, Conv, MatMul, Concat>;
+using Core = std::variant<Map, Reduce, Conv, MatMul, Concat, Opaque>;
 
 /// `if (when) value[index] = element`, each an expression of the domain's axes and the core's results.
 /// Over the whole domain, a store writes each element of its value exactly once.
@@ -100,7 +122,7 @@ struct Node {
   }
 };
 
-/// "Map", "Conv", ...
+/// "Map", "Conv", ..., or the name of an opaque operator.
 std::string_view kind_of(const Node& node);
 
 /// Calls `visitor` on each expression that can hold a load, with the space that it is evaluated over.

@@ -66,6 +66,7 @@ class ConstantFolder {
   }
 
   bool is_foldable(const ir::Node& node) const {
+    if (node.as<ir::Opaque>() != nullptr) return false;
     bool foldable = std::ranges::all_of(node.stores, [&](const ir::Store& store) {
       const ir::Shape& shape = graph_.values[store.value].shape;
       return !is_output_[store.value] && fixed_sizes(shape) && count_of(shape) <= kMostFoldedElements;

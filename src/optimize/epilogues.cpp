@@ -14,6 +14,7 @@ namespace {
 constexpr int kMostTried = 48;
 
 bool takes_epilogue(const ir::Node& node) {
+  if (const auto* opaque = node.as<ir::Opaque>()) return opaque->op->takes_epilogue;
   return node.as<ir::Conv>() != nullptr || node.as<ir::MatMul>() != nullptr ||
          node.as<ir::Reduce>() != nullptr;
 }

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "ir/shape.h"
 #include "plan/problem.h"
 
 namespace nnpass::plan {
@@ -50,6 +51,21 @@ std::string reasons_in(const std::vector<Candidate>& candidates) {
     text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", candidate.kernel, candidate.reason);
   }
   return text;
+}
+
+double operations_in(const ir::Node& node) {
+  const auto count = [](const ir::Shape& shape) {
+    return static_cast<double>(element_count(shape).bounds().max);
+  };
+  double at_each_point = 1;
+  if (const auto* conv = node.as<ir::Conv>()) {
+    at_each_point = 2 * count({conv->weights.shape.begin() + 1, conv->weights.shape.end()});
+  } else if (const auto* product = node.as<ir::MatMul>()) {
+    at_each_point = 2 * count({product->a.shape.back()});
+  } else if (const auto* reduce = node.as<ir::Reduce>()) {
+    at_each_point = count(reduce->over);
+  }
+  return count(node.domain) * at_each_point;
 }
 
 }  // namespace
@@ -121,7 +137,9 @@ Chooser::Reply Chooser::ask(const Question& question, const Ranked& ranked, cons
   };
   AskedSite site(graph_, uses, request_, question.id, layouts_, setting);
   Answer answer = ranked.kernel->offer(site);
-  if (auto* decline = std::get_if<Decline>(&answer)) return {Outcome::declined, std::move(decline->reason)};
+  if (auto* decline = std::get_if<Decline>(&answer)) {
+    return {Outcome::declined, std::move(decline->reason), {}, std::move(site.knobs)};
+  }
   if (!site.bad_setting.empty()) {
     notes_.insert(fmt::format("kernel {} is passed over: {}", quote(name), site.bad_setting));
     return {Outcome::declined, site.bad_setting};
@@ -171,7 +189,7 @@ const TuningEntry* Chooser::usable_entry(const Question& question) {
   if (entry == nullptr) return nullptr;
   const Ranked* ranked = find(entry->kernel);
   std::string reason = "there is no such kernel";
-  if (ranked != nullptr && ranked->kernel->version != entry->kernel_version) {
+  if (ranked != nullptr && version_of(*ranked->kernel) != entry->kernel_version) {
     reason = "the kernel has changed since";
   } else if (ranked != nullptr) {
     const Reply reply = ask_allowing_chains({question.id, question.problem, entry}, *ranked);
@@ -208,6 +226,7 @@ Choice Chooser::accept(const Question& question, const Ranked& ranked, Reply rep
   for (const ir::NodeId id : choice.nodes()) {
     const std::vector<std::string>& names = graph_.nodes[id].names;
     choice.step.nodes.insert(choice.step.nodes.end(), names.begin(), names.end());
+    choice.step.operations += operations_in(graph_.nodes[id]);
   }
   const bool is_tuned = question.tuned != nullptr && question.tuned->kernel == ranked.kernel->name;
   choice.max_registers =
@@ -236,7 +255,7 @@ Choice Chooser::choose(ir::NodeId id) {
     const std::string& name = ranked->kernel->name;
     Reply reply = ask_allowing_chains(question, *ranked);
     Candidate& candidate =
-        candidates.emplace_back(Candidate{name, ranked->priority, reply.outcome, reply.reason});
+        candidates.emplace_back(Candidate{name, ranked->priority, reply.outcome, reply.reason, reply.knobs});
     if (reply.outcome != Outcome::chosen) {
       if (reply.outcome == Outcome::failed || schedules_.is_pinned_by_name(node.names, name)) {
         notes_.insert(fmt::format("kernel {} is passed over for {}: {}", quote(name), describe_node(node),

@@ -64,6 +64,8 @@ class Builder {
   virtual ir::ValueId workspace(DataType type, const ir::Shape& shape) = 0;
 
   virtual void add_step(const Signature& signature, Launch launch) = 0;
+  /// Leaves part of the work to whichever kernel takes this node.
+  virtual void add_node(ir::Node node) = 0;
 
  protected:
   ~Builder() = default;
@@ -129,7 +131,10 @@ struct Kernel {
   double priority = priority::kTuned;
   std::function<Answer(Site&)> offer;
   /// Changes when the kernel is edited, which retires its entries in tuning files.
+  /// If it is empty, the library's own version stands for it.
   std::string version;
+  /// For the application's kernels, which are asked about the Opaque nodes of this operator and no others.
+  std::string op;
 };
 
 }  // namespace nnpass::plan

@@ -74,7 +74,9 @@ void assign_memory(const ir::Graph& graph, const Layouts& layouts,
       if (home->memory == Memory::scratch) blocks[home->port].last = step;
       program.steps[step].buffers.push_back({home->memory, home->port,
                                              home->offset + layouts.byte_offset(buffer.value),
-                                             layouts.bytes(buffer.value), buffer.written});
+                                             layouts.bytes(buffer.value), buffer.written, buffer.value});
+      program.tensors[buffer.value] = {buffer.type, graph.values[buffer.value].shape,
+                                       *layouts.find(buffer.value)};
     }
   }
 

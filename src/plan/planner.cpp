@@ -20,6 +20,7 @@ Program plan_once(ir::Graph graph, const Request& request) {
   program.sizes = graph.sizes;
   graph.nodes.reserve(graph.nodes.size() + StepBuilder::kSpareNodes);
   const auto nodes = static_cast<ir::NodeId>(graph.nodes.size());
+  const auto values = static_cast<ir::ValueId>(graph.values.size());
 
   Layouts layouts(graph, program);
   Chooser chooser(graph, layouts, request);
@@ -40,15 +41,16 @@ Program plan_once(ir::Graph graph, const Request& request) {
 
   std::vector<const Choice*> ending_at(nodes);
   for (const Choice& choice : choices) ending_at[choice.nodes().back()] = &choice;
-  StepBuilder builder(graph, layouts, chooser, program);
+  StepBuilder builder(graph, layouts, chooser, request, program);
   for (ir::NodeId id = 0; id < nodes; ++id) {
     if (ending_at[id] != nullptr) builder.build(*ending_at[id]);
     if (const auto found = replacements.find(id); found != replacements.end()) {
-      for (ir::Node& node : found->second) builder.build_late(std::move(node));
+      for (ir::Node& node : found->second) builder.add_node(std::move(node));
     }
   }
 
   assign_memory(graph, layouts, builder.touched(), options.scratch_reuse, program);
+  for (auto& [value, tensor] : program.tensors) tensor.is_private = value >= values;
   program.notes = chooser.notes();
   return program;
 }

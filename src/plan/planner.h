@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -21,6 +22,8 @@ struct Request {
   std::span<const Kernel> kernels;  ///< In any order.
   bool allows_tf32 = false;
   Failures failures;
+  /// In place of the interpreter for packing weights, so that many plans of one graph can share them.
+  std::function<Bytes(const ir::Graph&, const ir::Operand&)> pack;
 };
 
 /// Chooses kernels, settles layouts, packs weights and places memory.

@@ -61,6 +61,9 @@ void add_attributes(ProblemHasher& hasher, const ir::Node& node) {
     hasher.add_exprs({static_cast<int>(product->a.type), static_cast<int>(product->b.type)});
   } else if (const auto* reduce = node.as<ir::Reduce>()) {
     hasher.add_exprs(reduce->combine);
+  } else if (const auto* opaque = node.as<ir::Opaque>()) {
+    hasher.add_number(opaque->op->attributes_hash);
+    for (const ir::Operand& input : opaque->inputs) hasher.add_number(static_cast<uint64_t>(input.type));
   }
 }
 
@@ -68,6 +71,10 @@ void add_attributes(ProblemHasher& hasher, const ir::Node& node) {
 
 std::string device_key(const Target& target) {
   return fmt::format("{}:{}:{}", to_string(target.api), target.architecture, target.processors);
+}
+
+std::string version_of(const Kernel& kernel) {
+  return kernel.version.empty() && kernel.op.empty() ? NNPASS_VERSION : kernel.version;
 }
 
 std::string problem_key(const Site& site) {

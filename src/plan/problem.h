@@ -14,4 +14,7 @@ std::string device_key(const Target& target);
 /// names, its weights or its place in the graph.
 std::string problem_key(const Site& site);
 
+/// What a tuning entry must name for the kernel to take it.
+std::string version_of(const Kernel& kernel);
+
 }  // namespace nnpass::plan

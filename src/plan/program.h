@@ -1,6 +1,7 @@
 // What planning yields. It refers to no graph and to no device.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,16 @@ struct BufferUse {
   int64_t offset = 0;  ///< In bytes; a multiple of kAlignment, and 0 in an input or output.
   int64_t bytes = 0;   ///< At the largest sizes.
   bool written = false;
+  ir::ValueId value = -1;  ///< Its key in Program::tensors.
+};
+
+/// What lies in a buffer.
+struct StoredTensor {
+  DataType type = DataType::f32;
+  ir::Shape shape;
+  Layout layout;
+  /// A kernel's workspace or copy, and no value of the graph. Parts of it may never be written.
+  bool is_private = false;
 };
 
 /// A choice that a kernel leaves open, and what was taken.
@@ -39,6 +50,8 @@ struct Candidate {
   double priority = 0;
   Outcome outcome = Outcome::chosen;
   std::string reason;
+  std::vector<Knob> knobs;  ///< Those that it declared before it answered.
+  std::string problem;      ///< What it was asked, if that is not the step's own problem.
 };
 
 struct Step {
@@ -53,6 +66,8 @@ struct Step {
   std::string problem;
   /// Shared by the steps of one offer, and the copies that it asked for.
   int group = 0;
+  /// For all steps of the offer, at the largest sizes. A multiply-add is two.
+  double operations = 0;
 };
 
 struct Port {
@@ -89,6 +104,7 @@ struct Program {
   int64_t peak_live_bytes = 0;
 
   std::vector<Step> steps;
+  std::map<ir::ValueId, StoredTensor> tensors;
   /// What the user should hear of, one line each: ties, and settings that had no effect.
   std::vector<std::string> notes;
 };

@@ -35,8 +35,9 @@ bool stores_nothing(const ir::Graph& graph, const ir::Node& node) {
   });
 }
 
-StepBuilder::StepBuilder(ir::Graph& graph, Layouts& layouts, Chooser& chooser, Program& program)
-    : graph_(graph), layouts_(layouts), chooser_(chooser), program_(program) {}
+StepBuilder::StepBuilder(ir::Graph& graph, Layouts& layouts, Chooser& chooser, const Request& request,
+                         Program& program)
+    : graph_(graph), layouts_(layouts), chooser_(chooser), request_(request), program_(program) {}
 
 void StepBuilder::build(const Choice& choice) {
   building_.push_back(&choice);
@@ -53,7 +54,7 @@ void StepBuilder::build(const Choice& choice) {
   if (building_.empty()) ++groups_;
 }
 
-void StepBuilder::build_late(ir::Node node) {
+void StepBuilder::add_node(ir::Node node) {
   if (stores_nothing(graph_, node)) return;
   NNPASS_ASSERT(building_.size() < kSpareNodes && graph_.nodes.size() < graph_.nodes.capacity());
   graph_.nodes.push_back(std::move(node));
@@ -87,12 +88,14 @@ ir::ValueId StepBuilder::materialize(const ir::Operand& operand, const Arrangeme
   const ir::ValueId value = graph_.add_value(operand.type, operand.shape);
   layouts_.add(value, arrangement);
   if (is_known) {
-    graph_.values[value].constant = eval::fold(graph_, in_memory_order(operand, arrangement));
+    const ir::Operand stored = in_memory_order(operand, arrangement);
+    graph_.values[value].constant =
+        request_.pack ? request_.pack(graph_, stored) : eval::fold(graph_, stored);
   } else {
-    build_late({ir::Map(),
-                operand.shape,
-                {{value, axes(operand.shape), operand.element}},
-                building_.back()->step.nodes});
+    add_node({ir::Map(),
+              operand.shape,
+              {{value, axes(operand.shape), operand.element}},
+              building_.back()->step.nodes});
   }
   materialized_.emplace(operand.element, Materialized{operand, arrangement, value});
   return value;

@@ -20,11 +20,9 @@ class StepBuilder final : public Builder {
   /// How many nodes it may add to the graph for a while. They must fit without moving the others.
   static constexpr size_t kSpareNodes = 4;
 
-  StepBuilder(ir::Graph& graph, Layouts& layouts, Chooser& chooser, Program& program);
+  StepBuilder(ir::Graph& graph, Layouts& layouts, Chooser& chooser, const Request& request, Program& program);
 
   void build(const Choice& choice);
-  /// Chooses and builds at once, for a node that the graph does not hold.
-  void build_late(ir::Node node);
   /// For each step.
   const std::vector<std::vector<Signature::Buffer>>& touched() const { return touched_; }
 
@@ -35,6 +33,7 @@ class StepBuilder final : public Builder {
   ir::ValueId add_constant(DataType type, const ir::Shape& shape, Bytes content) override;
   ir::ValueId workspace(DataType type, const ir::Shape& shape) override;
   void add_step(const Signature& signature, Launch launch) override;
+  void add_node(ir::Node node) override;
 
  private:
   struct Materialized {
@@ -46,6 +45,7 @@ class StepBuilder final : public Builder {
   ir::Graph& graph_;
   Layouts& layouts_;
   Chooser& chooser_;
+  const Request& request_;
   Program& program_;
   std::vector<const Choice*> building_;
   int groups_ = 0;

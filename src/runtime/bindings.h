@@ -37,10 +37,9 @@ class Bindings {
   /// to record or to time.
   Runner& runner();
   std::unique_ptr<Completion> run() { return runner().run(); }
-
- private:
   Arguments checked_arguments() const;
 
+ private:
   std::shared_ptr<const LoadedProgram> program_;
   std::vector<std::optional<Tensor>> inputs_;
   std::vector<std::optional<Tensor>> outputs_;
