@@ -281,6 +281,22 @@ NNPASS_API nnpass_status nnpass_time(nnpass_bindings* bindings, int32_t runs, do
 NNPASS_API nnpass_status nnpass_profile(nnpass_bindings* bindings, const nnpass_options* options,
                                         nnpass_text** report);
 
+/* ---- Tuning ---- */
+
+/** Times the two in 20 alternating pairs, and reports their difference and whether it is real. */
+NNPASS_API nnpass_status nnpass_compare(nnpass_bindings* first, nnpass_bindings* second,
+                                        nnpass_text** report);
+
+/** Gets one line, often, on the thread that called nnpass. Anything but 0 ends the work with what it has. */
+typedef int32_t (*nnpass_progress_function)(void* user, const char* line);
+
+/** Searches for the fastest kernels, knobs and register caps, and adds them to the tuning file at `path`,
+ *  which need not exist. It takes the compile options, and "budget" in seconds. `progress` may be NULL.
+ *  If the device fails on the way, the file still gets what was found until then. */
+NNPASS_API nnpass_status nnpass_tune(const nnpass_device* device, const nnpass_graph* graph,
+                                     const nnpass_options* options, const char* path,
+                                     nnpass_progress_function progress, void* user, nnpass_text** report);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,3 +1,5 @@
+#include "api/programs.h"
+
 #include "api/boundary.h"
 #include "api/descriptions.h"
 #include "api/devices.h"
@@ -8,7 +10,6 @@
 #include "ops/stages.h"
 
 namespace nnpass::api {
-namespace {
 
 compile::Options compile_options(const nnpass_graph& graph, const nnpass_options* options) {
   compile::Options result;
@@ -17,6 +18,8 @@ compile::Options compile_options(const nnpass_graph& graph, const nnpass_options
   result.set_from_environment();
   return result;
 }
+
+namespace {
 
 std::vector<runtime::TensorDescription> at_largest_sizes(const plan::Program& program,
                                                          const std::vector<plan::Port>& ports) {

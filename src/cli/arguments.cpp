@@ -37,6 +37,16 @@ void allow_only(CLI::Option* option, const Words& choices) {
       ->check(CLI::IsMember(choices).description(""));
 }
 
+void add_node_setting(CLI::App& command, Arguments& arguments, const std::string& key,
+                      const std::string& value_name, const std::string& help) {
+  add_repeated(command, "--" + key, value_name, help, [&arguments, key](const std::string& value) {
+    if (arguments.nodes.empty()) arguments.compile_settings.emplace_back(key, value);
+    for (const std::string& node : arguments.nodes) {
+      arguments.compile_settings.emplace_back(key, fmt::format("{}@{}", value, node));
+    }
+  });
+}
+
 void add_model_options(CLI::App& command, Arguments& arguments) {
   command.add_option("MODEL", arguments.model, "An ONNX file")->required()->type_name("");
   add_repeated(command, "-i,--input", "[NAME=]FILE", "A .npy, .pb, PNG or JPEG file for an input",
@@ -54,8 +64,15 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
              {"f32", "tf32", "f16"});
   add_setting(command, settings, "without", "NAME,...", "Switch optimisations off, or \"all\" of them");
   add_setting(command, settings, "disable-kernel", "KERNEL,...", "Leave these kernels out");
-  add_setting(command, settings, "max-registers", "API=COUNT", "Cap the registers of each thread");
-  add_repeated(command, "-O,--option", "KEY=VALUE", "Any compile option, such as knob=stages=3",
+  add_setting(command, settings, "priority", "KERNEL=NUMBER", "Re-rank a kernel; lower wins");
+  add_setting(command, settings, "tuning", "FILE", "Use what `nnpass tune` found");
+  // Options apply in the order that they are declared, so the nodes are known before those that need them.
+  add_repeated(command, "--node", "NAME", "Apply the next three to this node's kernels alone",
+               [&](const std::string& name) { arguments.nodes.push_back(name); });
+  add_node_setting(command, arguments, "pin", "KERNEL", "Ask this kernel first");
+  add_node_setting(command, arguments, "knob", "KNOB=VALUE", "Set a kernel's knob");
+  add_node_setting(command, arguments, "max-registers", "API=COUNT", "Cap the registers of each thread");
+  add_repeated(command, "-O,--option", "KEY=VALUE", "Any compile option, such as strict=on",
                [&](const std::string& word) {
                  const size_t equals = word.find('=');
                  if (equals == std::string::npos)
@@ -125,6 +142,13 @@ void add_explain_options(CLI::App& command, Arguments& arguments) {
       ->type_name("DIR");
 }
 
+void add_tune_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("-o,--output", arguments.tuning_file, "The tuning file to make, or to add to")
+      ->required()
+      ->type_name("FILE");
+  add_setting(command, arguments.compile_settings, "budget", "SECONDS", "How long to search; default: 60");
+}
+
 void add_commands(CLI::App& app, Arguments& arguments) {
   const auto add = [&](const char* name, const char* help, void (*function)(const Arguments&)) -> CLI::App& {
     return *app.add_subcommand(name, help)->callback([&arguments, function] {
@@ -135,13 +159,17 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& run = add("run", "Run a model on files", run_command);
   CLI::App& bench = add("bench", "Time a model; inputs that are not given are random", bench_command);
   CLI::App& explain = add("explain", "Show the kernel that each group of nodes gets", explain_command);
+  CLI::App& tune = add("tune", "Search for the fastest kernels, knobs and register caps", tune_command);
 
-  for (CLI::App* command : {&run, &bench, &explain}) add_model_options(*command, arguments);
+  for (CLI::App* command : {&run, &bench, &explain, &tune}) add_model_options(*command, arguments);
   for (CLI::App* command : {&run, &bench}) add_output_option(*command, arguments);
-  for (CLI::App* command : {&devices, &bench, &explain})
+  for (CLI::App* command : {&devices, &bench, &explain, &tune})
     command->add_flag("--json", arguments.json, "Print JSON");
   add_explain_options(explain, arguments);
-  for (CLI::App* command : {&run, &bench, &explain}) add_picture_options(*command, arguments);
+  add_tune_options(tune, arguments);
+  add_repeated(bench, "--against", "MODEL|KEY=VALUE", "Compare with another model, device or compile option",
+               [&](const std::string& word) { arguments.against.push_back(word); });
+  for (CLI::App* command : {&run, &bench, &explain, &tune}) add_picture_options(*command, arguments);
 }
 
 /// CLI11 would list a misspelt command among unexpected arguments.

@@ -25,6 +25,13 @@ struct Arguments {
   std::string device;
   Settings device_settings;
   Settings compile_settings;
+  /// What --pin, --knob and --max-registers are for, if not for all.
+  std::vector<std::string> nodes;
+
+  /// For `bench`: a second model, or settings in which the second side differs.
+  std::vector<std::string> against;
+  /// For `tune`.
+  std::string tuning_file;
 
   // For `explain`.
   std::string target;

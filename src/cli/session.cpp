@@ -118,7 +118,7 @@ void Session::print_notes() const {
     fmt::print(stderr, "nnpass: note: {}\n", note.get<std::string>());
 }
 
-Session open_session(const Arguments& arguments, MissingInputs missing) {
+Session open_session(const Arguments& arguments, MissingInputs missing, const Device* opened) {
   const Graph graph = load_onnx(arguments.model);
   const auto declared = graph.inputs();
   const Inputs inputs = read_inputs(declared, arguments);
@@ -127,7 +127,8 @@ Session open_session(const Arguments& arguments, MissingInputs missing) {
   }
   const CompileOptions options = compile_options(declared, inputs, arguments);
 
-  const Device device = Device::open(arguments.device, arguments.device_settings);
+  const Device device =
+      opened != nullptr ? *opened : Device::open(arguments.device, arguments.device_settings);
   const auto start = std::chrono::steady_clock::now();
   const Program program = device.compile(graph, options);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;

@@ -30,6 +30,7 @@ struct Session {
 
 enum class MissingInputs { refused, random };
 
-Session open_session(const Arguments& arguments, MissingInputs missing);
+/// On `opened`, if the device is open already.
+Session open_session(const Arguments& arguments, MissingInputs missing, const Device* opened = nullptr);
 
 }  // namespace nnpass::cli

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "plan/tuning_file.h"
 
 namespace nnpass::compile {
 namespace {
@@ -162,6 +163,10 @@ void set_max_registers(Options& options, Text value) {
   schedule.max_registers[api] = cap;
 }
 
+void set_tuning(Options& options, Text value) {
+  std::ranges::move(plan::read_tuning_file(std::string(value)), std::back_inserter(options.plan.tuning));
+}
+
 struct Setter {
   Text key;
   void (*set)(Options&, Text);
@@ -178,6 +183,7 @@ constexpr auto kSetters = std::to_array<Setter>({
     {"pin", set_pin},
     {"knob", set_knob},
     {"max-registers", set_max_registers},
+    {"tuning", set_tuning},
 });
 
 }  // namespace

@@ -34,6 +34,7 @@ struct Options {
   ///     pin             KERNEL[@NODE]
   ///     knob            [KERNEL.]KNOB=VALUE[@NODE]
   ///     max-registers   API=COUNT[@NODE]
+  ///     tuning          FILE
   Options& set(std::string_view key, std::string_view value);
 
   /// Sets each of "KEY=VALUE;KEY=VALUE".

@@ -94,8 +94,11 @@ TEST(Choice, KnobsAreSetForAllNodesOrForOne) {
 
 TEST(Choice, ATuningEntryComesAfterAPinAndBeforePriority) {
   const harness::TestDevice cpu = cpu_with(fast_and_slow());
-  const TuningEntry entry = {
-      device_key(cpu.device->target()), choose(fast_and_slow()).steps[1].problem, "slow", "", {{"tile", 32}}};
+  const TuningEntry entry = {device_key(cpu.device->target()),
+                             choose(fast_and_slow()).steps[1].problem,
+                             "slow",
+                             version_of(conv_kernel("slow", 0)),
+                             {{"tile", 32}}};
   const auto with = [&](const TuningEntry& tuned, std::string_view settings = "") {
     compile::Options options = compile::Options().set_all(settings);
     options.plan.tuning = {tuned};

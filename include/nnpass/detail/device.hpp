@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
 
 #include "nnpass/detail/program.hpp"
@@ -41,6 +42,20 @@ class Device : public detail::Handle<nnpass_device> {
   Program compile(const Graph& graph, const CompileOptions& options = {}) const {
     return Program(detail::make(nnpass_program_release, nnpass_compile, get(), graph.get(),
                                 detail::compile_options(options).get()));
+  }
+
+  /// `progress` returns false, or throws, to end the search with what it has.
+  std::string tune(const Graph& graph, const std::string& path, const CompileOptions& options = {},
+                   std::function<bool(const std::string&)> progress = {}) const {
+    const nnpass_progress_function call = [](void* user, const char* line) -> int32_t {
+      try {
+        return (*static_cast<decltype(progress)*>(user))(line) ? 0 : 1;
+      } catch (...) {
+        return 1;
+      }
+    };
+    return detail::text(nnpass_tune, get(), graph.get(), detail::compile_options(options).get(), path.c_str(),
+                        progress ? call : nullptr, static_cast<void*>(&progress));
   }
 };
 

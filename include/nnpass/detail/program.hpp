@@ -108,6 +108,10 @@ class Bindings : public detail::Handle<nnpass_bindings> {
   std::string profile(const Settings& settings = {}) const {
     return detail::text(nnpass_profile, get(), detail::options(settings).get());
   }
+
+  std::string compare_with(const Bindings& second) const {
+    return detail::text(nnpass_compare, get(), second.get());
+  }
 };
 
 }  // namespace v0_1

@@ -1,11 +1,13 @@
 #include "backends/cuda/backend.h"
 
+#include "backends/cuda/device/compiler.h"
 #include "backends/cuda/device/device.h"
 #include "backends/cuda/device/nvrtc_library.h"
 #include "backends/cuda/device/targets.h"
 #include "backends/cuda/kernels/kernels.h"
 #include "backends/shared/kernels.h"
 #include "base/error.h"
+#include "base/hash.h"
 
 namespace nnpass::backends::cuda {
 namespace {
@@ -41,8 +43,23 @@ std::shared_ptr<runtime::Device> open_gpu(const DeviceOptions& options) {
   return make_device(std::make_unique<Context>(driver, gpu_at(driver, options.index)));
 }
 
+/// A digest of the template that the kernel is named after, and of all that it includes.
+std::string template_version(const std::string& kernel) {
+  std::string text;
+  for (const EmbeddedFile& header : cuda_headers()) {
+    const std::string_view name = header.name;
+    if (!kernel.starts_with(fmt::format("cuda.{}", name.substr(0, name.find('.'))))) continue;
+    text += header.text;
+    for (const EmbeddedFile& included : included_headers(header.text, cuda_headers())) text += included.text;
+  }
+  // A checkout on Windows has the same kernels.
+  std::erase(text, '\r');
+  return text.empty() ? "" : digest(text).substr(0, 8);
+}
+
 std::vector<plan::Kernel> all_kernels() {
   std::vector<plan::Kernel> kernels = tuned_kernels();
+  for (plan::Kernel& kernel : kernels) kernel.version += template_version(kernel.name);
   for (plan::Kernel& kernel : shared::kernels()) kernels.push_back(std::move(kernel));
   return kernels;
 }

@@ -1,8 +1,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "base/system.h"
 #include "cli/commands/commands.h"
 #include "cli/session.h"
 
@@ -20,10 +22,57 @@ int32_t runs_for_a_batch(const Bindings& bindings) {
   return static_cast<int32_t>(std::clamp(kBatchSeconds / std::max(one_run, 1e-9), 5.0, 100'000.0));
 }
 
+Arguments second_side(Arguments arguments) {
+  arguments.outputs.clear();
+  for (const std::string& word : arguments.against) {
+    const size_t equals = word.find('=');
+    const std::string key = word.substr(0, equals);
+    std::error_code ignored;
+    if (equals == std::string::npos || std::filesystem::exists(native_path(word), ignored)) {
+      arguments.model = word;
+    } else if (key == "device") {
+      arguments.device = word.substr(equals + 1);
+    } else {
+      (key == "threads" ? arguments.device_settings : arguments.compile_settings)
+          .emplace_back(key, word.substr(equals + 1));
+    }
+  }
+  return arguments;
+}
+
+void compare(const Session& first, const Arguments& arguments) {
+  const Arguments other = second_side(arguments);
+  const bool shares_device =
+      other.device == arguments.device && other.device_settings == arguments.device_settings;
+  const Session second = open_session(other, MissingInputs::random, shares_device ? &first.device : nullptr);
+  const std::string report = first.bindings.compare_with(second.bindings);
+  first.write_outputs(arguments.output_pictures);
+  first.print_notes();
+  second.print_notes();
+  if (arguments.json) {
+    fmt::print("{}\n", report);
+    return;
+  }
+  const auto json = nlohmann::json::parse(report);
+  const auto number = [&](const char* key) { return json.at(key).get<double>(); };
+  fmt::print("A        {:.1f} us on {}\n", number("first_us"), first.device_text());
+  fmt::print("B        {:.1f} us on {}\n", number("second_us"), second.device_text());
+  fmt::print("B - A    {:+.2f} us, {:+.2f}% (95% interval: {:+.2f} to {:+.2f} us)\n", number("difference_us"),
+             number("difference_percent"), number("low_us"), number("high_us"));
+  fmt::print("pairs    A won {} and B {} of {}\n", number("won_by_first"), number("won_by_second"),
+             number("pairs"));
+  const char* verdict = number("difference_us") > 0 ? "A is faster" : "B is faster";
+  fmt::print("verdict  {}\n", json.at("different").get<bool>() ? verdict : "no difference was found");
+}
+
 }  // namespace
 
 void bench_command(const Arguments& arguments) {
   const Session session = open_session(arguments, MissingInputs::random);
+  if (!arguments.against.empty()) {
+    compare(session, arguments);
+    return;
+  }
   const int32_t runs = runs_for_a_batch(session.bindings);
   std::vector<double> microseconds(kBatches);
   for (double& batch : microseconds) batch = session.bindings.time(runs) / runs * 1e6;

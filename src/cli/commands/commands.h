@@ -9,5 +9,6 @@ void devices_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void explain_command(const Arguments& arguments);
+void tune_command(const Arguments& arguments);
 
 }  // namespace nnpass::cli

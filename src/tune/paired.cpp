@@ -1,0 +1,91 @@
+#include "tune/paired.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace nnpass::tune {
+namespace {
+
+/// Student's t at 97.5%, for kPairs - 1 degrees of freedom.
+constexpr double kStudentsT = 2.093024;
+static_assert(kPairs == 20);
+
+double median_of(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+/// Each sample has a runner of its own. What is peculiar to one, such as where the driver puts its commands,
+/// then counts as noise and not as a difference.
+Timer fresh_timer(runtime::Executable& executable, const runtime::Arguments& arguments, int runs) {
+  return [&executable, arguments, runs] {
+    const std::unique_ptr<runtime::Runner> runner = executable.make_runner();
+    runner->set(arguments);
+    return median_of({runner->time(runs), runner->time(runs), runner->time(runs)}) / runs;
+  };
+}
+
+}  // namespace
+
+bool Comparison::differs_by(double least) const {
+  return std::abs(difference()) > margin && std::abs(difference()) >= least;
+}
+
+void Pairs::measure_until(int count) {
+  while (std::ssize(firsts_) < count) {
+    const bool second_leads = firsts_.size() % 2 == 1;
+    const double early = second_leads ? second_() : first_();
+    const double late = second_leads ? first_() : second_();
+    firsts_.push_back(second_leads ? late : early);
+    differences_.push_back(second_leads ? early - late : late - early);
+  }
+}
+
+double Pairs::median_difference() const { return median_of(differences_); }
+
+Comparison Pairs::finish() {
+  measure_until(kPairs);
+  Comparison result;
+  double mean = 0;
+  for (int i = 0; i < kPairs; ++i) {
+    result.first += firsts_[i] / kPairs;
+    mean += differences_[i] / kPairs;
+    result.won_by_first += differences_[i] > 0 ? 1 : 0;
+    result.won_by_second += differences_[i] < 0 ? 1 : 0;
+  }
+  double variance = 0;
+  for (const double difference : differences_)
+    variance += (difference - mean) * (difference - mean) / (kPairs - 1);
+  result.second = result.first + mean;
+  result.margin = kStudentsT * std::sqrt(variance / kPairs);
+  return result;
+}
+
+int runs_to_fill(double seconds, double one_run) {
+  return static_cast<int>(std::clamp(std::ceil(seconds / std::max(one_run, 1e-9)), 1.0, 10'000.0));
+}
+
+Comparison compare(runtime::Bindings& first, runtime::Bindings& second) {
+  constexpr double kWarmUpSeconds = 0.01;
+  constexpr double kTimingSeconds = 1e-3;
+  double longer = 0;
+  for (runtime::Bindings* bindings : {&first, &second}) {
+    runtime::Runner& runner = bindings->runner();
+    const int runs = runs_to_fill(kWarmUpSeconds, runner.time(1));
+    longer = std::max(longer, runner.time(runs) / runs);
+  }
+
+  runtime::Arguments of_first = first.checked_arguments();
+  runtime::Arguments of_second = second.checked_arguments();
+  if (&first.program().device() == &second.program().device()) {
+    const bool is_first_larger = of_first.scratch.bytes > of_second.scratch.bytes;
+    of_first.scratch = of_second.scratch = is_first_larger ? of_first.scratch : of_second.scratch;
+  }
+  // One count for both, so that what it costs to start the clock weighs the same.
+  const int runs = runs_to_fill(kTimingSeconds, longer);
+  return Pairs(fresh_timer(first.program().executable(), of_first, runs),
+               fresh_timer(second.program().executable(), of_second, runs))
+      .finish();
+}
+
+}  // namespace nnpass::tune

@@ -1,0 +1,32 @@
+// A program, seen as the problems that it solves and the schedule that each has.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "plan/options.h"
+#include "plan/program.h"
+
+namespace nnpass::tune {
+
+struct Problem {
+  std::vector<std::string> nodes;  ///< Of the first place where it occurs.
+  int places = 0;
+  std::vector<size_t> steps;
+
+  plan::Candidate chosen;
+  std::vector<plan::Candidate> others;
+  bool takes_register_cap = false;
+
+  /// Whether it has the entry's kernel, and each of its knobs is as the entry says, if that does.
+  bool follows(const plan::TuningEntry& entry) const;
+};
+
+/// By their keys.
+std::map<std::string, Problem> problems_in(const plan::Program& program);
+
+/// "cuda.conv_gemm_mma stages=3 max_registers=96"
+std::string to_string(const plan::TuningEntry& entry);
+
+}  // namespace nnpass::tune
