@@ -14,8 +14,6 @@ namespace {
 
 using ir::Expr;
 
-constexpr int kMostElementsPerThread = 32;
-
 /// Where the largest load runs along an axis that neither a thread nor its neighbours follow, as in a
 /// change of layout, a thread takes a vector of that too.
 void widen_for_load(Tiling& tiling, const Step& step, const Expr& load, int budget) {
@@ -39,8 +37,8 @@ Tiling tiling_for_map(const Step& step, ir::Shape space, std::vector<ir::Store>&
   merge_axes(space, memory_order(offset, space, 0, rank), exprs);
   Tiling tiling(space, memory_order(offset, space, 0, rank));
 
-  const int budget =
-      static_cast<int>(std::bit_floor(unsigned(std::min(affordable_copies(exprs), kMostElementsPerThread))));
+  const int most = wants_short_kernels(step.target()) ? 4 : 32;
+  const int budget = static_cast<int>(std::bit_floor(unsigned(std::min(affordable_copies(exprs), most))));
   if (const auto run =
           longest_run(offset, space, std::min(16 / byte_size(step.type_of(stores[0].value)), budget))) {
     tiling.lanes[run->axis] = static_cast<int>(std::min<int64_t>(run->length, space[run->axis].bounds().max));

@@ -120,6 +120,19 @@ int64_t usual_depth_pieces(const Target& target, int64_t groups, int64_t rounds,
   return pieces < 2 ? 1 : ceil_div(rounds, ceil_div(rounds, pieces));
 }
 
+void pipeline_rounds(kernel::Writer& writer, const Expr& rounds,
+                     const std::function<void(const Expr&)>& fetch, const kernel::Writer::Body& publish,
+                     const kernel::Writer::Body& multiply) {
+  // One more turn, so that the fetch, which is most of the code, is written only once.
+  writer.loop(rounds + 1, [&](const Expr& turn) {
+    writer.when(lt(turn, rounds), [&] { fetch(turn); });
+    writer.when(lt(0, turn), multiply);
+    writer.barrier();
+    writer.when(lt(turn, rounds), publish);
+    writer.barrier();
+  });
+}
+
 PartialSums::PartialSums(plan::Builder& builder, ir::Shape domain, int column_axis, int pieces)
     : builder_(builder), domain_(std::move(domain)), column_axis_(column_axis), pieces_(pieces) {
   ir::Shape shape = joined({pieces, ceil_div(domain_[column_axis], kColumnsSideBySide)}, domain_);

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "kernel/writer.h"
 #include "plan/kernel.h"
 
 namespace nnpass::backends::shared {
@@ -24,6 +25,12 @@ std::map<ir::ValueId, plan::Arrangement> wishes_of_product(const plan::Site& sit
 
 /// How many pieces to cut the depth into, so that few workgroups still fill the device.
 int64_t usual_depth_pieces(const Target& target, int64_t groups, int64_t rounds, int64_t fewest_rounds);
+
+/// For each round: `fetch` it into registers, `publish` that in shared memory, and `multiply`. A round is
+/// fetched while the one before is multiplied.
+void pipeline_rounds(kernel::Writer& writer, const ir::Expr& rounds,
+                     const std::function<void(const ir::Expr&)>& fetch, const kernel::Writer::Body& publish,
+                     const kernel::Writer::Body& multiply);
 
 /// The sums over pieces of the depth, between the step that computes them and the one that adds them up.
 class PartialSums {

@@ -87,8 +87,7 @@ Sharing sharing_for(const Step& step, ir::Shape space, int rank, Tuple& elements
   Sharing sharing = {{space, memory_order(offset, space, 0, rank)},
                      {space, memory_order(offset, space, rank, end)}};
 
-  constexpr int kMostElementsAtOnce = 72;
-  const int budget = std::min(affordable_copies(all), kMostElementsAtOnce);
+  const int budget = std::min(affordable_copies(all), wants_short_kernels(step.target()) ? 8 : 72);
   const auto load = largest_load(read, space);
   const int limit = power_of_two_within(load ? 16 / byte_size(step.type_of(load->id())) : 1, budget);
   if (const auto run = longest_run(offset, space, limit)) {

@@ -12,6 +12,9 @@ namespace nnpass::backends::shared {
 /// Threads in a workgroup, for kernels that have no reason for another number.
 int usual_threads(const Target& target);
 
+/// A driver that runs on the CPU takes seconds to compile a long kernel, so there a thread gets little work.
+bool wants_short_kernels(const Target& target);
+
 /// A step in the making. All that it reads and writes is flattened before `begin`.
 class Step {
  public:

@@ -19,13 +19,13 @@ namespace {
 
 using ir::Expr;
 
-constexpr int kSlabDepth = 16;
 constexpr int kRowsPerThread = 4;
 
 struct TiledShape {
   int rows;  ///< Of a workgroup.
   int columns;
-  int pieces;  ///< Of the depth.
+  int depth;   ///< Of a round.
+  int pieces;  ///< Of the whole depth.
 
   int columns_per_thread() const { return columns >= 32 ? 8 : 4; }
   int threads() const { return rows / kRowsPerThread * (columns / columns_per_thread()); }
@@ -35,17 +35,18 @@ struct TiledShape {
 class Slab {
  public:
   /// `element` is flattened, and zero outside `shape`, of which `depth_axis` is 1 or 2.
-  Slab(kernel::Writer& writer, Expr element, const ir::Shape& shape, int depth_axis, int width)
+  Slab(kernel::Writer& writer, Expr element, const ir::Shape& shape, int depth_axis, int depth, int width)
       : w_(writer),
         element_(std::move(element)),
         depth_axis_(depth_axis),
+        depth_(depth),
         width_(width),
-        memory_(writer.shared(kSlabDepth * width * 4)) {
-    const int share = std::max(kSlabDepth * width / w_.threads(), 1);
+        memory_(writer.shared(depth_ * width * 4)) {
+    const int share = std::max(depth_ * width / w_.threads(), 1);
     length_ = std::min(share, 4);
     if (const auto load = largest_load({&element_}, shape)) {
       const int widest = 16 / byte_size(w_.buffer(load->id()).type);
-      const int run = run_length(load->arg(1), shape, depth_axis, std::min(widest, share));
+      const int run = run_length(load->arg(1), shape, depth_axis, std::min({widest, share, depth}));
       along_depth_ = run > 1;
       if (along_depth_) length_ = run;
     }
@@ -68,7 +69,7 @@ class Slab {
   /// From registers into shared memory.
   void publish() const {
     const int count = along_depth_ ? 1 : length_;
-    w_.when(lt(w_.thread(), kSlabDepth * width_), [&] {
+    w_.when(lt(w_.thread(), depth_ * width_), [&] {
       for (int i = 0; i < std::ssize(held_); i += count) {
         std::vector<Expr> values;
         for (int j = 0; j < count; ++j) values.push_back(w_.get(held_[i + j]));
@@ -77,6 +78,8 @@ class Slab {
       }
     });
   }
+
+  int depth() const { return depth_; }
 
   std::vector<Expr> read(const Expr& depth, const Expr& first, int count) const {
     std::vector<Expr> values;
@@ -90,7 +93,7 @@ class Slab {
  private:
   /// Where in the slab a thread's element number `i` is.
   std::pair<Expr, Expr> place(int i) const {
-    const Expr vector = (w_.thread() + i / length_ * w_.threads()) % (kSlabDepth * width_ / length_);
+    const Expr vector = (w_.thread() + i / length_ * w_.threads()) % (depth_ * width_ / length_);
     if (along_depth_) return {vector / width_ * length_ + i % length_, vector % width_};
     return {vector / (width_ / length_), vector % (width_ / length_) * length_ + i % length_};
   }
@@ -98,6 +101,7 @@ class Slab {
   kernel::Writer& w_;
   Expr element_;
   int depth_axis_;
+  int depth_;
   int width_;
   kernel::Memory memory_;
   bool along_depth_ = false;
@@ -118,16 +122,16 @@ void multiply_slabs(kernel::Writer& w, const Slab& left, const Slab& right, cons
     const std::vector<Expr> b = right.read(depth, column, columns);
     for (size_t i = 0; i < sums.size(); ++i) w.set(sums[i], w.get(sums[i]) + a[i / columns] * b[i % columns]);
   };
-  w.loop(kSlabDepth, at_depth, true);
+  w.loop(left.depth(), at_depth, true);
 }
 
 /// In `node.stores`, axis 3 is the piece of the depth.
 void add_tiled_step(plan::Builder& builder, const ir::Node& node, const TiledShape& tile) {
   const ir::MatMul& product = *node.as<ir::MatMul>();
-  const Expr rounds = ceil_div(product.a.shape[2], kSlabDepth * tile.pieces);
+  const Expr rounds = ceil_div(product.a.shape[2], tile.depth * tile.pieces);
   const ir::Shape grid = {node.domain[0], tile.pieces, ceil_div(node.domain[1], tile.rows),
                           ceil_div(node.domain[2], tile.columns)};
-  const Expr depth = rounds * kSlabDepth * tile.pieces;
+  const Expr depth = rounds * tile.depth * tile.pieces;
   const ir::Operand a = padded_with_zeros(product.a, {grid[0], grid[2] * tile.rows, depth});
   ir::Operand b = padded_with_zeros(product.b, {grid[0], depth, grid[3] * tile.columns});
   if (builder.graph().is_constant(b.element) && fixed_sizes(b.shape)) {
@@ -142,10 +146,10 @@ void add_tiled_step(plan::Builder& builder, const ir::Node& node, const TiledSha
   kernel::Writer w = step.begin("tiled_product", element_count(grid), tile.threads());
   ir::Index group = unravel(w.group(), grid);
   for (size_t i = 0; i < grid.size(); ++i) group[i] = w.let_below(group[i], grid[i]);
-  const Slab left(w, left_element, a.shape, 2, tile.rows);
-  const Slab right(w, right_element, b.shape, 1, tile.columns);
+  const Slab left(w, left_element, a.shape, 2, tile.depth, tile.rows);
+  const Slab right(w, right_element, b.shape, 1, tile.depth, tile.columns);
   const auto fetch = [&](const Expr& round) {
-    const Expr first_depth = w.let_below(group[1] * rounds + round, rounds * tile.pieces) * kSlabDepth;
+    const Expr first_depth = w.let_below(group[1] * rounds + round, rounds * tile.pieces) * tile.depth;
     left.fetch(group[0], group[2] * tile.rows, first_depth);
     right.fetch(group[0], group[3] * tile.columns, first_depth);
   };
@@ -159,15 +163,11 @@ void add_tiled_step(plan::Builder& builder, const ir::Node& node, const TiledSha
   std::vector<kernel::Variable> sums(static_cast<size_t>(kRowsPerThread) * columns);
   for (kernel::Variable& sum : sums) sum = w.variable(ir::number(DataType::f32, 0));
 
-  w.when(lt(0, rounds), [&] { fetch(0); });
-  w.loop(rounds, [&](const Expr& round) {
+  const auto publish = [&] {
     left.publish();
     right.publish();
-    w.barrier();
-    w.when(lt(round + 1, rounds), [&] { fetch(round + 1); });
-    multiply_slabs(w, left, right, row, column, sums);
-    w.barrier();
-  });
+  };
+  pipeline_rounds(w, rounds, fetch, publish, [&] { multiply_slabs(w, left, right, row, column, sums); });
 
   std::vector<ir::Store> all;
   for (int i = 0; i < std::ssize(sums); ++i) {
@@ -185,10 +185,15 @@ TiledShape tiled_shape_for(plan::Site& site, const ir::Node& product) {
   const auto covering = [](int64_t size, int low, int high) {
     return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(size, low, high))));
   };
-  TiledShape tile = {};
+  const bool is_short = wants_short_kernels(site.target);
+  TiledShape tile = {.depth = is_short ? 4 : 16};
   const bool wastes_columns = round_up(sizes[2], 64) > round_up(sizes[2], 32);
-  tile.columns = static_cast<int>(
-      site.knob("columns", covering(sizes[2], 4, wastes_columns ? 32 : 64), {4, 8, 16, 32, 64}));
+  tile.columns = static_cast<int>(site.knob("columns",
+                                            covering(sizes[2], 4,
+                                                     is_short         ? 16
+                                                     : wastes_columns ? 32
+                                                                      : 64),
+                                            {4, 8, 16, 32, 64}));
   const auto groups = [&](int64_t rows) {
     return saturating_mul(saturating_mul(sizes[0], ceil_div(sizes[1], rows)),
                           ceil_div(sizes[2], tile.columns));
@@ -197,7 +202,7 @@ TiledShape tiled_shape_for(plan::Site& site, const ir::Node& product) {
       groups(128) >= 2 * int64_t{site.target.processors} && usual_threads(site.target) >= 256;
   tile.rows =
       static_cast<int>(site.knob("rows", covering(sizes[1], 32, fills_device ? 128 : 64), {32, 64, 128}));
-  const int64_t rounds = ceil_div(product.as<ir::MatMul>()->a.shape[2].bounds().max, kSlabDepth);
+  const int64_t rounds = ceil_div(product.as<ir::MatMul>()->a.shape[2].bounds().max, tile.depth);
   const int64_t pieces = usual_depth_pieces(site.target, groups(tile.rows) / 2, rounds, 8);
   tile.pieces = static_cast<int>(site.knob("depth_pieces", pieces, {1, 2, 4, 8, 16}));
   return tile;

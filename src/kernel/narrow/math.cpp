@@ -44,6 +44,14 @@ class Math {
     return select(lt(0, x) & lt(x, real(INFINITY)), value, special);
   }
 
+  /// Lavapipe's own gives 1 for a float64 of 1.5.
+  Expr round_even(const Expr& x) const {
+    const Expr whole = make(Op::floor, {magnitude(x)});
+    const Expr rest = magnitude(x) - whole;
+    const Expr is_odd = lt(2 * make(Op::floor, {whole * real(0.5)}), whole);
+    return with_sign_of(x, select(lt(real(0.5), rest) | (eq(rest, real(0.5)) & is_odd), whole + 1, whole));
+  }
+
   Expr tanh(const Expr& x) const {
     const Expr twice = 2 * min(magnitude(x), 20);
     const Expr e = select(lt(twice, real(0.35)), exp_minus_one(twice), exponential(twice) - 1);
@@ -187,6 +195,7 @@ std::optional<Expr> expanded_math(Op op, const Expr& x, const Expr& y) {
     case Op::pow: return math.pow(x, y);
     case Op::exp: return is_double ? std::optional(math.exp(x)) : std::nullopt;
     case Op::log: return is_double ? std::optional(math.log(x)) : std::nullopt;
+    case Op::round_even: return is_double ? std::optional(math.round_even(x)) : std::nullopt;
     case Op::tanh: return math.tanh(x);
     case Op::erf: return math.erf(x);
     case Op::sin: return math.sin(x, 0);

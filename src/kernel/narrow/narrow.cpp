@@ -130,6 +130,16 @@ class Narrower {
     return piece.bytes >= 4 || (piece.bytes == 2 ? target_.has_16bit_storage : target_.has_8bit_storage);
   }
 
+  /// An array in shared memory is of its widest pieces, so a narrower vector is moved word by word.
+  bool goes_by_words(const Piece& piece) const {
+    return piece.memory.is_shared && piece.bytes > 4 &&
+           piece.bytes < function_.shared.at(piece.memory.number).widest_piece;
+  }
+
+  static Piece word_of(const Piece& piece, int i) {
+    return {piece.memory, piece.position * (piece.bytes / 4) + i};
+  }
+
   /// A piece under 4 bytes, as bits of a word.
   struct Field {
     explicit Field(const Piece& piece)
@@ -144,6 +154,10 @@ class Narrower {
 
   std::vector<Expr> load(const Piece& from, const Expr& condition) {
     std::vector<Expr> all;
+    if (goes_by_words(from)) {
+      for (int i = 0; i < from.bytes / 4; ++i) all.push_back(load(word_of(from, i), condition)[0]);
+      return all;
+    }
     for (const Part& part : parts_of(from)) {
       const Expr wanted = value_(condition).low & part.is_here;
       std::vector<Expr> words;
@@ -173,6 +187,10 @@ class Narrower {
   }
 
   void rewrite(const Store& store) {
+    if (goes_by_words(store.to)) {
+      for (int i = 0; i < store.to.bytes / 4; ++i) rewrite(Store{word_of(store.to, i), {store.words[i]}});
+      return;
+    }
     const std::vector<Expr> words = low_words(store.words);
     for (const Part& part : parts_of(store.to)) {
       w_.when(part.is_here, [&] {
