@@ -1,7 +1,7 @@
 #include "compile/compile.h"
 
 #include "base/error.h"
-#include "ops/lower.h"
+#include "compile/textures.h"
 #include "optimize/optimize.h"
 #include "plan/planner.h"
 
@@ -13,6 +13,11 @@ plan::Request request_for(const Options& options, const Target& target,
   return {options.plan, target, kernels, options.precision != Precision::f32};
 }
 
+void optimize_graph(ir::Graph& graph, const Options& options) {
+  optimize::run(graph, options.optimize, options.precision == Precision::f16);
+  if (options.optimize.fusion) fuse_texture_decoding(graph, options.textures);
+}
+
 }  // namespace
 
 ir::Graph lower(const ops::Model& model, const Options& options) {
@@ -22,12 +27,12 @@ ir::Graph lower(const ops::Model& model, const Options& options) {
             model.inputs.size());
     shapes[model.inputs[0].name] = std::move(unnamed.mapped());
   }
-  return ops::lower(model, shapes);
+  return lower_with_textures(model, std::move(shapes), options.textures);
 }
 
 plan::Program for_target(ir::Graph graph, const Options& options, const Target& target,
                          std::span<const plan::Kernel> kernels) {
-  optimize::run(graph, options.optimize, options.precision == Precision::f16);
+  optimize_graph(graph, options);
   return plan::make_program(graph, request_for(options, target, kernels));
 }
 
@@ -39,7 +44,7 @@ plan::Program for_target(const ops::Model& model, const Options& options, const 
 std::shared_ptr<runtime::LoadedProgram> for_device(
     ir::Graph graph, const Options& options, const std::shared_ptr<runtime::Device>& device,
     std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading) {
-  optimize::run(graph, options.optimize, options.precision == Precision::f16);
+  optimize_graph(graph, options);
   plan::Request request = request_for(options, device->target(), kernels);
   for (;;) {
     plan::Program program = plan::make_program(graph, request);

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "compile/textures.h"
 #include "plan/tuning_file.h"
 
 namespace nnpass::compile {
@@ -108,6 +109,14 @@ void set_layout(Options& options, Text value) {
   options.plan.port_layouts[name] = layout;
 }
 
+void set_texture(Options& options, Text value) {
+  const TextureOption& texture = options.textures.emplace_back(parse_texture(value));
+  auto& layouts = options.plan.port_layouts;
+  if (std::ranges::count(options.textures, texture.port, &TextureOption::name) == 0)
+    layouts.erase(texture.port);
+  layouts[texture.name] = {.kind = plan::PortLayout::Kind::texture, .format = texture.format};
+}
+
 void set_without(Options& options, Text value) {
   for (const Text name :
        value == "all" ? std::vector(kOptimisations.begin(), kOptimisations.end()) : split(value, ',')) {
@@ -176,6 +185,7 @@ constexpr auto kSetters = std::to_array<Setter>({
     {"shape", set_shape},
     {"precision", set_precision},
     {"layout", set_layout},
+    {"texture", set_texture},
     {"without", set_without},
     {"disable-kernel", set_disabled},
     {"priority", set_priority},

@@ -23,6 +23,8 @@ struct Digits {
   struct Place {
     Expr digit;
     Expr weight;
+    /// If it is given, the place holds this less the digit.
+    Expr counts_down_from;
   };
 
   std::vector<Place> places;  ///< The heaviest first.
@@ -47,6 +49,12 @@ std::optional<Digits> digits_of(const Expr& expr) {
       place->weight = place->weight + weight;
     }
   }
+  for (Digits::Place& place : digits.places) {
+    const int64_t top = place.digit.bounds().max;
+    if (digits.places.size() == 1 || place.weight.bounds().max >= 0 || top > INT32_MAX) continue;
+    digits.offset = digits.offset + place.weight * top;
+    place = {place.digit, -place.weight, top};
+  }
   std::ranges::stable_sort(digits.places, std::greater(),
                            [](const Digits::Place& p) { return p.weight.bounds().max; });
   return digits;
@@ -64,10 +72,10 @@ class Solver {
     }
     Expr lower = expr - digits->offset;
     Expr rest = value - digits->offset;
-    for (const auto& [digit, weight] : digits->places) {
-      lower = lower - digit * weight;
+    for (const auto& [digit, weight, top] : digits->places) {
+      lower = lower - (top.defined() ? top - digit : digit) * weight;
       if (weight.bounds().min < 1 || !inside(lower, weight).is(1)) return;
-      learn_digit(digit, rest / weight);
+      learn_digit(digit, top.defined() ? top - rest / weight : rest / weight);
       rest = rest % weight;
     }
   }

@@ -155,6 +155,14 @@ void add_ranges_and_strides(CaseList& list) {
   list.add("any_strides", kBoth, picture, conv, "layout=x=any; layout=Conv0=any");
 }
 
+void add_textures(CaseList& list) {
+  const auto network = [](M& m, Name x) { return m.same_conv(m.relu(m.same_conv(x, 4, 16)), 16, 3); };
+  list.add(
+      "textures", kF16, {1, 4, -1, -1}, network,
+      "shape=1x4x3..7x5..9; texture=x=bgra8-srgb,name=colour,scale=200,pad=4; texture=x=r32f,name=depth; "
+      "texture=Conv2=rgba16f,channels=bgr,bias=1,alpha=colour");
+}
+
 void add_each_optimisation_off(CaseList& list) {
   const auto network = [](M& m, Name x) {
     const std::string y = m.max_pool(m.relu(m.batch_norm(m.same_conv(x, 16, 16, 1), 16)));
@@ -178,7 +186,7 @@ const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     CaseList list;
     for (const auto add : {add_convolutions, add_products, add_pools_and_sums, add_fusions, add_networks,
-                           add_ranges_and_strides, add_each_optimisation_off}) {
+                           add_ranges_and_strides, add_textures, add_each_optimisation_off}) {
       add(list);
     }
     return list.cases;

@@ -51,6 +51,12 @@ bool inverts(const Index& index, const Shape& domain, const Shape& shape, const 
   return true;
 }
 
+TEST(Inverse, CroppedPixelShuffleWithItsChannelsReversed) {
+  const Shape domain = {3, 3, 4};
+  const Index i = axes(domain);
+  EXPECT_TRUE(inverts({(2 - i[0]) * 4 + i[1] % 2 * 2 + i[2] % 2, i[1] / 2, i[2] / 2}, domain, {12, 2, 2}));
+}
+
 TEST(Inverse, PixelShuffleOverNamedSizes) {
   const Expr height = ir::size_variable(0, {1, 1080});
   const Expr width = ir::size_variable(1, {1, 1920});
