@@ -224,6 +224,7 @@ typedef struct nnpass_program_info {
   size_t output_count;
   uint64_t persistent_bytes; /**< Device memory for the program. */
   uint64_t scratch_bytes;    /**< Device memory for each of its bindings. */
+  uint64_t allocated_bytes;  /**< What nnpass holds on the device now, for it and all its bindings. */
 } nnpass_program_info;
 
 /** If the graph has free sizes that are not declared, or sizes or branches that depend on data, the program
@@ -244,6 +245,15 @@ NNPASS_API nnpass_status nnpass_program_get_output(const nnpass_program* program
 /** The kernel that each group of nodes got, in the order that they run. */
 NNPASS_API nnpass_status nnpass_program_explain(const nnpass_program* program, const nnpass_options* options,
                                                 nnpass_text** report);
+
+/** Frees the device memory of the program and its bindings, and lets go of persistent memory that the
+ *  application gave. The weights wait on the host. It waits for runs that nnpass started; recorded ones must
+ *  have ended, and no other thread may be using the bindings. Running is an error until the next function. */
+NNPASS_API nnpass_status nnpass_program_evict(nnpass_program* program);
+/** Brings the memory back. If `persistent` is not NULL, the weights go, or move, into that tensor's memory.
+ */
+NNPASS_API nnpass_status nnpass_program_make_resident(nnpass_program* program,
+                                                      const nnpass_tensor* persistent);
 NNPASS_API void nnpass_program_release(nnpass_program* program);
 
 /* ---- Running ---- */
@@ -255,6 +265,11 @@ typedef struct nnpass_bindings nnpass_bindings;
 typedef struct nnpass_completion nnpass_completion;
 
 NNPASS_API nnpass_status nnpass_bindings_create(const nnpass_program* program, nnpass_bindings** bindings);
+/** With that tensor's memory as scratch. Nothing in it lasts from one run to the next, so bindings of any
+ *  programs may share it, if their runs go to one queue or stream or are otherwise ordered. */
+NNPASS_API nnpass_status nnpass_bindings_create_with_scratch(const nnpass_program* program,
+                                                             const nnpass_tensor* scratch,
+                                                             nnpass_bindings** bindings);
 /** Binds an input or an output. A new size within the compiled range compiles nothing, and allocates
  *  no device memory. */
 NNPASS_API nnpass_status nnpass_bindings_set(nnpass_bindings* bindings, const char* name,

@@ -37,8 +37,9 @@ struct nnpass_device {
 
 struct nnpass_tensor {
   std::shared_ptr<nnpass::runtime::Device> device;
-  std::shared_ptr<nnpass::runtime::Allocation> allocation;  ///< None for the application's memory.
+  std::shared_ptr<nnpass::runtime::Allocation> allocation;  ///< None for the application's pointers.
   nnpass::runtime::Tensor tensor;                           ///< With explicit strides.
+  bool is_image = false;
 };
 
 struct nnpass_graph {
@@ -63,6 +64,7 @@ struct nnpass_bindings {
   std::shared_ptr<nnpass::runtime::Bindings> bindings;
   std::shared_ptr<nnpass::compile::DeferredBindings> deferred;
   std::map<std::string, nnpass_tensor> tensors;  ///< By the name of the port.
+  std::shared_ptr<nnpass::runtime::Allocation> scratch;
   std::map<std::string, nnpass::runtime::TensorDescription> described_outputs;
 };
 
@@ -72,6 +74,11 @@ struct nnpass_completion {
 };
 
 namespace nnpass::api {
+
+/// Throws an Error if it was compiled for a target, or compiles as it runs.
+const std::shared_ptr<runtime::LoadedProgram>& loaded_program(const nnpass_program* program);
+/// Throws an Error if the tensor is of another device.
+runtime::Region memory_for(const runtime::LoadedProgram& program, const nnpass_tensor& tensor);
 
 inline std::span<const std::pair<std::string, std::string>> settings_of(const nnpass_options* options) {
   if (options == nullptr) return {};

@@ -39,6 +39,7 @@ nnpass_program program_handle(const std::shared_ptr<const plan::Program>& progra
 /// Its inputs are as they were declared, and of its outputs only the names are known.
 nnpass_program deferred_handle(const nnpass_device& device, const nnpass_graph& graph,
                                const compile::Options& options, const std::string& reason) {
+  require(options.textures.empty(), "a program with textures cannot compile as it runs: {}", reason);
   const auto outline =
       std::make_shared<plan::Program>(plan::Program{.target = device.device->target(), .notes = {reason}});
   nnpass_program result = {.program = outline};
@@ -95,6 +96,20 @@ void get_port(const std::vector<plan::Port>& ports,
 }
 
 }  // namespace
+
+const std::shared_ptr<runtime::LoadedProgram>& loaded_program(const nnpass_program* program) {
+  if (given(program, "program").deferred != nullptr)
+    fail(Fault::unsupported, "{}", program->deferred->reason());
+  require(program->loaded != nullptr,
+          "the program was compiled for a target: compile it for a device in order to run it");
+  return program->loaded;
+}
+
+runtime::Region memory_for(const runtime::LoadedProgram& program, const nnpass_tensor& tensor) {
+  require(tensor.device.get() == &program.device(), "the tensor is not of the program's device");
+  return tensor.tensor.memory;
+}
+
 }  // namespace nnpass::api
 
 using namespace nnpass::api;
@@ -125,6 +140,7 @@ nnpass_status nnpass_program_get_info(const nnpass_program* program, nnpass_prog
     info->output_count = plan.outputs.size();
     info->persistent_bytes = static_cast<uint64_t>(plan.persistent_bytes);
     info->scratch_bytes = static_cast<uint64_t>(plan.scratch_bytes);
+    info->allocated_bytes = static_cast<uint64_t>(program->loaded ? program->loaded->device_bytes() : 0);
   });
 }
 
@@ -151,6 +167,18 @@ nnpass_status nnpass_program_get_output(const nnpass_program* program, size_t in
 nnpass_status nnpass_program_explain(const nnpass_program* program, const nnpass_options* options,
                                      nnpass_text** report) {
   return create(report, [&] { return report_on(*given(program, "program").program, options); });
+}
+
+nnpass_status nnpass_program_evict(nnpass_program* program) {
+  return guard([&] { loaded_program(program)->evict(); });
+}
+
+nnpass_status nnpass_program_make_resident(nnpass_program* program, const nnpass_tensor* persistent) {
+  return guard([&] {
+    auto& loaded = *loaded_program(program);
+    if (persistent == nullptr) return loaded.make_resident();
+    loaded.make_resident(memory_for(loaded, *persistent), persistent->allocation);
+  });
 }
 
 void nnpass_program_release(nnpass_program* program) { delete program; }

@@ -33,10 +33,18 @@ nnpass_status nnpass_bindings_create(const nnpass_program* program, nnpass_bindi
       result.deferred = std::make_shared<nnpass::compile::DeferredBindings>(program->deferred);
       return result;
     }
-    nnpass::require(program->loaded != nullptr,
-                    "the program was compiled for a target: compile it for a device in order to run it");
-    result.bindings = std::make_shared<nnpass::runtime::Bindings>(program->loaded);
+    result.bindings = std::make_shared<nnpass::runtime::Bindings>(loaded_program(program));
     return result;
+  });
+}
+
+nnpass_status nnpass_bindings_create_with_scratch(const nnpass_program* program, const nnpass_tensor* scratch,
+                                                  nnpass_bindings** bindings) {
+  return create(bindings, [&] {
+    const auto& loaded = loaded_program(program);
+    const auto memory = memory_for(*loaded, given(scratch, "scratch"));
+    return nnpass_bindings{.bindings = std::make_shared<nnpass::runtime::Bindings>(loaded, memory),
+                           .scratch = scratch->allocation};
   });
 }
 

@@ -62,6 +62,7 @@ nnpass_status nnpass_tensor_view(const nnpass_tensor* whole, const nnpass_tensor
                                  size_t byte_offset, nnpass_tensor** view) {
   return create(view, [&] {
     nnpass_tensor result = given(whole, "tensor");
+    nnpass::require(!result.is_image, "a texture has no views; wrap a rectangle of it instead");
     result.tensor = placed_in(whole->tensor.memory, byte_offset, from_c(desc));
     return result;
   });

@@ -18,6 +18,8 @@ struct CompileOptions {
   Precision precision = Precision::f32;
   /// For inputs with free sizes, such as "input=1x3x360..1080x640..1920".
   std::vector<std::string> shapes = {};
+  /// Such as "input=rgba8".
+  std::vector<std::string> textures = {};
   /// Any compile option. These apply after the above.
   Settings settings = {};
 };
@@ -30,6 +32,7 @@ inline std::shared_ptr<nnpass_options> compile_options(const CompileOptions& giv
     settings.emplace_back("precision", given.precision == Precision::f16 ? "f16" : "tf32");
   }
   for (const std::string& shape : given.shapes) settings.emplace_back("shape", shape);
+  for (const std::string& texture : given.textures) settings.emplace_back("texture", texture);
   settings.insert(settings.end(), given.settings.begin(), given.settings.end());
   return options(settings);
 }
@@ -51,6 +54,12 @@ class Program : public detail::Handle<nnpass_program> {
   }
   std::vector<Port> outputs() const {
     return detail::ports(nnpass_program_get_output, get(), info().output_count);
+  }
+
+  void evict() const { detail::check(nnpass_program_evict(get())); }
+  void make_resident() const { detail::check(nnpass_program_make_resident(get(), nullptr)); }
+  void make_resident(const Tensor& persistent) const {
+    detail::check(nnpass_program_make_resident(get(), persistent.get()));
   }
 
   std::string explain(const Settings& settings = {}) const {
@@ -81,6 +90,9 @@ class Bindings : public detail::Handle<nnpass_bindings> {
  public:
   explicit Bindings(const Program& program)
       : Handle(detail::make(nnpass_bindings_release, nnpass_bindings_create, program.get())) {}
+  Bindings(const Program& program, const Tensor& scratch)
+      : Handle(detail::make(nnpass_bindings_release, nnpass_bindings_create_with_scratch, program.get(),
+                            scratch.get())) {}
 
   void set(const std::string& name, const Tensor& tensor) const {
     detail::check(nnpass_bindings_set(get(), name.c_str(), tensor.get()));

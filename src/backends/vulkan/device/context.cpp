@@ -6,8 +6,7 @@ namespace nnpass::backends::vulkan {
 
 Context::Context(Handles handles)
     : Handles(std::move(handles)), vk(loader, instance), properties(vk, physical, enabled) {
-  if (!properties.obstacle.empty())
-    fail(Fault::device, "cannot use {}: {}", properties.summary.name, properties.obstacle);
+  properties.require_usable();
   vk.load_for(device);
   require(!has_debug_utils || vk.SetDebugUtilsObjectNameEXT != nullptr,
           "the instance was not made with VK_EXT_debug_utils");

@@ -43,7 +43,7 @@ Device::Device(Handles handles)
 
 std::unique_ptr<runtime::Allocation> Device::allocate(int64_t bytes) {
   auto buffer = std::make_unique<Buffer>(context_, bytes, Buffer::Place::device, "nnpass memory");
-  const BufferResource resource = {buffer->get(), buffer->bytes(), VK_BUFFER_USAGE_FLAG_BITS_MAX_ENUM};
+  const BufferResource resource = {buffer->get(), buffer->bytes(), Buffer::kUsage};
   return std::make_unique<Memory>(*this, resource, 0, bytes, std::move(buffer));
 }
 
@@ -93,6 +93,11 @@ void Device::check_binding(const plan::Port* port, bool is_output, const runtime
     return check_texture(*image, *port, is_output);
   }
   const BufferResource buffer = resources_.find_buffer(memory.handle, VK_BUFFER_USAGE_STORAGE_BUFFER_BIT);
+  // Weights and texels are copied to and from the memory that is no port's.
+  if (port == nullptr) {
+    resources_.find_buffer(memory.handle, VK_BUFFER_USAGE_TRANSFER_SRC_BIT);
+    resources_.find_buffer(memory.handle, VK_BUFFER_USAGE_TRANSFER_DST_BIT);
+  }
   const auto alignment =
       static_cast<int64_t>(context_.properties.basic.limits.minStorageBufferOffsetAlignment);
   require(memory.offset % alignment == 0, "its offset must be a multiple of {} on this device, but is {}",

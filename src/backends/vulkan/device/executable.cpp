@@ -22,8 +22,8 @@ std::unique_ptr<runtime::Runner> Executable::make_runner() { return std::make_un
 
 void Executable::fill_persistent(runtime::Device& /*device*/, const runtime::Region& persistent,
                                  std::span<const plan::Weights> weights) {
+  initialized_handle_ = 0;
   if (weights.empty() || program_->persistent_bytes == 0) return;
-  device_.resources().find_buffer(persistent.handle, VK_BUFFER_USAGE_TRANSFER_DST_BIT);
   staged_weights_ = std::make_unique<Buffer>(device_.context(), program_->persistent_bytes,
                                              Buffer::Place::host, "nnpass weights");
   for (const plan::Weights& part : weights)

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/system.h"
 
 namespace nnpass::backends::vulkan {
 namespace {
@@ -46,6 +47,7 @@ constexpr std::array<FeatureEntry, kFeatureCount> kFeatureTable = {{
     {NNPASS_FEATURE(computeFullSubgroups, SUBGROUP_SIZE_CONTROL, SubgroupSizeControl, 1, 3),
      "VK_EXT_subgroup_size_control"},
     {NNPASS_FEATURE(vulkanMemoryModel, VULKAN_MEMORY_MODEL, VulkanMemoryModel, 1, 2)},
+    {NNPASS_FEATURE(vulkanMemoryModelDeviceScope, VULKAN_MEMORY_MODEL, VulkanMemoryModel, 1, 2)},
     {"cooperativeMatrix", {kMatrixFeaturesType, sizeof(VkBaseOutStructure)}, {}, "VK_KHR_cooperative_matrix"},
 }};
 #undef NNPASS_FEATURE
@@ -88,6 +90,11 @@ Features parse_features(std::string_view names) {
     features.set(index);
   }
   return features;
+}
+
+Features unwanted_features() {
+  const char* const name = "NNPASS_VULKAN_WITHOUT";
+  return with_context(name, [&] { return parse_features(environment_variable(name).value_or("")); });
 }
 
 bool has_extension(const Functions& vk, VkPhysicalDevice physical, std::string_view name) {

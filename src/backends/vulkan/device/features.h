@@ -19,6 +19,7 @@ enum Feature : uint8_t {
   kSubgroupSizeControl,
   kFullSubgroups,
   kMemoryModel,
+  kDeviceScope,
   kCooperativeMatrix,
   kFeatureCount,
 };
@@ -26,6 +27,8 @@ using Features = std::bitset<kFeatureCount>;
 
 /// Vulkan's own names with commas between, as in "cooperativeMatrix,shaderFloat16", or "all".
 Features parse_features(std::string_view names);
+/// Those that NNPASS_VULKAN_WITHOUT lists.
+Features unwanted_features();
 
 bool has_extension(const Functions& vk, VkPhysicalDevice physical, std::string_view name);
 Features supported_features(const Functions& vk, VkPhysicalDevice physical);

@@ -107,6 +107,9 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
   if (limits.minStorageBufferOffsetAlignment > kAlignment)
     obstacle = fmt::format("it aligns buffers to more than {} bytes", kAlignment);
   if (basic.apiVersion < VK_API_VERSION_1_2) obstacle = "its driver is older than Vulkan 1.2";
+  // Narrow stores are then atomics, for the whole device.
+  if (enabled[kMemoryModel] && !enabled[kDeviceScope] && !(enabled[kStorage8Bit] && enabled[kStorage16Bit]))
+    obstacle = "with vulkanMemoryModel, enable vulkanMemoryModelDeviceScope, or 8- and 16-bit storage";
   if (!obstacle.empty()) return;
 
   const auto floats = query_properties<VkPhysicalDeviceFloatControlsProperties>(
@@ -133,6 +136,10 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
   if (enabled[kCooperativeMatrix] && enabled[kMemoryModel] && enabled[kFloat16]) {
     target.matrix_tile = choose_matrix_tile(vk, physical, target.subgroup_size);
   }
+}
+
+void Properties::require_usable() const {
+  if (!obstacle.empty()) fail(Fault::device, "cannot use {}: {}", summary.name, obstacle);
 }
 
 Target target_named(std::string_view architecture) {

@@ -10,6 +10,8 @@ namespace nnpass::backends::vulkan {
 /// What never changes about a physical device.
 struct Properties {
   Properties(const Functions& vk, VkPhysicalDevice physical, Features enabled);
+  /// Throws an Error with the obstacle, if there is one.
+  void require_usable() const;
 
   /// Why nnpass cannot use the device. Empty if it can.
   std::string obstacle;

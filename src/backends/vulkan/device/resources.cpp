@@ -34,9 +34,7 @@ Buffer::Buffer(const Context& context, int64_t bytes, Place place, const std::st
   bytes_ = round_up(std::max<int64_t>(bytes, 1), 16);
   const VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                    .size = static_cast<VkDeviceSize>(bytes_),
-                                   .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
-                                            VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                                            VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+                                   .usage = kUsage};
   if (context.allocator.create) {
     check(context.allocator.create(info, place == Place::host, allocated_), action.c_str());
     if (place == Place::host && allocated_.mapped == nullptr) {
@@ -89,11 +87,11 @@ Resource Resources::find(uint64_t handle) const {
   return found->second;
 }
 
-BufferResource Resources::find_buffer(uint64_t handle, VkBufferUsageFlagBits usage) const {
+BufferResource Resources::find_buffer(uint64_t handle, VkBufferUsageFlags usage) const {
   const Resource resource = find(handle);
   const auto* buffer = std::get_if<BufferResource>(&resource);
   require(buffer != nullptr, "it is a texture, where a buffer is needed");
-  require((buffer->usage & usage) != 0, "create the buffer with VK_BUFFER_USAGE_{}_BIT",
+  require((buffer->usage & usage) == usage, "create the buffer with VK_BUFFER_USAGE_{}_BIT",
           usage == VK_BUFFER_USAGE_TRANSFER_SRC_BIT   ? "TRANSFER_SRC"
           : usage == VK_BUFFER_USAGE_TRANSFER_DST_BIT ? "TRANSFER_DST"
                                                       : "STORAGE_BUFFER");

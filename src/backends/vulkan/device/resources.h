@@ -13,6 +13,9 @@ namespace nnpass::backends::vulkan {
 /// A buffer that nnpass made, from the application's allocator if it has one.
 class Buffer {
  public:
+  static constexpr VkBufferUsageFlags kUsage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                                               VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                               VK_BUFFER_USAGE_TRANSFER_DST_BIT;
   enum class Place : uint8_t { device, host };
 
   Buffer(const Context& context, int64_t bytes, Place place, const std::string& name);
@@ -62,8 +65,8 @@ class Resources {
   uint64_t add(const Resource& resource);
   void remove(uint64_t handle) noexcept;
   Resource find(uint64_t handle) const;
-  /// Throws an Error that names what is missing from its usage.
-  BufferResource find_buffer(uint64_t handle, VkBufferUsageFlagBits usage) const;
+  /// Throws an Error that names `usage`, which is one bit or none, if it lacks that.
+  BufferResource find_buffer(uint64_t handle, VkBufferUsageFlags usage) const;
 
  private:
   mutable std::mutex mutex_;

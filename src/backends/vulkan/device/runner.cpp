@@ -95,16 +95,13 @@ void Runner::stage_textures(const std::vector<plan::Port>& ports, const runtime:
     const auto* image = std::get_if<ImageResource>(&resource);
     if (image == nullptr) continue;
     regions[i] = {scratch.handle, scratch.offset + ports[i].staging_offset, regions[i].bytes};
-    const auto usage =
-        &copies == &copies_in_ ? VK_BUFFER_USAGE_TRANSFER_DST_BIT : VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
-    const BufferResource buffer = with_context(
-        "scratch memory", [&] { return device_.resources().find_buffer(scratch.handle, usage); });
+    const BufferResource buffer = device_.resources().find_buffer(scratch.handle, 0);
     copies.push_back({*image, buffer.buffer, copy_of(*image, regions[i].offset)});
   }
 }
 
 void Runner::write_descriptors(const runtime::Arguments& arguments) {
-  const int64_t window = device_.target().max_binding_bytes;
+  const int64_t window = executable_.program().target.max_binding_bytes;
   auto next = buffers_.begin();
   for (const plan::Step& step : executable_.program().steps) {
     for (size_t i = 0; i < step.buffers.size(); ++i) {
