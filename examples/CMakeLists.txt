@@ -1,0 +1,6 @@
+find_package(Vulkan QUIET COMPONENTS glslangValidator)
+if(NNPASS_HAS_VULKAN AND Vulkan_FOUND)
+  add_subdirectory(renderer)
+else()
+  message(STATUS "The renderer example: left out (it needs the Vulkan back end, Vulkan's loader and glslangValidator)")
+endif()
