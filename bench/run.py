@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         help="by default the seven convolutional ones, and four in float32 for the CPU",
     )
-    add("--devices", default="cuda", help="such as cuda,vulkan,cpu")
+    add("--devices", default="cuda,vulkan", help="such as cuda,vulkan,cpu")
     add("--peers", default="run", metavar="run|none|FILE", help="FILE is one that --save wrote")
     add("--ways", default="eager,graph,fused,compiled", help="those of PyTorch's ways that are to run")
     add(

@@ -4,9 +4,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(g++ cmake ninja-build python3-venv libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev
   libprotozero-dev libvulkan-dev libxxhash-dev nlohmann-json3-dev spirv-headers)
-TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev libvulkan1 mesa-vulkan-drivers spirv-tools
+TEST_PACKAGES=(glslang-tools libgmock-dev libgtest-dev librapidcheck-dev libvulkan1 mesa-vulkan-drivers spirv-tools
   vulkan-validationlayers)
 LINT_PACKAGES=(clang-format-14 clang-tidy-14 git)
+VULKAN_PACKAGES=(mesa-lavapipe=26.2 spirv-tools vulkan-validation-layers=1.4.341)
 CUDA_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96)
 
 step() { printf '\n== %s (%d s)\n' "$1" "$SECONDS"; }
@@ -44,6 +45,30 @@ provide_cuda() {
   install_python "${CUDA_WHEELS[@]}"
   CUDA_HOME=$(echo "$PWD"/.venv/lib/python*/site-packages/nvidia/cu13)
   export CUDA_HOME
+}
+
+# Debian 12's lavapipe and validation layer predate cooperative matrices, so the tests take conda-forge's.
+provide_vulkan() {
+  local root=$PWD/.vulkan conda driver
+  if [[ ! -f $root/layers/validation.json ]]; then
+    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+      echo "There is no micromamba or conda here, so the system's lavapipe and validation layer are used."
+      return
+    fi
+    step "Installing lavapipe and the validation layer into .vulkan"
+    "$conda" create --quiet --yes --prefix "$root/env" --override-channels --channel conda-forge "${VULKAN_PACKAGES[@]}" >/dev/null
+    # By its bare name, the system's layer would be found.
+    mkdir -p "$root/layers"
+    sed "s|\"libVkLayer|\"$root/env/lib/libVkLayer|" \
+      "$root/env/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" >"$root/layers/validation.json"
+  fi
+  VK_ICD_FILENAMES=$(echo "$root"/env/share/vulkan/icd.d/lvp_icd.*json)
+  for driver in {/etc,/usr/share}/vulkan/icd.d/*.json; do
+    [[ ! -f $driver || $driver == */lvp_icd* ]] || VK_ICD_FILENAMES+=:$driver
+  done
+  export VK_ICD_FILENAMES VK_LAYER_PATH=$root/layers SPIRV_VAL=$root/env/bin/spirv-val
+  # The layer needs a newer one than a program built here would load.
+  VULKAN_PRELOAD=$root/env/lib/libstdc++.so.6
 }
 
 # Takes CMake's arguments.

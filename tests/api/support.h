@@ -39,5 +39,7 @@ std::string refusal(const Work& work, nnpass_status status = NNPASS_ERROR_INVALI
 
 /// y = relu(x)
 Graph relu_graph(const TensorDesc& x);
+/// y = x * [[1, 2], [3, 4]] * [[1, 2], [3, 4]], for one row: it has weights, and needs scratch memory.
+Graph two_step_graph();
 
 }  // namespace nnpass::api_test

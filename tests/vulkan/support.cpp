@@ -1,0 +1,15 @@
+#include "vulkan/support.h"
+
+#include "base/system.h"
+
+namespace nnpass::vulkan_test {
+
+bool is_ci() { return environment_variable("CI").has_value(); }
+
+void OnVulkan::SetUp() {
+  if (vulkan != nullptr) return;
+  ASSERT_FALSE(is_ci()) << "CI needs a Vulkan device";
+  GTEST_SKIP() << "there is no Vulkan device to test";
+}
+
+}  // namespace nnpass::vulkan_test
