@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile/compile.h"
+#include "compile/textures.h"
 #include "eval/eval.h"
 #include "ir/rewrite.h"
 
@@ -13,6 +14,7 @@ Planner::Planner(const ops::Model& model, const Options& options, const Target& 
     : options_(options), target_(target), kernels_(kernels.begin(), kernels.end()) {
   optimised_.graph = lower(model, options);
   optimize::run(optimised_.graph, options.optimize, options.precision == Precision::f16);
+  if (options.optimize.fusion) fuse_texture_decoding(optimised_.graph, options.textures);
 }
 
 Bytes Planner::pack(Optimised& original, const ir::Graph& graph, const ir::Operand& operand,
