@@ -1,10 +1,8 @@
 """Puts workloads in a folder as NAME.onnx, NAME.input.npy and NAME.expected.npy, unless they are there.
 
-Beside the names in workloads.py it knows NAME_f32, the same in float32; `demo_540p`, the demo's network;
-and `minilm_b1`, BERT at the sizes of all-MiniLM-L6-v2.
+Beside the names in catalog.py it knows `demo_540p`, the demo's network.
 """
 
-import dataclasses
 import hashlib
 import shutil
 import subprocess
@@ -21,7 +19,11 @@ DEMO_MODEL = HERE.parent / "demo" / "upscale.onnx"
 
 def cache_folder(root: Path) -> Path:
     """Its name changes with the workloads, so that no stale file is used."""
-    sources = [path.read_bytes() for path in (HERE / "workloads.py", DEMO_MODEL) if path.exists()]
+    sources = [
+        path.read_bytes()
+        for path in (HERE / "workloads.py", HERE / "catalog.py", DEMO_MODEL)
+        if path.exists()
+    ]
     folder = root / hashlib.sha256(b"".join(sources)).hexdigest()[:12]
     folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -53,21 +55,10 @@ def export_demo(name: str, folder: Path) -> None:
 
 
 def export_from_torch(name: str, folder: Path) -> None:
-    import torch
+    from catalog import find
+    from workloads import WORKLOADS, export
 
-    from workloads import WORKLOADS, Bert, export
-
-    WORKLOADS["minilm_b1"] = dataclasses.replace(
-        WORKLOADS["bert_b1"],
-        make=lambda: Bert(
-            hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
-        ),
-    )
-    base = name.removesuffix("_f32")
-    if base not in WORKLOADS:
-        sys.exit(f"there is no workload {name}; there are {', '.join(WORKLOADS)}")
-    if base != name:
-        WORKLOADS[name] = dataclasses.replace(WORKLOADS[base], dtype=torch.float32)
+    WORKLOADS[name] = find(name)
     export(name, folder)
 
 

@@ -30,6 +30,9 @@ void narrow_to_float16(ir::Graph& graph);
 /// Moves a scale for each channel from a Conv's stores into its weights, and leaves one shift.
 void fold_batch_norm(ir::Graph& graph);
 
+/// The sum of two 1x1 convolutions, as where a residual block changes width, becomes one over both inputs.
+void merge_summed_convolutions(ir::Graph& graph);
+
 /// Turns each part of a store that is constant but for one axis into a small tensor.
 void hoist_constants(ir::Graph& graph);
 

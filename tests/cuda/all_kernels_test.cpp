@@ -23,11 +23,18 @@ struct Instance {
   plan::Dispatch dispatch;
 };
 
-/// The usual cases, and a frame that is too large to run in a test, since some kernels take only those.
+std::string two_convolutions(harness::ModelBuilder& m, const std::string& x) {
+  return m.max_pool(m.relu(m.same_conv(m.relu(m.same_conv(x, 9, 32)), 32, 32)));
+}
+
+/// The usual cases, and frames that are too large to run in a test, since some kernels take only those.
 std::vector<harness::Case> cases_to_compile() {
-  harness::ModelBuilder builder(DataType::f16);
-  const std::string output = harness::denoiser(builder, builder.input({1, 9, 1080, 1920}));
-  std::vector<harness::Case> cases = {{"denoiser_1080p", builder.finish({output})}};
+  std::vector<harness::Case> cases;
+  for (const auto network : {harness::denoiser, two_convolutions}) {
+    harness::ModelBuilder builder(DataType::f16);
+    const std::string output = network(builder, builder.input({1, 9, 1080, 1920}));
+    cases.push_back({"a frame", builder.finish({output})});
+  }
   cases.insert(cases.end(), harness::cases().begin(), harness::cases().end());
   return cases;
 }
@@ -65,7 +72,7 @@ class Instances {
  private:
   void add(const harness::Case& each, const std::string& pin) {
     compile::Options options = each.setup.options;
-    if (!pin.empty()) options.set("pin", pin);
+    if (!pin.empty()) options.set("pin", pin).set("knob", "small_products=1");
     for (const plan::Step& step : compile::for_target(each.model, options, target_, kernels_).steps) {
       const plan::Dispatch& dispatch = cuda::dispatch_of(step);
       if (!sources_.insert(dispatch.code.source).second) continue;

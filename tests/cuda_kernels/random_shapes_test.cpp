@@ -54,8 +54,9 @@ void any_convolution(Trial& trial) {
   shape.stride = dice.among({1, 1, 2});
   shape.dilation = dice.among({1, 1, 2});
   shape.pads = !dice.one_in(4);
+  const bool is_pointwise = dice.one_in(4);
   for (int i = 0; i < rank; ++i) {
-    shape.taps.push_back(dice.between(1, 3));
+    shape.taps.push_back(is_pointwise ? 1 : dice.between(1, 3));
     shape.picture.push_back(trial.extent(5, rank == 1 ? 90 : rank == 2 ? 13 : 6));
   }
   shape.groups = dice.among({1, 1, 1, 3});
@@ -85,10 +86,13 @@ void matrix_product(Trial& trial) {
 
 void gemm(Trial& trial) {
   trial.dice.one_in(4) ? matrix_product(trial) : any_convolution(trial);
+  trial.knob("small_products", 1);
+  if (trial.dice.one_in(2)) trial.knob("share_taps", 1);
   if (trial.dice.one_in(3)) return;
   trial.knob("tile_rows", trial.dice.among({64, 128}));
   trial.knob("tile_columns", trial.dice.among({24, 32, 64, 128}));
-  trial.knob("stages", trial.dice.among({2, 3}));
+  trial.knob("step_chunks", trial.dice.among({2, 4}));
+  trial.knob("stages", trial.dice.among({2, 3, 4}));
 }
 
 void rows(Trial& trial) {
@@ -112,6 +116,28 @@ void rows(Trial& trial) {
                                : add_pixel_shuffle(trial.graph, result));
   trial.knob("small_pictures", 1);
   if (dice.one_in(2)) trial.knob("teams", dice.between(1, 2));
+}
+
+void stem_rows(Trial& trial) {
+  Dice& dice = trial.dice;
+  const int64_t channels = dice.among({1, 3, 4, 9});
+  const ir::ValueId between =
+      add_convolution(trial.graph, {.type = dice.one_in(4) ? DataType::bf16 : DataType::f16,
+                                    .batch = trial.extent(1, 2),
+                                    .picture = {trial.extent(9, 14), trial.extent(9, 130)},
+                                    .sources = {channels},
+                                    .outputs = dice.among({16, 32, 48}),
+                                    .taps = {dice.between(2, 5), dice.between(1, channels > 4 ? 3 : 5)},
+                                    .pads = !dice.one_in(4),
+                                    .has_residual = dice.one_in(4)});
+  const ConvolutionShape second = {.outputs = dice.among({3, 16, 32}),
+                                   .taps = {dice.between(2, 3), dice.between(2, 3)},
+                                   .pads = !dice.one_in(4),
+                                   .has_residual = dice.one_in(3)};
+  const ir::ValueId result = add_convolution(trial.graph, second, between);
+  trial.end_with(dice.one_in(2) ? result : add_max_pool(trial.graph, result));
+  trial.knob("small_pictures", 1);
+  trial.knob("teams", dice.between(1, 2));
 }
 
 void stem(Trial& trial) {
@@ -157,6 +183,27 @@ void separable(Trial& trial) {
   trial.end_with(add_convolution(trial.graph, pointwise, between));
 }
 
+void expand_depthwise(Trial& trial) {
+  Dice& dice = trial.dice;
+  const int64_t channels = dice.among({12, 32, 72});
+  const ir::ValueId between =
+      add_convolution(trial.graph, {.type = dice.one_in(4) ? DataType::bf16 : DataType::f16,
+                                    .batch = trial.extent(1, 2),
+                                    .picture = {trial.extent(7, 16), trial.extent(7, 22)},
+                                    .sources = {dice.among({5, 24, 72})},
+                                    .outputs = channels,
+                                    .taps = {1, 1},
+                                    .has_residual = dice.one_in(3)});
+  const ConvolutionShape depthwise = {.outputs = channels,
+                                      .groups = channels,
+                                      .taps = {dice.between(1, 3), dice.between(2, 5)},
+                                      .stride = dice.between(1, 2),
+                                      .pads = !dice.one_in(4),
+                                      .has_residual = dice.one_in(3)};
+  trial.end_with(add_convolution(trial.graph, depthwise, between));
+  if (dice.one_in(2)) trial.settings += ";knob=columns=32;knob=tile_height=4;knob=rows=2";
+}
+
 void check_kernel(const std::string& kernel, void (*make_trial)(Trial&)) {
   const char* setting = std::getenv("NNPASS_TEST_SEEDS");  // NOLINT(concurrency-mt-unsafe)
   const int seeds = setting != nullptr ? std::stoi(setting) : 6;
@@ -185,8 +232,11 @@ TEST(RandomShapes, GemmWithMma) { check_kernel("cuda.conv_gemm_mma", gemm); }
 TEST(RandomShapes, GemmWithWgmma) { check_kernel("cuda.conv_gemm_wgmma", gemm); }
 TEST(RandomShapes, RowsWithMma) { check_kernel("cuda.conv_rows_mma", rows); }
 TEST(RandomShapes, RowsWithWgmma) { check_kernel("cuda.conv_rows_wgmma", rows); }
+TEST(RandomShapes, StemRowsWithMma) { check_kernel("cuda.stem_rows_mma", stem_rows); }
+TEST(RandomShapes, StemRowsWithWgmma) { check_kernel("cuda.stem_rows_wgmma", stem_rows); }
 TEST(RandomShapes, Stem) { check_kernel("cuda.conv_stem", stem); }
 TEST(RandomShapes, Depthwise) { check_kernel("cuda.depthwise", depthwise); }
+TEST(RandomShapes, ExpandDepthwise) { check_kernel("cuda.expand_depthwise", expand_depthwise); }
 TEST(RandomShapes, Separable) { check_kernel("cuda.separable", separable); }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "compile/compile.h"
+#include "harness/harness.h"
 #include "harness/networks.h"
 #include "ir/rewrite.h"
 #include "optimize/editor.h"
@@ -52,6 +53,35 @@ TEST(Fusion, AResidualGoesToTheLaterProducer) {
   const ir::Graph graph = optimised(harness::resnet, {1, 3, 32, 32});
   EXPECT_THAT(graph.nodes[4].names, testing::Contains(testing::StartsWith("Add")));
   EXPECT_EQ(graph.nodes[4].as<ir::Conv>()->strides[0], 2);
+}
+
+ops::Model two_pointwise(const std::function<std::string(ModelBuilder&, std::string, std::string)>& join) {
+  ModelBuilder m;
+  const std::string strided = m.conv(m.input({2, 8, 9, 9}), {16, 8, 1, 1}, {{"strides", Ints{2, 2}}});
+  return m.finish({join(m, strided, m.conv(m.input({2, 24, 5, 5}), {16, 24, 1, 1}))});
+}
+
+TEST(Fusion, ASumOfPointwiseConvolutionsIsOneConvolution) {
+  const ops::Model sum = two_pointwise([](ModelBuilder& m, auto a, auto b) {
+    return m.op("Relu", {m.op("Add", {a, b})});
+  });
+  EXPECT_EQ(kinds(optimised(sum)), "Conv");
+  EXPECT_TRUE(harness::matches_everywhere(sum));
+}
+
+TEST(Fusion, ConvolutionsThatAreUsedApartStayApart) {
+  EXPECT_EQ(kinds(optimised(two_pointwise([](ModelBuilder& m, auto a, auto b) {
+              return m.op("Add", {m.op("Relu", {a}), b});
+            }))),
+            "Conv Conv");
+  EXPECT_EQ(kinds(optimised(two_pointwise([](ModelBuilder& m, auto a, auto b) {
+              return m.op("Mul", {m.op("Add", {a, b}), a});
+            }))),
+            "Conv Conv");
+  EXPECT_EQ(kinds(optimised(two_pointwise([](ModelBuilder& m, auto a, auto b) {
+              return m.op("Mul", {m.op("Add", {a, b}), b});
+            }))),
+            "Conv Conv");
 }
 
 TEST(Fusion, ACoreMovesDownToWhereItsResidualIsReady) {

@@ -57,7 +57,7 @@ class GraphRunner final : public runtime::Runner {
       enqueue_steps();
       return std::make_unique<CapturedRun>();
     }
-    chain_->launch();
+    launch();
     return context_.mark();
   }
 
@@ -65,7 +65,7 @@ class GraphRunner final : public runtime::Runner {
     NNPASS_ASSERT(arguments_);
     const Context::Scope scope(context_);
     context_.refuse_capture("time a program");
-    return chain_->time(runs);
+    return time_launches(context_, runs, [this] { launch(); });
   }
 
   std::vector<double> time_steps() override {
@@ -107,12 +107,21 @@ class GraphRunner final : public runtime::Runner {
   /// can be empty has ordinary edges on both sides.
   bool starts_early(size_t i) const {
     const auto may_vanish = [&](size_t step) { return can_be_empty(dispatch_of(steps_[step])); };
-    return has_early_starts() && i > 0 && dispatch_of(steps_[i]).starts_early && !may_vanish(i) &&
-           !may_vanish(i - 1);
+    if (!has_early_starts() || !dispatch_of(steps_[i]).starts_early || may_vanish(i)) return false;
+    return i == 0 ? steps_.size() == 1 : !may_vanish(i - 1);
   }
 
   bool has_early_starts() const {
     return loaded_->program->target.compute_capability >= 90 && context_.driver().graph_add_edges != nullptr;
+  }
+
+  /// A graph only adds to the cost of a single kernel, and keeps it from starting before the one ahead ends.
+  void launch() const {
+    if (steps_.size() == 1) {
+      enqueue_steps();
+    } else {
+      chain_->launch();
+    }
   }
 
   void build_chain() {

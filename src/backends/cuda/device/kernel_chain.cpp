@@ -74,17 +74,18 @@ void KernelChain::launch() const {
   driver_.check(driver_.instance_launch(instance_.get(), context_.stream()), "launch the graph");
 }
 
-double KernelChain::time(int launches) const {
-  const TimedEvent start = make_timed_event(driver_);
-  const TimedEvent end = make_timed_event(driver_);
+double time_launches(const Context& context, int launches, const std::function<void()>& launch) {
+  const Driver& driver = context.driver();
+  const TimedEvent start = make_timed_event(driver);
+  const TimedEvent end = make_timed_event(driver);
   // One launch ahead of the clock uploads the graph, and keeps the GPU busy while the next is submitted.
   launch();
-  driver_.check(driver_.event_record(start.get(), context_.stream()), "record an event");
+  driver.check(driver.event_record(start.get(), context.stream()), "record an event");
   for (int i = 0; i < launches; ++i) launch();
-  driver_.check(driver_.event_record(end.get(), context_.stream()), "record an event");
-  driver_.check(driver_.event_wait(end.get()), "finish the run");
+  driver.check(driver.event_record(end.get(), context.stream()), "record an event");
+  driver.check(driver.event_wait(end.get()), "finish the run");
   float milliseconds = 0;
-  driver_.check(driver_.event_elapsed(&milliseconds, start.get(), end.get()), "read the GPU's timer");
+  driver.check(driver.event_elapsed(&milliseconds, start.get(), end.get()), "read the GPU's timer");
   return milliseconds * 1e-3;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -8,6 +9,9 @@
 #include "backends/cuda/device/kernel_launch.h"
 
 namespace nnpass::backends::cuda {
+
+/// The seconds that this many calls of `launch` take on the context's stream, by the GPU's timer.
+double time_launches(const Context& context, int launches, const std::function<void()>& launch);
 
 /// Kernels that run one after another, as an instantiated CUDA graph. All of it needs a Context::Scope.
 class KernelChain {
@@ -23,8 +27,9 @@ class KernelChain {
   /// Gives a link other arguments, from the next launch on.
   void update(size_t link, const KernelLaunch& launch);
   void launch() const;
-  /// The seconds that this many launches take, by the GPU's timer.
-  double time(int launches) const;
+  double time(int launches) const {
+    return time_launches(context_, launches, [this] { launch(); });
+  }
 
  private:
   struct Node {

@@ -16,10 +16,9 @@ void collect_maximum(const ir::Expr& expr, std::unordered_set<ir::Expr>& operand
   for (const ir::Expr& arg : expr.args()) collect_maximum(arg, operands);
 }
 
-}  // namespace
-
-std::optional<ir::NodeId> sole_successor(const plan::Site& site) {
-  const ir::Node& node = site.node();
+/// The node that alone reads all of this one's result, if that is stored at its own coordinates.
+std::optional<ir::NodeId> sole_successor(const plan::Site& site, ir::NodeId id) {
+  const ir::Node& node = site.graph.nodes[id];
   if (node.stores.size() != 1) return std::nullopt;
   const ir::Store& store = node.stores[0];
   const bool is_in_place =
@@ -28,15 +27,37 @@ std::optional<ir::NodeId> sole_successor(const plan::Site& site) {
   return site.uses.only_reader(store.value);
 }
 
-std::optional<MaxPool> following_max_pool(const plan::Site& site) {
-  const auto successor = sole_successor(site);
-  const ir::Shape& in = site.node().domain;
+}  // namespace
+
+std::optional<NextConvolution> following_convolution(const plan::Site& site) {
+  const auto next = sole_successor(site, site.id);
+  if (!next) return std::nullopt;
+  const ir::Node& node = site.graph.nodes[*next];
+  const auto* conv = node.as<ir::Conv>();
+  const ir::ValueId between = site.node().stores[0].value;
+  if (conv == nullptr || conv->sources != std::vector{site.graph.operand(between)}) return std::nullopt;
+  const std::vector<ir::ValueId> also_read = ir::inputs_of({.stores = node.stores});
+  if (std::ranges::count(also_read, between) != 0 || !site.graph.is_constant(conv->weights.element))
+    return std::nullopt;
+  const std::optional<Convolution> problem = as_convolution(node);
+  return problem ? std::optional(NextConvolution{*next, *problem}) : std::nullopt;
+}
+
+std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const plan::Site& site, ir::NodeId later) {
+  auto wishes = channel_block_wishes(site.graph, site.node());
+  wishes.merge(channel_block_wishes(site.graph, site.graph.nodes[later]));
+  return wishes;
+}
+
+std::optional<MaxPool> following_max_pool(const plan::Site& site, ir::NodeId after) {
+  const auto successor = sole_successor(site, after);
+  const ir::Shape& in = site.graph.nodes[after].domain;
   if (!successor || in.size() != 4) return std::nullopt;
   ir::Node pool = site.graph.nodes[*successor];
   if (pool.as<ir::Map>() == nullptr || pool.domain != ir::Shape{in[0], in[1], in[2] / 2, in[3] / 2})
     return std::nullopt;
 
-  const ir::ValueId pooled = site.node().stores[0].value;
+  const ir::ValueId pooled = site.graph.nodes[after].stores[0].value;
   const ir::Index at = axes(pool.domain);
   std::unordered_set<ir::Expr> window;
   for (int tap = 0; tap < 4; ++tap) {

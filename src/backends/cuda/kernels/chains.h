@@ -4,12 +4,20 @@
 #include <optional>
 #include <vector>
 
-#include "plan/kernel.h"
+#include "backends/cuda/kernels/convolution.h"
 
 namespace nnpass::backends::cuda {
 
-/// The node that alone reads all of this one's result, if that is stored at its own coordinates.
-std::optional<ir::NodeId> sole_successor(const plan::Site& site);
+struct NextConvolution {
+  ir::NodeId node = -1;
+  Convolution problem;
+};
+
+/// The node that alone reads the site's result, if it convolves that as it is, with constant weights.
+std::optional<NextConvolution> following_convolution(const plan::Site& site);
+
+/// The wishes of the site's convolution and of a later one.
+std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const plan::Site& site, ir::NodeId later);
 
 /// A 2x2 maximum with stride 2 that rounds the size down.
 struct MaxPool {
@@ -19,6 +27,6 @@ struct MaxPool {
   std::vector<ir::Store> stores;
 };
 
-std::optional<MaxPool> following_max_pool(const plan::Site& site);
+std::optional<MaxPool> following_max_pool(const plan::Site& site, ir::NodeId after);
 
 }  // namespace nnpass::backends::cuda

@@ -1,7 +1,9 @@
 // Any convolution or matrix product on tensor cores: the host's side of conv_gemm.cuh.
+#include <algorithm>
+
 #include "backends/cuda/kernels/convolution.h"
 #include "backends/cuda/kernels/epilogue.h"
-#include "backends/cuda/kernels/gemm_schedule.h"
+#include "backends/cuda/kernels/gemm_forms.h"
 #include "backends/cuda/kernels/offers.h"
 #include "base/integers.h"
 #include "ir/shape.h"
@@ -15,40 +17,33 @@ struct ConvGemm {
   Convolution problem;
   GemmSchedule schedule;
   bool reads_through_l1 = false;
-  bool fences = true;
-  bool prefetches = true;
 
+  const GemmProblem& form() const { return schedule.problem; }
+  ir::Shape pixels() const { return pixels_with_padding(problem, form()); }
   int64_t all_steps() const { return schedule.steps() * schedule.cluster_size(); }
 
   /// One chunk of the depth.
   struct Depth {
     ir::Expr chunk;
-    ir::Index tap;
+    ir::Index tap;  ///< 0 for the taps that share their input.
     ir::Expr exists;
   };
 
-  /// Where a step holds whole chunks of one tap, consecutive steps go through the taps, so that they read
-  /// nearly the same pixels.
+  /// Consecutive steps go through the taps, so that they read nearly the same pixels.
   Depth depth_at(const ir::Expr& step, const ir::Expr& chunk_of_step) const {
-    const int64_t chunks = problem.input_chunks();
-    const int64_t together = chunks % schedule.step_chunks == 0 ? schedule.step_chunks : chunks;
-    const ir::Expr position = step * schedule.step_chunks + chunk_of_step;
-    const ir::Expr exists = lt(position, schedule.problem.chunks);
-    ir::Shape order = problem.conv.weights.shape;
-    order.erase(order.begin());
-    order[0] = chunks / together;
-    order.emplace_back(together);
-    const ir::Index digits = unravel(position, order);
-    return {digits.front() * together + digits.back(), {digits.begin() + 1, digits.end() - 1}, exists};
+    ir::Shape taps(problem.conv.weights.shape.begin() + 2, problem.conv.weights.shape.end());
+    if (form().shared_taps > 1) taps.back() = 1;
+    const ir::Expr chunk = step / form().other_taps * schedule.step_chunks + chunk_of_step;
+    return {chunk, unravel(step % form().other_taps, taps), lt(chunk, form().chunks)};
   }
 
   void write_input(KernelWriter& writer) const {
-    const ir::Shape pixels = problem.pixels();
-    const ir::Expr pixel = writer.coordinate("pixel", element_count(pixels));
+    ir::Shape gathered = pixels();
+    gathered.back() = gathered.back() * form().phases;
     const Depth depth =
         depth_at(writer.coordinate("step", all_steps()), writer.coordinate("chunk", schedule.step_chunks));
-    ir::Index index = unravel(pixel, pixels);
-    for (size_t i = 0; i < problem.spatial_rank(); ++i) {
+    ir::Index index = unravel(writer.coordinate("pixel", element_count(gathered)), gathered);
+    for (size_t i = 0; i < problem.spatial_rank() - (form().shared_taps > 1 ? 1 : 0); ++i) {
       index[i + 1] = index[i + 1] * problem.conv.strides[i] + depth.tap[i] * problem.conv.dilations[i];
     }
     index.insert(index.begin() + 1,
@@ -57,15 +52,34 @@ struct ConvGemm {
                  writer.flag("valid") & depth.exists);
   }
 
+  void write_packed_weights(plan::Builder& builder, KernelWriter& writer, int run) const {
+    const ir::Shape packed = {problem.conv.groups, schedule.column_tiles(), all_steps(),
+                              form().shared_taps,  schedule.step_chunks,    schedule.tile_columns,
+                              problem.lanes()};
+    const auto element = [&](const ir::Index& i) {
+      const Depth depth = depth_at(i[2], i[4]);
+      ir::Index index = {i[1] * schedule.tile_columns + channel_of_column(i[5], run),
+                         depth.chunk * problem.lanes() + i[6]};
+      index.insert(index.end(), depth.tap.begin(), depth.tap.end());
+      index.back() = index.back() + i[3];
+      return rounded_for_tensor_cores(problem.type(), problem.weight_or_zero(i[0], index, depth.exists));
+    };
+    writer.condition("HasConstantWeights", write_weights(builder, writer, problem.type(), packed, element));
+  }
+
   /// Whether neighbouring pixels of the input, and not its channels, lie side by side.
   bool has_pixels_innermost(const plan::Builder& builder) const {
     const plan::Layout layout = builder.layout(problem.conv.sources[0].element.id());
     return std::ranges::any_of(layout.axes, [](const plan::Layout::Axis& axis) { return axis.block > 1; });
   }
 
+  bool loads_in_bulk(const plan::Builder& builder) const {
+    return schedule.may_load_in_bulk() && has_pixels_end_to_end(builder, problem);
+  }
+
   void write_constants(KernelWriter& writer, const plan::Builder& builder) const {
     writer.element(problem.type());
-    writer.condition("UsesWgmma", schedule.problem.uses_wgmma);
+    writer.condition("UsesWgmma", form().uses_wgmma);
     writer.constant("TileRows", schedule.tile_rows);
     writer.constant("TileColumns", schedule.tile_columns);
     writer.constant("ColumnTiles", schedule.column_tiles());
@@ -76,34 +90,32 @@ struct ConvGemm {
     writer.constant("TeamsAcross", schedule.teams_across());
     writer.constant("TeamsDeep", schedule.teams_deep());
     writer.constant("Split", schedule.cluster_size());
+    writer.constant("SharedTaps", form().shared_taps);
+    writer.constant("TapDistance", form().tap_distance);
+    writer.constant("Phases", form().phases);
+    writer.constant("PhaseRows", schedule.phase_rows());
     writer.constant("SpareRegisters", schedule.spare_registers(builder.target()));
-    writer.constant("LaneRows", has_pixels_innermost(builder) ? schedule.tile_rows : 8);
+    writer.condition("HasPixelsInnermost", has_pixels_innermost(builder));
+    writer.condition("LoadsInBulk", loads_in_bulk(builder));
     writer.condition("ReadsThroughL1", reads_through_l1);
-    writer.condition("Fences", fences);
-    writer.condition("PrefetchesWeights", prefetches);
   }
 
   void build(plan::Builder& builder) {
     read_in_chunks(builder, problem);
     const int run = run_for(schedule.tile_columns / schedule.teams_across());
-    const ir::Expr rows = element_count(problem.pixels());
+    const ir::Expr rows = element_count(pixels());
     KernelWriter writer(builder, "conv_gemm");
     write_constants(writer, builder);
     writer.size("rows", rows);
     write_input(writer);
+    write_packed_weights(builder, writer, run);
 
-    const ir::Shape packed = {problem.conv.groups,  schedule.column_tiles(), all_steps(),
-                              schedule.step_chunks, schedule.tile_columns,   problem.lanes()};
-    writer.condition("HasConstantWeights",
-                     write_weights(builder, writer, problem.type(), packed, [&](const ir::Index& i) {
-                       const Depth depth = depth_at(i[2], i[3]);
-                       ir::Index index = {i[1] * schedule.tile_columns + channel_of_column(i[4], run),
-                                          depth.chunk * problem.lanes() + i[5]};
-                       index.insert(index.end(), depth.tap.begin(), depth.tap.end());
-                       return problem.weight_or_zero(i[0], index, depth.exists);
-                     }));
+    const ir::Expr is_output = lt(writer.coordinate("row", rows) % pixels().back(), problem.pixels().back());
+    kernel::CudaExpressions code = writer.body();
+    code.line(fmt::format("return {};", form().shared_taps == 1 ? "true" : code.text(is_output)));
+    writer.function("bool", "is_output", "int row", code);
 
-    ir::Index index = unravel(writer.coordinate("p.x", rows), problem.pixels());
+    ir::Index index = unravel(writer.coordinate("p.x", rows), pixels());
     index.insert(index.begin() + 1, 0);
     write_epilogue(writer, {.stores = problem.stores,
                             .index = index,
@@ -129,16 +141,14 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
   if (problem->conv.groups > kLargestGridHeight) return plan::Decline{"too many groups"};
 
-  ConvGemm kernel = {*problem, choose_schedule(site, {.groups = problem->conv.groups,
-                                                      .rows = problem->pixel_count(),
-                                                      .columns = problem->outputs_per_group(),
-                                                      .chunks = problem->input_chunks() * problem->all_taps(),
-                                                      .uses_wgmma = uses_wgmma,
-                                                      .has_clusters = uses_wgmma})};
+  const std::vector<GemmProblem> forms = gemm_forms(*problem, uses_wgmma);
+  ConvGemm kernel = {*problem, choose_schedule(site, forms)};
   if (const auto obstacle = kernel.schedule.obstacle(site.target)) return plan::Decline{*obstacle};
-  if (problem->all_taps() > 1) kernel.reads_through_l1 = site.knob("through_l1", 0, {0, 1}) != 0;
-  kernel.fences = site.knob("fences", 1, {0, 1}) != 0;
-  kernel.prefetches = site.knob("prefetch", 1, {0, 1}) != 0;
+  if (!forms[0].is_pointwise) kernel.reads_through_l1 = site.knob("through_l1", 1, {0, 1}) != 0;
+  if (uses_wgmma && least_time(gemm_forms(*problem, false), site.target) < least_time(forms, site.target) &&
+      site.knob("small_products", 0, {0, 1}) == 0) {
+    return plan::Decline{"mma.sync is quicker on a product this small"};
+  }
   return plan::Offer{.wishes = channel_block_wishes(site.graph, site.node()),
                      .build = [kernel](plan::Builder& builder) { ConvGemm(kernel).build(builder); }};
 }

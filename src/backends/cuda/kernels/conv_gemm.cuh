@@ -3,6 +3,10 @@
 // A block makes one tile of rows and columns, a step of `StepChunks` chunks of depth at a time, through a
 // ring of `Stages` slots. Where there are too few tiles to fill the device, the depth is also divided:
 // among `TeamsDeep` teams of a block, and among the `Split` blocks of a cluster.
+//
+// The `SharedTaps` taps of one row of the filter read the same pixels a little further on, so a step loads
+// those once. The product's rows then include the picture's padding, whose sums are dropped. With a stride,
+// the pixels are dealt into `Phases` runs, so that each tap again reads consecutive ones.
 #pragma once
 
 #include "epilogue.cuh"
@@ -24,8 +28,9 @@ struct GemmBlock {
   static constexpr int Runs = TeamColumns / (4 * Run);
   static constexpr int SumCount = RowTiles * TeamColumns / 2;
 
-  static constexpr int InputBytes = C::TileRows * C::StepChunks * kChunkBytes;
-  static constexpr int WeightBytes = C::TileColumns * C::StepChunks * kChunkBytes;
+  static constexpr int LineBytes = C::Phases * C::PhaseRows * kChunkBytes;
+  static constexpr int InputBytes = C::StepChunks * LineBytes;
+  static constexpr int WeightBytes = C::SharedTaps * C::StepChunks * C::TileColumns * kChunkBytes;
   static constexpr int StageBytes = InputBytes + WeightBytes;
   static constexpr int BarrierBytes = 128;
   static constexpr int RingEnd = BarrierBytes + C::Stages * StageBytes;
@@ -36,7 +41,7 @@ struct GemmBlock {
 
   const Arguments& a;
   const unsigned ring = shared_address(dynamic_shared()) + BarrierBytes;
-  const WeightCopies<C::UsesWgmma, Threads, C::Stages> weights{ring - BarrierBytes};
+  const WeightCopies<C::UsesWgmma, Threads, C::Stages> weights{ring - BarrierBytes, C::LoadsInBulk ? 2 : 1};
 
   const int lane = threadIdx.x % 32;
   const int warp = warp_number();
@@ -53,7 +58,9 @@ struct GemmBlock {
   /// Where a thread's run lies, from the first row of its eight and the first column of its quad's runs.
   NNPASS_INLINE Place place(int row, int column) const {
     const int pixel = first_row + row + lane / 4;
-    return {group, (column_tile * C::TileColumns + column) / Run + lane % 4, 0, 0, pixel, pixel < C::rows(a)};
+    return {group, (column_tile * C::TileColumns + column) / Run + lane % 4,
+            0,     0,
+            pixel, pixel < C::rows(a) && C::is_output(a, pixel)};
   }
 
   /// The first of eight rows of this warp's sums.
@@ -71,29 +78,60 @@ struct GemmBlock {
     weights.template start<WeightBytes>(slot, ring + slot * StageBytes + InputBytes, weights_of(step));
   }
 
-  NNPASS_INLINE void load_input(int step, int slot) const {
-    constexpr unsigned kCopies = C::TileRows * C::StepChunks;
+  /// Gathers `Count` pixels of each chunk, from the tile's pixel `First`. Neighbouring threads take
+  /// `Together` neighbouring pixels, then the next chunk of those.
+  template <unsigned First, unsigned Count, unsigned Together>
+  NNPASS_INLINE void gather(int step, int slot) const {
+    constexpr unsigned kCopies = Count * C::StepChunks;
 #pragma unroll
     for (unsigned first = 0; first < kCopies; first += Threads) {
-      // Neighbouring threads take `LaneRows` neighbouring rows, then the next chunk of those rows.
       const unsigned i = first + threadIdx.x % Threads;
       if (kCopies % Threads != 0 && i >= kCopies) break;
-      const int row = i % C::LaneRows + i / (C::LaneRows * C::StepChunks) * C::LaneRows;
-      const int chunk = i / C::LaneRows % C::StepChunks;
-      const int pixel = first_row + row;
-      const Chunk source = C::locate(a, group, pixel, pixel < C::rows(a), part * C::Steps + step, chunk);
-      copy_async<C::ReadsThroughL1>(ring + slot * StageBytes + (chunk * C::TileRows + row) * kChunkBytes,
+      const unsigned inside = First + i % Together + i / (Together * C::StepChunks) * Together;
+      const int chunk = i / Together % C::StepChunks;
+      const int pixel = first_row * C::Phases + inside;
+      const Chunk source =
+          C::locate(a, group, pixel, pixel < C::rows(a) * C::Phases, part * C::Steps + step, chunk);
+      const int row = inside % C::Phases * C::PhaseRows + inside / C::Phases;
+      copy_async<C::ReadsThroughL1>(ring + slot * StageBytes + chunk * LineBytes + row * kChunkBytes,
                                     source.from, source.wanted);
+    }
+  }
+
+  /// For an input whose pixels lie end to end in each chunk. Rows past the last keep what they held.
+  NNPASS_INLINE void copy_lines(int step, int slot) const {
+    const int bytes =
+        (C::rows(a) - first_row < C::TileRows ? C::rows(a) - first_row : C::TileRows) * kChunkBytes;
+    if (threadIdx.x == 0) weights.also_expect(slot, bytes * C::StepChunks);
+    if (lane != 0) return;
+#pragma unroll
+    for (int first = 0; first < C::StepChunks; first += Warps) {
+      const int chunk = first + warp;
+      if (C::StepChunks % Warps != 0 && chunk >= C::StepChunks) break;
+      weights.also_copy(slot, ring + slot * StageBytes + chunk * LineBytes,
+                        C::locate(a, group, first_row, true, part * C::Steps + step, chunk).from, bytes);
+    }
+  }
+
+  NNPASS_INLINE void load_input(int step, int slot) const {
+    constexpr unsigned kPixels = C::TileRows * C::Phases;
+    constexpr unsigned kHalo = (C::SharedTaps - 1) * C::TapDistance / C::Phases * C::Phases;
+    if constexpr (C::LoadsInBulk) {
+      copy_lines(step, slot);
+    } else {
+      gather<0, kPixels, C::HasPixelsInnermost ? kPixels : 8>(step, slot);
+      if constexpr (kHalo > 0) gather<kPixels, kHalo, kHalo>(step, slot);
     }
   }
 
   /// Fills the ring. Constant weights need not wait for the kernel before.
   NNPASS_INLINE void start() const {
+    if (C::LoadsInBulk) __syncthreads();
     if (!C::HasConstantWeights) wait_for_previous_kernel();
 #pragma unroll
     for (int step = 0; step < Ahead; ++step) load_weights(step, step);
     if (C::HasConstantWeights) {
-      if (C::PrefetchesWeights && first_row == 0) {
+      if (first_row == 0) {
         constexpr int kLineChunks = 128 / kChunkBytes;
 #pragma unroll 1
         for (int i = threadIdx.x * kLineChunks; i < (C::Steps - Ahead) * WeightBytes / kChunkBytes;
@@ -106,7 +144,7 @@ struct GemmBlock {
 #pragma unroll
     for (int step = 0; step < Ahead; ++step) {
       load_input(step, step);
-      commit_copies();
+      if (!C::LoadsInBulk) commit_copies();
     }
   }
 
@@ -118,9 +156,11 @@ struct GemmBlock {
     for (unsigned step = 0; step < C::Steps; ++step) {
       const int slot = step % C::Stages;
       Cores::template wait<Overlap>(sums);
-      wait_for_copies<Ahead - 1>();
-      if (C::Fences) Cores::publish_copies();
-      __syncthreads();
+      if (!C::LoadsInBulk) {
+        wait_for_copies<Ahead - 1>();
+        Cores::publish_copies();
+      }
+      if (!C::LoadsInBulk || Ahead < C::Steps) __syncthreads();
       weights.wait(slot, step / C::Stages);
 
       const auto refill = [&] {
@@ -128,19 +168,24 @@ struct GemmBlock {
           load_weights(step + Ahead, (step + Ahead) % C::Stages);
           load_input(step + Ahead, (step + Ahead) % C::Stages);
         }
-        commit_copies();
+        if (!C::LoadsInBulk) commit_copies();
       };
       // wgmma returns at once, so it goes first. mma.sync would hold the copies back.
       if (!C::UsesWgmma) refill();
-      const Matrix input = {ring + slot * StageBytes, C::TileRows * kChunkBytes};
+      const Matrix input = {ring + slot * StageBytes, LineBytes};
       const Matrix filter = {input.start + InputBytes, C::TileColumns * kChunkBytes};
       constexpr int kTeamChunks = C::StepChunks / C::TeamsDeep;
       Cores::begin(sums);
 #pragma unroll
-      for (int i = 0; i < kTeamChunks; i += 2) {
-        const int chunk = team_depth * kTeamChunks + i;
-        Cores::template multiply<RowTiles, TeamColumns>(sums, input.from(chunk, team_row),
-                                                        filter.from(chunk, team_column));
+      for (int tap = 0; tap < C::SharedTaps; ++tap) {
+        const int shift = tap * C::TapDistance % C::Phases * C::PhaseRows + tap * C::TapDistance / C::Phases;
+#pragma unroll
+        for (int i = 0; i < kTeamChunks; i += 2) {
+          const int chunk = team_depth * kTeamChunks + i;
+          Cores::template multiply<RowTiles, TeamColumns>(
+              sums, input.from(chunk, team_row + shift),
+              filter.from(tap * C::StepChunks + chunk, team_column));
+        }
       }
       Cores::commit();
       if (C::UsesWgmma) refill();

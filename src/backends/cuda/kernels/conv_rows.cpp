@@ -1,8 +1,8 @@
 // Convolutions of stride 1 on large pictures: the host's side of conv_rows.cuh.
+#include "backends/cuda/kernels/conv_rows.h"
+
 #include <algorithm>
 
-#include "backends/cuda/kernels/chains.h"
-#include "backends/cuda/kernels/convolution.h"
 #include "backends/cuda/kernels/epilogue.h"
 #include "backends/cuda/kernels/offers.h"
 #include "backends/cuda/kernels/vector_access.h"
@@ -11,164 +11,167 @@
 namespace nnpass::backends::cuda {
 namespace {
 
-constexpr int kStripWidth = 64;
 constexpr int kWidestProduct = 256;
 constexpr int kTeamThreads = 128;
 
-struct ConvRows {
-  Convolution problem;
-  std::optional<MaxPool> pool;
-  bool uses_wgmma = false;
-  int64_t column_tiles = 1;
-  int64_t teams = 2;
-  int64_t parts = 1;
-  int64_t stages = 2;
-  bool defers = true;
-  bool trims = true;
-  bool fences = true;
+int64_t window_of(const ConvRows& rows) { return rows.columns() * rows.problem.taps(0); }
 
-  int64_t columns() const { return round_up(ceil_div(problem.outputs_per_group(), column_tiles), 8); }
-  int64_t window() const { return columns() * problem.taps(0); }
-  int64_t part_chunks() const { return round_up(ceil_div(problem.input_chunks(), parts), 2); }
-  int64_t slot_bytes() const { return part_chunks() * (kStripWidth + problem.taps(1) - 1) * kChunkBytes; }
-  int64_t weight_bytes() const { return problem.taps(1) * parts * part_chunks() * window() * kChunkBytes; }
-  int64_t shared_bytes() const { return 128 + weight_bytes() + teams * stages * slot_bytes(); }
-  int64_t needed_registers() const {
-    return window() / 2 + columns() / 2 * ((defers ? 1 : 0) + (pool ? 1 : 0)) + columns() / 4 + 40;
+/// With the barriers before them.
+int64_t weight_bytes(const ConvRows& rows) {
+  return 128 + rows.problem.taps(1) * rows.parts * rows.part_chunks() * window_of(rows) * kChunkBytes;
+}
+
+/// Of all the strips.
+ir::Expr row_count(const ConvRows& rows) {
+  const ir::Shape& domain = rows.problem.domain;
+  return domain[0] * domain[2] * ceil_div(domain[3], rows.strip_width);
+}
+
+void write_epilogues(KernelWriter& writer, const ConvRows& rows) {
+  Epilogue epilogue = {.stores = rows.problem.stores,
+                       .index = place_in_picture(writer, rows.problem.domain),
+                       .channels_per_group = rows.problem.outputs_per_group(),
+                       .computed_channels = rows.column_tiles * rows.columns(),
+                       .run = run_for(rows.columns()),
+                       .keeps_values = rows.pool.has_value()};
+  write_epilogue(writer, epilogue);
+  if (!rows.pool) return;
+  epilogue.name = "Pooled";
+  epilogue.stores = rows.pool->stores;
+  epilogue.index = place_in_picture(writer, rows.pool->domain);
+  epilogue.keeps_values = false;
+  write_epilogue(writer, epilogue);
+}
+
+struct CopiedRows {
+  ConvRows rows;
+  int64_t stages = 3;
+
+  int64_t ring_bytes() const { return rows.teams * stages * rows.slot_bytes(); }
+  bool fits(const Target& target) const { return rows.fits(target, ring_bytes(), 0); }
+
+  /// Takes the fewest parts that leave room for the ring, and add no padding.
+  bool make_fit(const Target& target) {
+    const int64_t pairs = ceil_div(rows.problem.input_chunks(), 2);
+    rows.parts = 1;
+    while (rows.parts < pairs && (pairs % rows.parts != 0 || !fits(target))) ++rows.parts;
+    return fits(target);
   }
 
-  bool fits(const Target& target) const {
-    return window() <= kWidestProduct && shared_bytes() <= target.max_shared_bytes &&
-           needed_registers() <= std::min<int64_t>(255, 65536 / (teams * kTeamThreads));
-  }
-
-  /// The fewest parts that leave room for the ring, and add no padding.
-  void shrink_slots(const Target& target) {
-    const int64_t pairs = ceil_div(problem.input_chunks(), 2);
-    for (parts = 1; parts < pairs && (pairs % parts != 0 || !fits(target)); ++parts) {
-    }
-  }
-
-  /// Wide products first, then enough warps to keep the tensor cores busy, then a deep ring.
+  /// Wide products first, then a third team of warps, then a deeper ring. More of either measured slower.
   void schedule(plan::Site& site) {
     const Target& target = site.target;
-    const auto try_fit = [&] {
-      shrink_slots(target);
-      return fits(target);
-    };
-    defers = uses_wgmma && site.knob("defer", 1, {0, 1}) != 0;
-    trims = site.knob("trim", 1, {0, 1}) != 0;
-    fences = site.knob("fences", 1, {0, 1}) != 0;
-    stages = 3;
-    while (columns() > 8 && !try_fit()) ++column_tiles;
-    column_tiles =
-        site.knob("column_tiles", column_tiles, {column_tiles, column_tiles + 1, 2 * column_tiles + 1});
+    rows.defers = rows.uses_wgmma && site.knob("defer", 1, {0, 1}) != 0;
+    int64_t& tiles = rows.column_tiles;
+    while (rows.columns() > 8 && !make_fit(target)) ++tiles;
+    tiles = site.knob("column_tiles", tiles, {tiles, tiles + 1, 2 * tiles + 1});
 
-    for (teams = 6;
-         teams > 2 && !(try_fit() && part_chunks() >= std::min<int64_t>(4, problem.input_chunks()));
-         --teams) {
-    }
-    teams = site.knob("teams", teams, {1, 2, 3, 4, 5, 6});
-    shrink_slots(target);
-    for (stages = 6; stages > 2 && !fits(target); --stages) {
-    }
+    rows.teams = 3;
+    const bool has_room =
+        make_fit(target) && rows.part_chunks() >= std::min<int64_t>(4, rows.problem.input_chunks());
+    rows.teams =
+        site.knob("teams", has_room && (rows.uses_wgmma || rows.columns() < 64) ? 3 : 2, {1, 2, 3, 4, 5, 6});
+    make_fit(target);
+    stages = 4;
+    while (stages > 2 && !fits(target)) --stages;
     stages = site.knob("stages", stages, {2, 3, 4, 5, 6});
-    shrink_slots(target);
-  }
-
-  ir::Expr row_count() const {
-    return problem.domain[0] * problem.domain[2] * ceil_div(problem.domain[3], kStripWidth);
-  }
-
-  void write_epilogues(KernelWriter& writer) const {
-    Epilogue epilogue = {.stores = problem.stores,
-                         .index = place_in_picture(writer, problem.domain),
-                         .channels_per_group = problem.outputs_per_group(),
-                         .computed_channels = column_tiles * columns(),
-                         .run = run_for(columns()),
-                         .keeps_values = pool.has_value()};
-    write_epilogue(writer, epilogue);
-    if (!pool) return;
-    epilogue.name = "Pooled";
-    epilogue.stores = pool->stores;
-    epilogue.index = place_in_picture(writer, pool->domain);
-    epilogue.keeps_values = false;
-    write_epilogue(writer, epilogue);
+    make_fit(target);
   }
 
   void build(plan::Builder& builder) {
+    Convolution& problem = rows.problem;
     read_in_chunks(builder, problem);
     KernelWriter writer(builder, "conv_rows");
-    writer.element(problem.type());
-    writer.condition("UsesWgmma", uses_wgmma);
-    write_geometry(writer, problem);
+    writer.constant("Stages", stages);
     writer.constant("PadLeft",
                     std::clamp<int64_t>(problem.conv.pads_before[1].bounds().max, 0, problem.taps(1) - 1));
-    writer.constant("Columns", columns());
-    writer.constant("ColumnTiles", column_tiles);
-    writer.constant("Teams", teams);
-    writer.constant("Parts", parts);
-    writer.constant("PartChunks", part_chunks());
-    writer.constant("Stages", stages);
-    writer.condition("Pools", pool.has_value());
-    writer.condition("Defers", defers);
-    writer.condition("TrimsEnds", trims);
-    writer.condition("Fences", fences);
-
     ir::Index index = position_in_padded_picture(writer, problem);
-    index[1] = writer.coordinate("chunk", parts * part_chunks());
+    index[1] = writer.coordinate("chunk", rows.parts * rows.part_chunks());
     write_locate(writer, problem, "int n, int y, int x, int chunk", index, ir::boolean(true));
-
-    // The oldest output row of the window meets the lowest tap.
-    const ir::Shape packed = {column_tiles,    problem.taps(1), parts * part_chunks(),
-                              problem.taps(0), columns(),       problem.lanes()};
-    writer.condition(
-        "HasConstantWeights", write_weights(builder, writer, problem.type(), packed, [&](const ir::Index& i) {
-          const ir::Expr channel = i[0] * columns() + channel_of_column(i[4], run_for(columns()));
-          return problem.weight_or_zero(
-              0, {channel, i[2] * problem.lanes() + i[5], problem.taps(0) - 1 - i[3], i[1]});
-        }));
-    write_epilogues(writer);
-
-    const ir::Expr blocks =
-        min(row_count(), std::max<int64_t>(builder.target().processors / column_tiles, 1));
-    writer.finish({.grid = {blocks * column_tiles, 1, 1},
-                   .workgroup = {static_cast<int>(teams) * kTeamThreads, 1, 1},
-                   .dynamic_shared_bytes = static_cast<int>(shared_bytes())},
-                  1);
+    rows.finish(builder, writer, ring_bytes());
   }
 };
 
-bool is_direct(const Convolution& problem) {
+}  // namespace
+
+bool ConvRows::takes(const Convolution& problem) {
   const std::vector<int64_t> ones = {1, 1};
   const ir::Conv& conv = problem.conv;
   return conv.groups == 1 && conv.strides == ones && conv.dilations == ones && problem.taps(0) > 1 &&
          problem.taps(1) <= 9;
 }
 
-}  // namespace
+int64_t ConvRows::columns() const { return round_up(ceil_div(problem.outputs_per_group(), column_tiles), 8); }
+
+int64_t ConvRows::part_chunks() const { return round_up(ceil_div(problem.input_chunks(), parts), 2); }
+
+int64_t ConvRows::slot_bytes() const {
+  return part_chunks() * (kRowPixels + problem.taps(1) - 1) * kChunkBytes;
+}
+
+bool ConvRows::fits(const Target& target, int64_t input_bytes, int64_t input_registers) const {
+  const int64_t waiting_rows = (defers ? 1 : 0) + (pool ? 1 : 0);
+  const int64_t registers =
+      window_of(*this) / 2 + columns() / 2 * waiting_rows + columns() / 4 + 40 + input_registers;
+  return window_of(*this) <= kWidestProduct && weight_bytes(*this) + input_bytes <= target.max_shared_bytes &&
+         registers <= std::min<int64_t>(255, 65536 / (teams * kTeamThreads));
+}
+
+bool ConvRows::is_small(const Target& target) const {
+  const int64_t width = problem.domain[3].bounds().max;
+  const int64_t rows_per_block = row_count(*this).bounds().max * column_tiles / target.processors;
+  return rows_per_block < 8 || width * 4 < ceil_div(width, strip_width) * kRowPixels * 3;
+}
+
+void ConvRows::finish(plan::Builder& builder, KernelWriter& writer, int64_t input_bytes) const {
+  writer.element(problem.type());
+  writer.condition("UsesWgmma", uses_wgmma);
+  write_geometry(writer, problem);
+  writer.constant("StripWidth", strip_width);
+  writer.constant("Columns", columns());
+  writer.constant("ColumnTiles", column_tiles);
+  writer.constant("Teams", teams);
+  writer.constant("Parts", parts);
+  writer.constant("PartChunks", part_chunks());
+  writer.condition("Pools", pool.has_value());
+  writer.condition("Defers", defers);
+
+  // The oldest output row of the window meets the lowest tap.
+  const ir::Shape packed = {column_tiles,    problem.taps(1), parts * part_chunks(),
+                            problem.taps(0), columns(),       problem.lanes()};
+  const auto element = [&](const ir::Index& i) {
+    const ir::Expr channel = i[0] * columns() + channel_of_column(i[4], run_for(columns()));
+    const ir::Index index = {channel, i[2] * problem.lanes() + i[5], problem.taps(0) - 1 - i[3], i[1]};
+    return rounded_for_tensor_cores(problem.type(), problem.weight_or_zero(0, index));
+  };
+  writer.condition("HasConstantWeights", write_weights(builder, writer, problem.type(), packed, element));
+  write_epilogues(writer, *this);
+
+  const ir::Expr blocks =
+      min(row_count(*this), std::max<int64_t>(builder.target().processors / column_tiles, 1));
+  writer.finish({.grid = {blocks * column_tiles, 1, 1},
+                 .workgroup = {static_cast<int>(teams) * kTeamThreads, 1, 1},
+                 .dynamic_shared_bytes = static_cast<int>(weight_bytes(*this) + input_bytes)},
+                1);
+}
 
 plan::Answer offer_conv_rows(plan::Site& site, bool uses_wgmma) {
   const std::optional<Convolution> problem = as_convolution(site.node());
-  if (!problem || !is_direct(*problem))
+  if (!problem || !ConvRows::takes(*problem))
     return plan::Decline{"not an ungrouped 2-D convolution of stride 1 with several rows of taps"};
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
 
-  ConvRows kernel = {*problem, following_max_pool(site), uses_wgmma};
+  CopiedRows kernel = {{*problem, following_max_pool(site, site.id), uses_wgmma}};
+  const ConvRows& rows = kernel.rows;
   kernel.schedule(site);
-  if (!kernel.fits(site.target) || (kernel.column_tiles > 1 && kernel.columns() < 24)) {
+  if (!kernel.fits(site.target) || (rows.column_tiles > 1 && rows.columns() < 24))
     return plan::Decline{"the weights do not fit in shared memory"};
-  }
-  const int64_t width = problem->domain[3].bounds().max;
-  const int64_t rows_per_block =
-      kernel.row_count().bounds().max * kernel.column_tiles / site.target.processors;
-  const bool is_small = rows_per_block < 8 || width * 4 < round_up(width, kStripWidth) * 3;
-  if (is_small && site.knob("small_pictures", 0, {0, 1}) == 0)
+  if (rows.is_small(site.target) && site.knob("small_pictures", 0, {0, 1}) == 0)
     return plan::Decline{"the picture is too small"};
 
   plan::Offer offer = {.wishes = channel_block_wishes(site.graph, site.node()),
-                       .build = [kernel](plan::Builder& builder) { ConvRows(kernel).build(builder); }};
-  if (kernel.pool) offer.also_covers = {kernel.pool->node};
+                       .build = [kernel](plan::Builder& builder) { CopiedRows(kernel).build(builder); }};
+  if (rows.pool) offer.also_covers = {rows.pool->node};
   return offer;
 }
 

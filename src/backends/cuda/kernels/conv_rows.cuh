@@ -9,25 +9,89 @@
 #include "epilogue.cuh"
 #include "tensor_cores.cuh"
 
+/// The part of a strip that a team is walking.
+struct Stretch {
+  int n, left, top, rows;
+};
+
+NNPASS_INLINE void sync_team() { sync_some(threadIdx.x / 128 + 1, 128); }
+
+/// Brings a team's input rows into shared memory, each in `Parts` parts that fill one slot of a ring.
 template <class C>
+struct CopiedRows {
+  static constexpr int Halo = C::TapsAcross - 1;
+  static constexpr int LineBytes = (64 + Halo) * kChunkBytes;
+  static constexpr int SlotBytes = C::PartChunks * LineBytes;
+  static constexpr int TeamBytes = C::Stages * SlotBytes;
+  static constexpr int Ahead = C::Stages - 1;
+
+  const typename C::Arguments& a;
+  const unsigned ring;
+  int slot = 0;
+
+  NNPASS_INLINE CopiedRows(const typename C::Arguments& a, unsigned memory, int team)
+      : a(a), ring(memory + team * TeamBytes) {}
+
+  /// `row` counts input rows from the first that the stretch needs.
+  NNPASS_INLINE void load(const Stretch& s, int row, int part, int into) const {
+    const unsigned thread = threadIdx.x % 128;
+    const auto copy = [&](int chunk, int position) {
+      const Chunk source = C::locate(a, s.n, s.top + row, s.left + position, part * C::PartChunks + chunk);
+      copy_async(ring + into * SlotBytes + chunk * LineBytes + position * kChunkBytes, source.from,
+                 source.wanted);
+    };
+    if (row < s.rows + C::TapsDown - 1) {
+      // The strip's own pixels go together, since they start on a cache line.
+#pragma unroll
+      for (int chunk = 0; chunk < C::PartChunks; chunk += 2)
+        copy(chunk + thread / 64, C::PadLeft + thread % 64);
+      if constexpr (Halo > 0) {
+#pragma unroll
+        for (unsigned first = 0; first < Halo * C::PartChunks; first += 128) {
+          const int i = first + thread;
+          if (i < Halo * C::PartChunks) copy(i / Halo, i % Halo + (i % Halo < C::PadLeft ? 0 : 64));
+        }
+      }
+    }
+    commit_copies();
+  }
+
+  NNPASS_INLINE void begin(const Stretch& s) {
+    slot = 0;
+#pragma unroll
+    for (int i = 0; i < Ahead; ++i) load(s, i / C::Parts, i % C::Parts, i);
+  }
+
+  /// Waits for one part of a row, and has `multiply` start on it.
+  template <class Multiply>
+  NNPASS_INLINE void feed(const Stretch& s, int row, int part, Multiply multiply) {
+    wait_for_copies<Ahead - 1>();
+    TensorCores<C::Type, C::UsesWgmma>::publish_copies();
+    sync_team();
+    const auto refill = [&] {
+      load(s, row + (part + Ahead) / C::Parts, (part + Ahead) % C::Parts, slot == 0 ? Ahead : slot - 1);
+    };
+    if (!C::UsesWgmma) refill();
+    multiply(Matrix{ring + slot * SlotBytes, LineBytes});
+    if (C::UsesWgmma) refill();
+    slot = slot == Ahead ? 0 : slot + 1;
+  }
+};
+
+/// `Rows` is CopiedRows, or like it.
+template <class C, class Rows>
 struct StripWalker {
   using Arguments = typename C::Arguments;
   using Cores = TensorCores<C::Type, C::UsesWgmma>;
   using Epilogue = typename C::Epilogue;
 
-  static constexpr int StripWidth = 64;
-  static constexpr int Halo = C::TapsAcross - 1;
   static constexpr int Run = Epilogue::Run;
   static constexpr int Runs = C::Columns / (4 * Run);
   static constexpr int RowSums = C::Columns / 2;
   static constexpr int Window = C::TapsDown * C::Columns;
   static constexpr int CarriedSums = (C::TapsDown - 1) * RowSums;
 
-  // A row is loaded in `Parts` parts, each of which fills one slot of the group's ring.
   static constexpr int Chunks = C::Parts * C::PartChunks;
-  static constexpr int LineBytes = (StripWidth + Halo) * kChunkBytes;
-  static constexpr int SlotBytes = C::PartChunks * LineBytes;
-  static constexpr int Ahead = C::Stages - 1;
   static constexpr int BarrierBytes = 128;
   static constexpr int WeightBytes = C::TapsAcross * Chunks * Window * kChunkBytes;
 
@@ -36,52 +100,34 @@ struct StripWalker {
   const int warp = warp_number();
   const int team = warp / 4;
   const unsigned thread = threadIdx.x % 128;
-  const unsigned ring = weights + WeightBytes + team * C::Stages * SlotBytes;
+  Rows input{a, weights + WeightBytes, team};
   const int column_tile = blockIdx.x % C::ColumnTiles;
 
   TileEpilogue<C, Epilogue, 2, Runs> epilogue;
   /// When pooling, the values of the even row.
   float above[2][Runs][Run];
 
-  // The stretch of a strip that is being walked.
-  int n, left, top, rows;
-  int slot;
+  Stretch s = {};
   /// The sums of the output rows that are begun and not complete.
   float carried[CarriedSums];
   /// A complete row waits here, to be finished while the tensor cores work on the next.
   float complete[RowSums];
 
-  NNPASS_INLINE Place place(int y, int half, int number) const {
-    const int x = left + warp % 4 * 16 + half * 8 + thread % 32 / 4;
-    return {0, (column_tile * Runs + number) * 4 + int(thread % 4), n, y, x, x < C::width(a)};
+  NNPASS_INLINE int column_of(int half) const { return warp % 4 * 16 + half * 8 + thread % 32 / 4; }
+  NNPASS_INLINE bool is_in_strip(int half) const {
+    return C::StripWidth == 64 || column_of(half) < C::StripWidth;
   }
 
-  /// `row` counts input rows from the first that the stretch needs.
-  NNPASS_INLINE void load(int row, int part, int into) const {
-    const auto copy = [&](int chunk, int position) {
-      const Chunk source = C::locate(a, n, top + row, left + position, part * C::PartChunks + chunk);
-      copy_async(ring + into * SlotBytes + chunk * LineBytes + position * kChunkBytes, source.from,
-                 source.wanted);
-    };
-    if (row < rows + C::TapsDown - 1) {
-      // The strip's own pixels go together, since they start on a cache line.
-#pragma unroll
-      for (int chunk = 0; chunk < C::PartChunks; chunk += 2)
-        copy(chunk + thread / StripWidth, C::PadLeft + thread % StripWidth);
-      if constexpr (Halo > 0) {
-#pragma unroll
-        for (unsigned first = 0; first < Halo * C::PartChunks; first += 128) {
-          const int i = first + thread;
-          if (i < Halo * C::PartChunks) copy(i / Halo, i % Halo + (i % Halo < C::PadLeft ? 0 : StripWidth));
-        }
-      }
-    }
-    commit_copies();
+  NNPASS_INLINE Place place(int y, int half, int number) const {
+    const int x = s.left + column_of(half);
+    return {0,   (column_tile * Runs + number) * 4 + int(thread % 4),
+            s.n, y,
+            x,   x < C::width(a) && is_in_strip(half)};
   }
 
   template <int First, int Count>
-  NNPASS_INLINE void multiply(float (&sums)[Count * RowSums], int part) const {
-    const Matrix input = Matrix{ring + slot * SlotBytes, LineBytes}.from(0, C::UsesWgmma ? 0 : warp % 4 * 16);
+  NNPASS_INLINE void multiply(float (&sums)[Count * RowSums], Matrix row, int part) const {
+    const Matrix pixels = row.from(0, C::UsesWgmma ? 0 : warp % 4 * 16);
     const Matrix filter =
         Matrix{weights, Window * kChunkBytes}.from(part * C::PartChunks, First * C::Columns);
     Cores::begin(sums);
@@ -89,7 +135,7 @@ struct StripWalker {
     for (int tap = 0; tap < C::TapsAcross; ++tap) {
 #pragma unroll
       for (int chunk = 0; chunk < C::PartChunks; chunk += 2) {
-        Cores::template multiply<1, Count * C::Columns>(sums, input.from(chunk, tap),
+        Cores::template multiply<1, Count * C::Columns>(sums, pixels.from(chunk, tap),
                                                         filter.from(tap * Chunks + chunk, 0));
       }
     }
@@ -125,7 +171,7 @@ struct StripWalker {
       }
       Place at = place(y / 2, keeps_second_half, number);
       at.x /= 2;
-      at.valid = at.x < C::width(a) / 2;
+      at.valid = at.x < C::width(a) / 2 && is_in_strip(keeps_second_half);
       Pooled::finish(a, at, Pooled::per_channel(a, at), Pooled::per_pixel(a, at), run);
     }
   }
@@ -146,32 +192,23 @@ struct StripWalker {
   /// Takes in one input row, which counts toward `Count` of the window's output rows, from `First`.
   template <int First, int Count>
   NNPASS_INLINE void advance(int row) {
-    const int y = top + row - (C::TapsDown - 1);
+    const int y = s.top + row - (C::TapsDown - 1);
     float active[Count * RowSums];
 #pragma unroll
     for (int i = 0; i < Count * RowSums; ++i) active[i] = First * RowSums + i < CarriedSums ? carried[i] : 0;
 #pragma unroll
     for (int part = 0; part < C::Parts; ++part) {
-      wait_for_copies<Ahead - 1>();
-      if (C::Fences) Cores::publish_copies();
-      sync_some(team + 1, 128);
-      const auto refill = [&] {
-        load(row + (part + Ahead) / C::Parts, (part + Ahead) % C::Parts, slot == 0 ? Ahead : slot - 1);
-      };
-      if (!C::UsesWgmma) refill();
-      multiply<First, Count>(active, part);
-      if (C::UsesWgmma) refill();
+      input.feed(s, row, part, [&](Matrix pixels) { multiply<First, Count>(active, pixels, part); });
       if (First == 0 && part == 0) {
-        if (C::Defers && y > top) finish(y - 1, complete);
-        if (y >= top) fetch(y);
+        if (C::Defers && y > s.top) finish(y - 1, complete);
+        if (y >= s.top) fetch(y);
       }
       Cores::template wait<0>(active);
-      slot = slot == Ahead ? 0 : slot + 1;
     }
     if (First == 0) {
 #pragma unroll
       for (int i = 0; i < RowSums; ++i) complete[i] = C::Defers ? Cores::copy(active[i]) : active[i];
-      if (!C::Defers && y >= top) finish(y, complete);
+      if (!C::Defers && y >= s.top) finish(y, complete);
     }
 #pragma unroll
     for (int i = 0; i < CarriedSums; ++i) {
@@ -181,28 +218,26 @@ struct StripWalker {
   }
 
   NNPASS_INLINE void walk() {
-    slot = 0;
-#pragma unroll
-    for (int i = 0; i < Ahead; ++i) load(i / C::Parts, i % C::Parts, i);
-    const int last = rows + C::TapsDown - 2;
+    input.begin(s);
+    const int last = s.rows + C::TapsDown - 2;
     // The first and the last input row each count toward one output row.
-    if (C::TrimsEnds) advance<C::TapsDown - 1, 1>(0);
+    advance<C::TapsDown - 1, 1>(0);
 #pragma unroll 1
-    for (int row = C::TrimsEnds; row <= last - C::TrimsEnds; ++row) advance<0, C::TapsDown>(row);
-    if (C::TrimsEnds) advance<0, 1>(last);
-    if (C::Defers) finish(top + rows - 1, complete);
+    for (int row = 1; row < last; ++row) advance<0, C::TapsDown>(row);
+    advance<0, 1>(last);
+    if (C::Defers) finish(s.top + s.rows - 1, complete);
     // The next stretch refills every slot.
-    sync_some(team + 1, 128);
+    sync_team();
   }
 
   NNPASS_INLINE void run() {
     if (!C::HasConstantWeights) wait_for_previous_kernel();
-    const WeightCopies<C::UsesWgmma, C::Teams * 128, 1> copies(weights - BarrierBytes);
+    const WeightCopies<C::UsesWgmma, C::Teams * 128, 1> copies(weights - BarrierBytes, 1);
     copies.template start<WeightBytes>(0, weights, C::weights(a) + column_tile * (WeightBytes / kChunkBytes));
     commit_copies();
-    n = left = 0;
     epilogue.fetch_channels(a, [&](int, int number) { return place(0, 0, number); });
     wait_for_copies<0>();
+    Cores::publish_copies();
     __syncthreads();
     copies.wait(0, 0);
     wait_for_previous_kernel();
@@ -210,7 +245,7 @@ struct StripWalker {
     // All the strips, end to end, are cut into equal shares. Pooled rows stay in pairs.
     constexpr int kBand = C::Pools ? 2 : 1;
     const int bands = C::height(a) / kBand;
-    const int strips = (C::width(a) + StripWidth - 1) / StripWidth;
+    const int strips = (C::width(a) + C::StripWidth - 1) / C::StripWidth;
     const unsigned total = C::batch(a) * strips * bands;
     const unsigned blocks = gridDim.x / C::ColumnTiles;
     const auto share_of = [](unsigned count, unsigned among, unsigned number) {
@@ -223,10 +258,7 @@ struct StripWalker {
     for (int at = block_begin + share_of(block_count, C::Teams, team); at < end;) {
       const int band = at % bands;
       const int count = bands - band < end - at ? bands - band : end - at;
-      n = at / bands / strips;
-      left = at / bands % strips * StripWidth;
-      top = band * kBand;
-      rows = count * kBand;
+      s = {at / bands / strips, at / bands % strips * C::StripWidth, band * kBand, count * kBand};
       walk();
       at += count;
     }
@@ -236,5 +268,5 @@ struct StripWalker {
 template <class C>
 NNPASS_INLINE void conv_rows(const typename C::Arguments& a) {
   allow_next_kernel();
-  StripWalker<C>{a}.run();
+  StripWalker<C, CopiedRows<C>>{a}.run();
 }

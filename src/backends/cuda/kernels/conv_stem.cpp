@@ -32,10 +32,8 @@ struct ConvStem {
   }
 
   int64_t shared_bytes() const {
-    const auto reach = [&](int64_t outputs, size_t i) {
-      return (outputs - 1) * problem.conv.strides[i] + (problem.taps(i) - 1) * problem.conv.dilations[i] + 1;
-    };
-    return steps() * columns() * 32 + quads() * reach(tile_height, 0) * reach(tile_width, 1) * 8;
+    return steps() * columns() * 32 +
+           quads() * problem.reach(tile_height, 0) * problem.reach(tile_width, 1) * 8;
   }
 
   /// The widest tile that overhangs the picture little, as tall as leaves every multiprocessor several.

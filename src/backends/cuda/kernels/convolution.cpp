@@ -160,6 +160,14 @@ int64_t Convolution::input_chunks() const {
   return chunks;
 }
 
+bool Convolution::is_pointwise() const {
+  for (size_t i = 0; i < spatial_rank(); ++i) {
+    if (taps(i) != 1 || conv.strides[i] != 1 || !conv.pads_before[i].is(0)) return false;
+    if (conv.sources[0].shape[i + 2] != domain[i + 2]) return false;
+  }
+  return true;
+}
+
 Expr Convolution::weight_or_zero(const Expr& group, Index index, const Expr& exists) const {
   const Expr wanted = exists & lt(index[0], outputs_per_group()) & lt(index[1], inputs_per_group());
   index[0] = group * outputs_per_group() + index[0];
@@ -195,8 +203,9 @@ std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const ir::Graph& g
   const auto consider = [&](ir::ValueId id, const Index& index) {
     const ir::Value& value = graph.values[id];
     if (value.constant || index.size() != node.domain.size() || index[1].axes_used() != 1U << 1) return;
-    if (!(value.shape[1] % kChannelBlock).is(0)) return;
-    wishes.emplace(id, plan::Arrangement::channel_blocks(index.size(), kChannelBlock));
+    const int block = kChunkBytes / byte_size(value.type);
+    if (!(value.shape[1] % block).is(0)) return;
+    wishes.emplace(id, plan::Arrangement::channel_blocks(index.size(), block));
   };
   for (const Operand& source : node.as<ir::Conv>()->sources) {
     for (const Expr& load : loads_in(source.element)) consider(load.id(), index_of(load));
@@ -225,6 +234,21 @@ void read_in_chunks(plan::Builder& builder, Convolution& problem) {
     source = builder.graph().operand(converted);
   }
   if (problem.input_chunks() * problem.lanes() != first) conv.weights = weights.joined();
+}
+
+bool has_pixels_end_to_end(const plan::Builder& builder, const Convolution& problem) {
+  plan::Signature signature(builder);
+  return std::ranges::all_of(problem.conv.sources, [&](const Operand& source) {
+    Shape chunks = source.shape;
+    chunks[1] = chunks[1] / problem.lanes();
+    Index index = axes(chunks);
+    index[1] = index[1] * problem.lanes();
+    const Expr load = signature.flatten(source.at(index));
+    if (load.op() != ir::Op::load || !condition_of(load).is(1)) return false;
+    index.erase(index.begin() + 1);
+    const Expr start = index_of(load)[0] - ravel(index, problem.pixels()) * problem.lanes();
+    return (start.axes_used() & ~2U) == 0;
+  });
 }
 
 void write_locate(KernelWriter& writer, const Convolution& problem, std::string_view parameters, Index index,
@@ -266,6 +290,13 @@ void write_gather(KernelWriter& writer, std::string_view parameters, std::vector
   writer.function("void", "load", parameters, code);
 }
 
+Expr rounded_for_tensor_cores(DataType type, const Expr& weight) {
+  if (type != DataType::f32) return weight;
+  constexpr int64_t kDroppedBits = (1 << 13) - 1;
+  const Expr bits = bitcast(DataType::u32, weight) + (kDroppedBits + 1) / 2;
+  return select(eq(weight, weight), bitcast(type, bits & (UINT32_MAX - kDroppedBits)), weight);
+}
+
 bool write_weights(plan::Builder& builder, KernelWriter& writer, DataType type, const Shape& shape,
                    const std::function<Expr(const Index&)>& element, std::string_view name) {
   const ir::ValueId packed =
@@ -286,13 +317,18 @@ void write_geometry(KernelWriter& writer, const Convolution& problem) {
   }
 }
 
-Index position_in_padded_picture(KernelWriter& writer, const Convolution& problem) {
+Shape padded_picture_shape(const Convolution& problem) {
   // Tiles overhang the picture, so the range must leave the check of the far edge in place.
-  const auto position = [&](const char* name, size_t i) {
-    return writer.coordinate(
-        name, problem.conv.sources[0].shape[i + 2] + max(problem.conv.pads_before[i], 0) + 1024);
-  };
-  return {writer.coordinate("n", problem.domain[0]), 0, position("y", 0), position("x", 1)};
+  constexpr int kOverhang = 1024;
+  Shape shape = problem.conv.sources[0].shape;
+  for (const size_t i : {0, 1}) shape[i + 2] = shape[i + 2] + max(problem.conv.pads_before[i], 0) + kOverhang;
+  return shape;
+}
+
+Index position_in_padded_picture(KernelWriter& writer, const Convolution& problem) {
+  const Shape shape = padded_picture_shape(problem);
+  return {writer.coordinate("n", problem.domain[0]), 0, writer.coordinate("y", shape[2]),
+          writer.coordinate("x", shape[3])};
 }
 
 }  // namespace nnpass::backends::cuda

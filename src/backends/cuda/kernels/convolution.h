@@ -9,9 +9,6 @@
 
 namespace nnpass::backends::cuda {
 
-/// Activations are kept in blocks of this many channels: 16 bytes of float16.
-inline constexpr int kChannelBlock = 8;
-
 struct Convolution {
   ir::Conv conv;
   ir::Shape domain;
@@ -25,6 +22,10 @@ struct Convolution {
   int64_t outputs_per_group() const { return *conv.weights.shape[0].as_int() / conv.groups; }
   int64_t taps(size_t dimension) const { return *conv.weights.shape[dimension + 2].as_int(); }
   int64_t all_taps() const;
+  /// How many input pixels that many neighbouring outputs span.
+  int64_t reach(int64_t outputs, size_t dimension) const {
+    return (outputs - 1) * conv.strides[dimension] + (taps(dimension) - 1) * conv.dilations[dimension] + 1;
+  }
   /// (batch, spatial...) of the output.
   ir::Shape pixels() const;
   /// At the largest sizes.
@@ -32,6 +33,9 @@ struct Convolution {
   /// Of one group, once `read_in_chunks` has padded the sources.
   int64_t input_chunks() const;
   bool is_depthwise() const { return inputs_per_group() == 1 && outputs_per_group() == 1; }
+
+  /// Whether each output pixel reads the input pixel at its own place, and no other.
+  bool is_pointwise() const;
 
   /// The weight, or zero where `index` lies beyond the channels.
   ir::Expr weight_or_zero(const ir::Expr& group, ir::Index index,
@@ -48,12 +52,15 @@ std::optional<Convolution> as_convolution(const ir::Node& node);
 std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Convolution& problem,
                                                 bool uses_wgmma);
 
-/// Blocks of channels for each tensor that a Conv node reads or writes channel by channel.
+/// Blocks of 16 bytes of channels for each tensor that a Conv node reads or writes channel by channel.
 std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const ir::Graph& graph, const ir::Node& node);
 
 /// Makes each source a plain load of whole, aligned 16-byte chunks of channels. A source that is not gets
 /// a converting step. Channels are padded with zeros to fill a chunk, and the weights to match.
 void read_in_chunks(plan::Builder& builder, Convolution& problem);
+
+/// Of a pointwise problem that is read in chunks: whether each chunk is one run of all the batch's pixels.
+bool has_pixels_end_to_end(const plan::Builder& builder, const Convolution& problem);
 
 /// Writes `Chunk locate(a, parameters)` for (n, chunk, position in the padded picture...).
 void write_locate(KernelWriter& writer, const Convolution& problem, std::string_view parameters,
@@ -63,6 +70,9 @@ void write_locate(KernelWriter& writer, const Convolution& problem, std::string_
 void write_gather(KernelWriter& writer, std::string_view parameters, std::vector<ir::Expr> elements,
                   const std::function<void(kernel::CudaExpressions&, const std::vector<ir::Expr>&)>& use);
 
+/// Tensor cores cut off the bits of a float32 that TF32 lacks, which would shrink every sum a little.
+ir::Expr rounded_for_tensor_cores(DataType type, const ir::Expr& weight);
+
 /// Packs weights, and writes `name(a)` for them. True if they are constant.
 bool write_weights(plan::Builder& builder, KernelWriter& writer, DataType type, const ir::Shape& shape,
                    const std::function<ir::Expr(const ir::Index&)>& element,
@@ -70,6 +80,9 @@ bool write_weights(plan::Builder& builder, KernelWriter& writer, DataType type, 
 
 /// Writes `batch(a)`, `height(a)` and `width(a)`, and the taps, strides and dilations of a 2-D problem.
 void write_geometry(KernelWriter& writer, const Convolution& problem);
+
+/// Room for every position in the padded input picture that a tile may reach.
+ir::Shape padded_picture_shape(const Convolution& problem);
 
 /// (n, -, y, x) for generated functions with parameters of those names, in the padded input picture.
 ir::Index position_in_padded_picture(KernelWriter& writer, const Convolution& problem);

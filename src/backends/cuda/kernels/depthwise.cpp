@@ -143,24 +143,6 @@ struct Separable {
   }
 };
 
-/// The 1x1 convolution that alone reads the site's result, as it is.
-std::optional<Convolution> following_pointwise(const plan::Site& site, ir::NodeId next) {
-  const ir::Node& node = site.graph.nodes[next];
-  const auto* conv = node.as<ir::Conv>();
-  const ir::ValueId between = site.node().stores[0].value;
-  if (conv == nullptr || conv->sources != std::vector{site.graph.operand(between)}) return std::nullopt;
-  const std::vector<ir::ValueId> also_read = ir::inputs_of({.stores = node.stores});
-  if (std::ranges::count(also_read, between) != 0 || !site.graph.is_constant(conv->weights.element))
-    return std::nullopt;
-
-  std::optional<Convolution> problem = as_convolution(node);
-  const bool is_pointwise = problem && conv->groups == 1 && problem->all_taps() == 1 &&
-                            problem->conv.strides == std::vector<int64_t>{1, 1} &&
-                            problem->conv.pads_before == ir::Shape{0, 0} &&
-                            problem->pixels() == as_convolution(site.node())->pixels();
-  return is_pointwise ? problem : std::nullopt;
-}
-
 }  // namespace
 
 plan::Answer offer_depthwise(plan::Site& site) {
@@ -186,20 +168,18 @@ plan::Answer offer_separable(plan::Site& site) {
       !site.graph.is_constant(column.problem.conv.weights.element)) {
     return plan::Decline{"needs float32, constant weights and channels in fours"};
   }
-  const auto next = sole_successor(site);
-  const auto pointwise = next ? following_pointwise(site, *next) : std::nullopt;
-  if (!pointwise) return plan::Decline{"not followed by a 1x1 convolution alone"};
+  const auto next = following_convolution(site);
+  if (!next || next->problem.conv.groups != 1 || !next->problem.is_pointwise())
+    return plan::Decline{"not followed by a 1x1 convolution alone"};
 
-  Separable kernel = {column, *pointwise};
+  Separable kernel = {column, next->problem};
   kernel.column.rows = site.knob("rows", 4, {1, 2, 4, 7, 8});
   kernel.tile_width = site.knob("tile_width", column.chunks() <= 16 ? 16 : 8, {8, 16, 32});
-  kernel.pixels_per_thread = site.knob("pixels_per_thread", 2, {1, 2, 4, 8});
+  kernel.pixels_per_thread = site.knob("pixels_per_thread", 4, {1, 2, 4, 8});
   if (kernel.threads() > 512 || kernel.shared_bytes() > 48 * 1024) return plan::Decline{"too many channels"};
-  plan::Offer offer = {{*next},
-                       channel_block_wishes(site.graph, site.node()),
-                       [kernel](plan::Builder& builder) { kernel.build(builder); }};
-  offer.wishes.merge(channel_block_wishes(site.graph, site.graph.nodes[*next]));
-  return offer;
+  return plan::Offer{{next->node}, channel_block_wishes(site, next->node), [kernel](plan::Builder& builder) {
+                       kernel.build(builder);
+                     }};
 }
 
 }  // namespace nnpass::backends::cuda

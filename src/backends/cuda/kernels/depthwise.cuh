@@ -16,8 +16,9 @@ struct DepthwiseColumn {
     for (int tap = 0; tap < Taps; ++tap) weights[tap] = C::weights(a)[tap * C::Chunks + chunk];
   }
 
-  NNPASS_INLINE void compute(const typename C::Arguments& a, int n, int chunk, int top, int x,
-                             float (&sums)[C::Rows][C::Lanes]) const {
+  /// `load(y, x, input)` gives the chunk at a position of the padded picture.
+  template <class Load>
+  NNPASS_INLINE void compute(int top, int x, Load load, float (&sums)[C::Rows][C::Lanes]) const {
 #pragma unroll
     for (int i = 0; i < C::Rows * C::Lanes; ++i) sums[i / C::Lanes][i % C::Lanes] = 0;
 #pragma unroll
@@ -25,8 +26,7 @@ struct DepthwiseColumn {
 #pragma unroll
       for (int across = 0; across < C::TapsAcross; ++across) {
         float input[C::Lanes];
-        C::load(a, n, chunk, top * C::StrideDown + row, x * C::StrideAcross + across * C::DilationAcross,
-                input);
+        load(top * C::StrideDown + row, x * C::StrideAcross + across * C::DilationAcross, input);
 #pragma unroll
         for (int out = 0; out < C::Rows; ++out) {
           const int distance = row - out * C::StrideDown;
@@ -74,7 +74,8 @@ NNPASS_INLINE void depthwise(const typename C::Arguments& a) {
   wait_for_previous_kernel();
 
   float sums[C::Rows][C::Lanes];
-  filter.compute(a, n, chunk, top, x, sums);
+  const auto load = [&](int y, int across, float* input) { C::load(a, n, chunk, y, across, input); };
+  filter.compute(top, x, load, sums);
 #pragma unroll
   for (int row = 0; row < C::Rows; ++row)
     Epilogue::finish(a, place(row), channel, Epilogue::per_pixel(a, place(row)), sums[row]);

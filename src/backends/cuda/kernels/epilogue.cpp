@@ -90,6 +90,23 @@ class EpilogueWriter {
     writer_.function(type, name, "const Place& p", code);
   }
 
+  /// A 16-bit result does not show the difference, and SiLU costs half as much.
+  void use_quick_division(kernel::CudaExpressions& code) const {
+    const ir::Graph& graph = writer_.builder().graph();
+    for (const ir::Store& store : epilogue_.stores) {
+      if (store.value < 0 || store.element.has_fold()) return;
+      const DataType type = graph.values[store.value].type;
+      if (compute_type(type) == type) return;
+    }
+    for (const ir::Store& store : stores_) {
+      ir::visit(store.element, [&](const ir::Expr& part) {
+        if (part.op() != ir::Op::div || part.type() != DataType::f32) return;
+        const std::string dividend = code.text(part.arg(0));
+        code.bind(part, fmt::format("quick_divide({}, {})", dividend, code.text(part.arg(1))));
+      });
+    }
+  }
+
   void write_finish() {
     kernel::CudaExpressions code = writer_.body();
     for (size_t i = 0; i < per_channel_.size(); ++i)
@@ -99,6 +116,7 @@ class EpilogueWriter {
     for (int lane = 0; lane < epilogue_.run; ++lane) {
       code.bind(ir::result(lane, DataType::f32), fmt::format("sum[{}]", lane));
     }
+    use_quick_division(code);
     if (epilogue_.keeps_values) {
       for (int lane = 0; lane < epilogue_.run; ++lane) {
         code.line(fmt::format("sum[{}] = {};", lane, code.text(stores_[lane].element)));

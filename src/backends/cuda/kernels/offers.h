@@ -9,6 +9,8 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma);
 plan::Answer offer_conv_rows(plan::Site& site, bool uses_wgmma);
 plan::Answer offer_conv_stem(plan::Site& site);
 plan::Answer offer_depthwise(plan::Site& site);
+plan::Answer offer_expand_depthwise(plan::Site& site);
+plan::Answer offer_stem_rows(plan::Site& site, bool uses_wgmma);
 plan::Answer offer_separable(plan::Site& site);
 
 }  // namespace nnpass::backends::cuda

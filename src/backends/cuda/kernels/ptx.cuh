@@ -82,6 +82,12 @@ NNPASS_INLINE float max_or_nan(float a, float b) {
 #endif
 }
 
+/// Within two units in the last place, and without the branch of an exact division.
+NNPASS_INLINE float quick_divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // Launches that overlap (Dispatch::starts_early). Before sm_90 there are none.
 
 /// Lets the next kernel start, up to its own wait.

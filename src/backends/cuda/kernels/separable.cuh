@@ -40,7 +40,8 @@ NNPASS_INLINE void separable(const typename C::Arguments& a) {
   wait_for_previous_kernel();
 
   float sums[C::Rows][4];
-  filter.compute(a, n, chunk, top, left + column, sums);
+  const auto load = [&](int y, int x, float* input) { C::load(a, n, chunk, y, x, input); };
+  filter.compute(top, left + column, load, sums);
 #pragma unroll
   for (int row = 0; row < C::Rows; ++row) {
     const Place at = place(chunk, row * C::TileWidth + column);

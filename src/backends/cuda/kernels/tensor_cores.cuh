@@ -73,7 +73,7 @@ struct TensorCores<E, false> {
 /// Copies weights to shared memory, with all the block's threads. They land with the next group of copies.
 template <bool UsesBulkCopies, int Threads, int Slots>
 struct WeightCopies {
-  NNPASS_INLINE explicit WeightCopies(unsigned) {}
+  NNPASS_INLINE WeightCopies(unsigned, int) {}
 
   template <int Bytes>
   NNPASS_INLINE void start(int, unsigned address, const uint4* from) const {
@@ -134,15 +134,15 @@ struct TensorCores<E, true> {
 };
 
 /// With the copy engine, and 8 bytes of shared memory for each slot. A __syncthreads must come between
-/// making it and the first wait.
+/// making it and the first wait. With two `arrivals`, each filling of a slot also calls `also_expect`.
 template <int Threads, int Slots>
 struct WeightCopies<true, Threads, Slots> {
   unsigned barriers;
 
-  NNPASS_INLINE explicit WeightCopies(unsigned address) : barriers(address) {
+  NNPASS_INLINE WeightCopies(unsigned address, int arrivals) : barriers(address) {
     if (threadIdx.x != 0) return;
 #pragma unroll
-    for (int slot = 0; slot < Slots; ++slot) barrier_init(barriers + slot * 8, 1);
+    for (int slot = 0; slot < Slots; ++slot) barrier_init(barriers + slot * 8, arrivals);
     fence_async_proxy();
   }
 
@@ -151,6 +151,13 @@ struct WeightCopies<true, Threads, Slots> {
     if (threadIdx.x != 0) return;
     barrier_arrive_expecting(barriers + slot * 8, Bytes);
     copy_bulk(address, from, Bytes, barriers + slot * 8);
+  }
+
+  NNPASS_INLINE void also_expect(int slot, int bytes) const {
+    barrier_arrive_expecting(barriers + slot * 8, bytes);
+  }
+  NNPASS_INLINE void also_copy(int slot, unsigned address, const void* from, int bytes) const {
+    copy_bulk(address, from, bytes, barriers + slot * 8);
   }
 
   /// `use` counts the copies into that slot.

@@ -25,6 +25,7 @@ inline unsigned bf16_pair(float first, float second) {
 
 inline float min_or_nan(float a, float b) { return a != a || a < b ? a : b; }
 inline float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
+inline float quick_divide(float a, float b) { return a / b; }
 
 inline void allow_next_kernel() {}
 NNPASS_INSTRUCTION void wait_for_previous_kernel() { NNPASS_MACHINE.wait_for_previous_kernel(); }

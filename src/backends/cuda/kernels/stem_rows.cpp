@@ -1,0 +1,121 @@
+// A network's first two convolutions as one kernel: the host's side of stem_rows.cuh.
+#include "backends/cuda/kernels/conv_rows.h"
+#include "backends/cuda/kernels/epilogue.h"
+#include "backends/cuda/kernels/offers.h"
+#include "backends/cuda/kernels/vector_access.h"
+#include "base/integers.h"
+#include "ir/shape.h"
+
+namespace nnpass::backends::cuda {
+namespace {
+
+constexpr int kMostGathered = 32;
+constexpr int kWidestStem = 64;
+
+struct StemRows {
+  Convolution stem;
+  ConvRows rows;
+
+  /// The taps across times the channels.
+  int64_t gathered() const { return stem.taps(1) * stem.inputs_per_group(); }
+  int64_t chunks() const { return round_up(ceil_div(gathered(), stem.lanes()), 2); }
+  int64_t columns() const { return stem.outputs_per_group(); }
+
+  int64_t input_bytes() const {
+    const int64_t team_bytes =
+        (stem.taps(0) + 1) * chunks() * kRowPixels * kChunkBytes + 2 * rows.slot_bytes();
+    return stem.taps(0) * chunks() * columns() * kChunkBytes + rows.teams * team_bytes;
+  }
+  bool fits(const Target& target) const {
+    return rows.fits(target, input_bytes(), columns() * 3 / 4 + chunks() * 4);
+  }
+
+  void schedule(plan::Site& site) {
+    // Of the pixels that one product makes, the halo takes some. Pooling needs the rest in pairs.
+    rows.strip_width = (kRowPixels - (rows.problem.taps(1) - 1)) / 2 * 2;
+    rows.defers = rows.uses_wgmma && site.knob("defer", 0, {0, 1}) != 0;
+    rows.teams = 4;
+    while (rows.teams > 2 && !fits(site.target)) --rows.teams;
+    rows.teams = site.knob("teams", rows.teams, {1, 2, 3, 4});
+  }
+
+  /// The picture is read by an epilogue with no sums, since that is what loads ahead and computes later.
+  void write_gather(KernelWriter& writer) const {
+    ir::Shape shape = padded_picture_shape(stem);
+    shape[1] = gathered();
+    const ir::Index at = axes(shape);
+    const int64_t channels = stem.inputs_per_group();
+    const ir::Expr element =
+        stem.padded_input({at[0], at[1] % channels, at[2], at[3] + at[1] / channels}, ir::boolean(true));
+    write_epilogue(writer, {.name = "Gather",
+                            .stores = {{.element = element}},
+                            .index = place_in_picture(writer, shape),
+                            .channels_per_group = gathered(),
+                            .computed_channels = chunks() * stem.lanes(),
+                            .run = stem.lanes(),
+                            .keeps_values = true});
+  }
+
+  void build(plan::Builder& builder) const {
+    KernelWriter writer(builder, "stem_rows");
+    writer.constant("StemTaps", stem.taps(0));
+    writer.constant("StemChunks", chunks());
+    writer.constant("PadTop", *rows.problem.conv.pads_before[0].as_int());
+    writer.constant("PadLeft", *rows.problem.conv.pads_before[1].as_int());
+    writer.size("between_height", stem.domain[2]);
+    writer.size("between_width", stem.domain[3]);
+    write_gather(writer);
+
+    const auto element = [&](const ir::Index& i) {
+      const ir::Expr depth = i[1] * stem.lanes() + i[3];
+      const int64_t channels = stem.inputs_per_group();
+      const ir::Index index = {channel_of_column(i[2], run_for(columns())), depth % channels, i[0],
+                               depth / channels};
+      return stem.weight_or_zero(0, index, lt(depth, gathered()));
+    };
+    write_weights(builder, writer, stem.type(), {stem.taps(0), chunks(), columns(), stem.lanes()}, element,
+                  "stem_weights");
+    write_epilogue(writer, {.name = "Between",
+                            .stores = stem.stores,
+                            .index = place_in_picture(writer, stem.domain),
+                            .channels_per_group = columns(),
+                            .computed_channels = columns(),
+                            .run = run_for(columns()),
+                            .keeps_values = true});
+    rows.finish(builder, writer, input_bytes());
+  }
+};
+
+}  // namespace
+
+plan::Answer offer_stem_rows(plan::Site& site, bool uses_wgmma) {
+  const std::optional<Convolution> stem = as_convolution(site.node());
+  if (!stem || !ConvRows::takes(*stem) || stem->taps(1) * stem->inputs_per_group() > kMostGathered) {
+    return plan::Decline{"not a 2-D convolution of stride 1 with few input channels"};
+  }
+  if (const auto decline = check_tensor_cores(site, *stem, uses_wgmma)) return *decline;
+  const int64_t channels = stem->outputs_per_group();
+  if (byte_size(stem->type()) != 2 || !site.graph.is_constant(stem->conv.weights.element) ||
+      channels % 16 != 0 || channels > kWidestStem) {
+    return plan::Decline{"needs float16 or bfloat16, constant weights, and 16, 32, 48 or 64 outputs"};
+  }
+  const auto next = following_convolution(site);
+  if (!next || !ConvRows::takes(next->problem) || next->problem.type() != stem->type() ||
+      !fixed_sizes(next->problem.conv.pads_before)) {
+    return plan::Decline{"not followed by such a convolution alone"};
+  }
+
+  StemRows kernel = {*stem, {next->problem, following_max_pool(site, next->node), uses_wgmma}};
+  kernel.schedule(site);
+  if (!kernel.fits(site.target)) return plan::Decline{"the two do not fit in registers and shared memory"};
+  if (kernel.rows.is_small(site.target) && site.knob("small_pictures", 0, {0, 1}) == 0)
+    return plan::Decline{"the picture is too small"};
+
+  plan::Offer offer = {{next->node},
+                       channel_block_wishes(site, next->node),
+                       [kernel](plan::Builder& builder) { kernel.build(builder); }};
+  if (kernel.rows.pool) offer.also_covers.push_back(kernel.rows.pool->node);
+  return offer;
+}
+
+}  // namespace nnpass::backends::cuda
