@@ -171,6 +171,25 @@ AS_ONNXRUNTIME = [
     single(
         MS + "QGemm", *quantised(3, 8), i8(5, 8), f() ** 2, np.int8(0), whole(np.int32, 5, high=99), transB=1
     ),
+    single("MatMulInteger", u8(2, 5, 601), u8(601, 19), np.uint8(3), u8(19)),
+    single(
+        "ConvInteger",
+        u8(2, 37, 7, 9),
+        u8(5, 37, 3, 3),
+        np.uint8(250),
+        np.uint8(1),
+        pads=[1, 0, 1, 2],
+        strides=[1, 2],
+    ),
+    single(
+        "QLinearConv",
+        *quantised(1, 8, 6, 6),
+        u8(5, 8, 3, 3),
+        f(5) ** 2 / 99,
+        np.uint8(128),
+        *RESULT,
+        whole(np.int32, 5, high=999),
+    ),
     single(MS + "QLinearAdd", *quantised(3, 4), *quantised(4), *RESULT),
     single(MS + "QLinearMul", *quantised(3, 4), *quantised(4), *RESULT),
     single(MS + "QLinearSigmoid", *quantised(3, 4), *RESULT),

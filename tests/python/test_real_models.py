@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import library
@@ -37,8 +38,24 @@ def test_minilm_on_a_padded_batch(device):
 
 @large
 def test_quantised_minilm(device):
-    # A float that differs in its last bit can round to another level, and later layers pass that on. So it
-    # must be as near to ONNX Runtime as that is to the model before quantisation.
+    # A float that differs in its last bit can round to another level, and each later layer spreads that. So
+    # every quantiser is given what ONNX Runtime gave it, and what nnpass would have given it is compared.
+    model = onnx.load(real_models.minilm("model_quantized.onnx"))
+    inputs = real_models.minilm_inputs(*SENTENCES)
+    quantisers = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    model.graph.output.extend(onnx.ValueInfoProto(name=node.input[0]) for node in quantisers)
+    expected = peer_outputs(model, inputs)
+    for node in quantisers:
+        given = f"given {node.input[0]}"
+        inputs[given], node.input[0] = expected[node.input[0]], given
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(given, onnx.TensorProto.FLOAT, inputs[given].shape)
+        )
+    assert_agree(library.run(model, inputs, device), expected)
+
+
+@large
+def test_quantised_minilm_from_end_to_end(device):
     model, inputs = real_models.minilm("model_quantized.onnx"), real_models.minilm_inputs(*SENTENCES)
     [got] = library.run(model, inputs, device).values()
     [want] = peer_outputs(model, inputs).values()

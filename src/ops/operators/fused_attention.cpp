@@ -1,6 +1,7 @@
 // The attention operators that ONNX Runtime's optimiser and model builders write.
 #include "ops/attention.h"
 #include "ops/functions.h"
+#include "ops/levels.h"
 #include "ops/operator.h"
 #include "ops/ordering.h"
 
@@ -84,20 +85,17 @@ void quantized_attention(Call& call) {
   require(is_float(bias.type), "the bias must hold floats");
   call.input(0, 3);
   const auto levels = [&](int input, int zero) {
-    Operand x = converted(call.indices(input), DataType::i32);
-    if (call.has_input(zero))
-      x.element =
-          x.element -
-          call.graph.broadcast_to(converted(call.input(zero), x.type), x.shape, "a zero point").element;
-    return x;
+    const Operand& x = call.indices(input);
+    return Levels(x, call.has_input(zero)
+                         ? call.graph.broadcast_to(call.input(zero), x.shape, "a zero point").element
+                         : 0);
   };
-  const auto dequantized = [&](const Expr& sum, const Index& at) {
-    const Expr scale = call.graph.broadcast_to(call.input_like(4, 3), bias.shape, "the scale").at({at[2]});
-    return ir::cast(compute_type(bias.type), sum) *
-               ir::cast(compute_type(bias.type), call.scalar(3) * scale) +
-           bias.at({at[2]});
-  };
-  attend_packed(call, matmul(call.graph, levels(0, 6), levels(1, 7), bias.type, dequantized), 5, 8, kMany);
+  const Operand sums = multiply_levels(call.graph, levels(0, 6), levels(1, 7));
+  const DataType real = compute_type(bias.type);
+  const Expr scale =
+      call.scalar(3) * call.graph.broadcast_to(call.input_like(4, 3), sums.shape, "the scale").element;
+  const Expr all = ir::cast(real, sums.element) * ir::cast(real, scale) + broadcast(bias, sums.shape).element;
+  attend_packed(call, call.graph.store({bias.type, sums.shape, all}), 5, 8, kMany);
 }
 
 void multi_head_attention(Call& call) {

@@ -1,7 +1,8 @@
 // Integer products are exact, in int32.
+#include "ops/algebra.h"
 #include "ops/functions.h"
+#include "ops/levels.h"
 #include "ops/operator.h"
-#include "ops/window.h"
 
 namespace nnpass::ops {
 namespace {
@@ -22,9 +23,7 @@ Expr parameter_over(Builder& graph, const Operand& parameter, const Shape& shape
 
 Expr as_f32(const Expr& x) { return ir::cast(DataType::f32, x); }
 Expr as_i32(const Expr& x) { return ir::cast(DataType::i32, x); }
-Expr zero_point(const Call& call, int input) {
-  return as_i32(call.has_input(input) ? call.scalar(input) : 0);
-}
+Expr zero_point(const Call& call, int input) { return call.has_input(input) ? call.scalar(input) : 0; }
 
 /// Rounds `scaled`, adds the zero point and saturates.
 Expr quantized(const Expr& scaled, const Expr& zero, ElementType to) {
@@ -86,10 +85,6 @@ void dynamic_quantize(Call& call) {
   call.output(2, range.zero);
 }
 
-Operand centred(const Operand& x, const Expr& zero) {
-  return {DataType::i32, x.shape, as_i32(x.element) - as_i32(zero)};
-}
-
 /// A parameter of a factor as an element over `shape`. A vector has one for each row of the left factor
 /// or column of the right one.
 Expr factor_parameter(const Call& call, int input, const Shape& shape, bool is_left) {
@@ -100,14 +95,14 @@ Expr factor_parameter(const Call& call, int input, const Shape& shape, bool is_l
   return parameter_over(call.graph, parameter, shape, is_left ? -2 : -1);
 }
 
-Operand integer_factor(const Call& call, int input, int zero, bool is_left) {
+Levels integer_factor(const Call& call, int input, int zero, bool is_left) {
   const Operand& x = call.indices(input);
-  return centred(x, factor_parameter(call, zero, x.shape, is_left));
+  return {x, factor_parameter(call, zero, x.shape, is_left)};
 }
 
 void matmul_integer(Call& call) {
   call.output(
-      matmul(call.graph, integer_factor(call, 0, 2, true), integer_factor(call, 1, 3, false), DataType::i32));
+      multiply_levels(call.graph, integer_factor(call, 0, 2, true), integer_factor(call, 1, 3, false)));
 }
 
 Expr scale_of_product(const Call& call, int left, int right, const Shape& shape) {
@@ -117,38 +112,31 @@ Expr scale_of_product(const Call& call, int left, int right, const Shape& shape)
 
 void qlinear_matmul(Call& call) {
   const Operand sums =
-      matmul(call.graph, integer_factor(call, 0, 2, true), integer_factor(call, 3, 5, false), DataType::i32);
+      multiply_levels(call.graph, integer_factor(call, 0, 2, true), integer_factor(call, 3, 5, false));
   const Expr factor = scale_of_product(call, 1, 4, sums.shape) / as_f32(call.scalar(6));
   const DataType type = call.input(7).type;
   call.output({type, sums.shape, quantized(as_f32(sums.element) * factor, call.scalar(7), {type})});
 }
 
-Operand integer_weights(const Call& call, int input, int zero) {
-  const Operand& weights = call.indices(input);
-  return centred(weights,
-                 call.has_input(zero) ? parameter_over(call.graph, call.input(zero), weights.shape, 0) : 0);
+/// The arguments are the numbers of inputs.
+Operand convolved_inputs(const Call& call, int weights, int weights_zero) {
+  const Operand& w = call.indices(weights);
+  const Expr zero =
+      call.has_input(weights_zero) ? parameter_over(call.graph, call.input(weights_zero), w.shape, 0) : 0;
+  return convolve_levels(call, {call.input(0), zero_point(call, 2)}, {w, zero});
 }
 
-void conv_integer(Call& call) {
-  call.output(convolve(call, centred(call.input(0), zero_point(call, 2)), integer_weights(call, 1, 3),
-                       DataType::i32, [](const Expr& sum, const Index&) { return sum; }));
-}
+void conv_integer(Call& call) { call.output(convolved_inputs(call, 1, 3)); }
 
 void qlinear_conv(Call& call) {
-  const Operand weights = integer_weights(call, 3, 5);
+  const Operand sums = convolved_inputs(call, 3, 5);
+  const auto per_channel = [&](int input) {
+    return parameter_over(call.graph, call.input(input), sums.shape, 1);
+  };
+  const Expr total = call.has_input(8) ? sums.element + as_i32(per_channel(8)) : sums.element;
+  const Expr factor = as_f32(call.scalar(1)) * as_f32(per_channel(4)) / as_f32(call.scalar(6));
   const DataType type = call.input(7).type;
-  call.output(convolve(
-      call, centred(call.input(0), zero_point(call, 2)), weights, type,
-      [&](const Expr& sum, const Index& at) {
-        const auto per_channel = [&](int input) {
-          return ir::substitute(parameter_over(call.graph, call.input(input), {weights.shape[0]}, 0),
-                                ir::Variable::axis, {at[1]});
-        };
-        const Expr total = call.has_input(8) ? sum + as_i32(per_channel(8)) : sum;
-        return quantized(
-            as_f32(total) * (as_f32(call.scalar(1)) * as_f32(per_channel(4)) / as_f32(call.scalar(6))),
-            call.scalar(7), {type});
-      }));
+  call.output({type, sums.shape, quantized(as_f32(total) * factor, call.scalar(7), {type})});
 }
 
 // ONNX Runtime's own, which its quantiser writes.
@@ -163,21 +151,21 @@ void give_scaled_sums(Call& call, const Operand& sums, const Expr& scale, int bi
 
 void matmul_integer_to_float(Call& call) {
   const Operand sums =
-      matmul(call.graph, integer_factor(call, 0, 4, true), integer_factor(call, 1, 5, false), DataType::i32);
+      multiply_levels(call.graph, integer_factor(call, 0, 4, true), integer_factor(call, 1, 5, false));
   give_scaled_sums(call, sums, scale_of_product(call, 2, 3, sums.shape), 6, call.input(2).type);
 }
 
 void dynamic_quantize_matmul(Call& call) {
   const DynamicRange a = dynamic_range(call.graph, call.input(0));
   const Operand sums =
-      matmul(call.graph, centred(a.levels, a.zero.element), integer_factor(call, 1, 3, false), DataType::i32);
+      multiply_levels(call.graph, {a.levels, a.zero.element}, integer_factor(call, 1, 3, false));
   give_scaled_sums(call, sums, a.scale.element * as_f32(factor_parameter(call, 2, sums.shape, false)), 4,
                    call.input(0).type);
 }
 
 /// An input that is followed by its scale and zero point.
 Operand dequantized_input(const Call& call, int input) {
-  const Operand x = centred(call.indices(input), zero_point(call, input + 2));
+  const Operand x = Levels(call.indices(input), zero_point(call, input + 2)).values;
   return {DataType::f32, x.shape, as_f32(x.element) * as_f32(call.scalar(input + 1))};
 }
 
@@ -189,9 +177,9 @@ void give_quantized(Call& call, const Operand& y, int scale, DataType type) {
 void qgemm(Call& call) {
   const auto factor = [&](int input, const std::string& flag, bool is_left) {
     const Operand x = call.flag(flag) ? transposed(call.input(input, 2), {1, 0}) : call.input(input, 2);
-    return centred(x, factor_parameter(call, input + 2, x.shape, is_left));
+    return Levels(x, factor_parameter(call, input + 2, x.shape, is_left));
   };
-  Operand sums = matmul(call.graph, factor(0, "transA", true), factor(3, "transB", false), DataType::i32);
+  Operand sums = multiply_levels(call.graph, factor(0, "transA", true), factor(3, "transB", false));
   if (call.has_input(6))
     sums.element =
         sums.element + as_i32(call.graph.broadcast_to(call.input(6), sums.shape, "the bias").element);
