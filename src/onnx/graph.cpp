@@ -71,11 +71,14 @@ class GraphReader {
         model.constants[frame.rename(constant.name)] = std::move(constant.tensor);
       }
       if (field == 11) {
-        model.inputs.push_back(parse_value_info(message.bytes(), frame.depth == 0, source_));
+        model.inputs.push_back(
+            parse_value_info(message.bytes(), frame.depth == 0 ? Role::input : Role::in_subgraph, source_));
         model.inputs.back().name = frame.rename(model.inputs.back().name);
       }
-      if (field == 12)
-        model.outputs.push_back(frame.rename(parse_value_info(message.bytes(), false, source_).name));
+      if (field == 12) {
+        const Role role = frame.depth == 0 ? Role::output : Role::in_subgraph;
+        model.outputs.push_back(frame.rename(parse_value_info(message.bytes(), role, source_).name));
+      }
       if (field == 15) source_.lacks.insert("sparse tensors");
     }
     // Older files list their weights among the inputs too.

@@ -41,7 +41,7 @@ int64_t parse_tensor_type(std::string_view bytes, ops::Input& input) {
 }
 
 /// False if it states no type.
-bool parse_type(std::string_view bytes, ops::Input& input, Source& source) {
+bool parse_type(std::string_view bytes, bool is_port, ops::Input& input, Source& source) {
   Message message(bytes);
   while (const uint32_t field = message.next()) {
     if (field == 1) {
@@ -53,7 +53,8 @@ bool parse_type(std::string_view bytes, ops::Input& input, Source& source) {
       input.four_bit = type && type->four_bit;
       return true;
     }
-    const char* kind = field == 4   ? "sequences"
+    if (field == 4 && !is_port) return true;
+    const char* kind = field == 4   ? "sequences as inputs or outputs"
                        : field == 5 ? "maps"
                        : field == 8 ? "sparse tensors"
                        : field == 9 ? "optional values"
@@ -68,15 +69,16 @@ bool parse_type(std::string_view bytes, ops::Input& input, Source& source) {
 
 }  // namespace
 
-ops::Input parse_value_info(std::string_view bytes, bool needs_type, Source& source) {
+ops::Input parse_value_info(std::string_view bytes, Role role, Source& source) {
   ops::Input input;
+  const bool is_port = role != Role::in_subgraph;
   bool has_type = false;
   Message message(bytes);
   while (const uint32_t field = message.next()) {
     if (field == 1) input.name = message.text();
-    if (field == 2) has_type = parse_type(message.bytes(), input, source);
+    if (field == 2) has_type = parse_type(message.bytes(), is_port, input, source);
   }
-  require(has_type || !needs_type, "input {} has no type", quote(input.name));
+  require(has_type || role != Role::input, "input {} has no type", quote(input.name));
   return input;
 }
 

@@ -6,7 +6,10 @@
 
 namespace nnpass::onnx {
 
-/// A ValueInfoProto. One that states no type is refused if `needs_type`.
-ops::Input parse_value_info(std::string_view bytes, bool needs_type, Source& source);
+/// An input of the model must state its type, and only a subgraph may take or give a sequence.
+enum class Role : uint8_t { input, output, in_subgraph };
+
+/// A ValueInfoProto.
+ops::Input parse_value_info(std::string_view bytes, Role role, Source& source);
 
 }  // namespace nnpass::onnx

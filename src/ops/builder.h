@@ -27,6 +27,14 @@ struct Binding {
   Operand tensor;
   bool four_bit = false;
   std::shared_ptr<void> hold;  ///< See Stages::hold.
+  /// In place of a tensor.
+  std::shared_ptr<const std::vector<Binding>> sequence;
+
+  /// Refuses a sequence.
+  const Operand& as_tensor() const {
+    if (sequence != nullptr) fail(Fault::unsupported, "a sequence stands where a tensor is needed");
+    return tensor;
+  }
 };
 
 class Builder {

@@ -168,6 +168,11 @@ void Call::output(int i, const Operand& x, bool four_bit) {
   outputs_[i] = graph.bind(x, four_bit);
 }
 
+void Call::pass_on(int i, const Binding& x) {
+  if (x.sequence == nullptr) return output(i, x.tensor, x.four_bit);
+  if (wants(i)) outputs_[i] = x;
+}
+
 int checked_axis(int64_t axis, int rank) {
   require(-rank <= axis && axis < rank, "axis {} does not exist in a tensor of rank {}", axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);

@@ -27,7 +27,7 @@ class Call {
   int input_count() const { return static_cast<int>(inputs_.size()); }
   bool has_input(int i) const { return i < input_count() && inputs_[i].has_value(); }
   const Binding& binding(int i) const;
-  const Operand& input(int i) const { return binding(i).tensor; }
+  const Operand& input(int i) const { return binding(i).as_tensor(); }
   /// Must have that rank.
   const Operand& input(int i, int rank) const;
   /// Must have that rank or more.
@@ -78,7 +78,7 @@ class Call {
   bool wants(int i) const { return i < output_count() && !operation_.outputs[i].empty(); }
   /// Stores it, if it is wanted.
   void output(int i, const Operand& x, bool four_bit = false);
-  void pass_on(int i, const Binding& x) { output(i, x.tensor, x.four_bit); }
+  void pass_on(int i, const Binding& x);
   void output(const Operand& x) { output(0, x); }
   const std::vector<std::optional<Binding>>& outputs() const { return outputs_; }
 

@@ -127,7 +127,7 @@ ir::Graph lower(const Model& model, const InputShapes& shapes, const InputMultip
   }
   std::set<std::string> named;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (named.insert(model.outputs[i]).second) builder.add_output(model.outputs[i], outputs[i].tensor);
+    if (named.insert(model.outputs[i]).second) builder.add_output(model.outputs[i], outputs[i].as_tensor());
   }
   return builder.finish();
 }
@@ -142,7 +142,7 @@ Residents run_in_stages(const Model& model, const Residents& inputs, const Execu
   const std::vector<Binding> bound = add_inputs(builder, model, shapes, {});
   for (size_t i = 0; i < bound.size(); ++i) builder.supply(bound[i].tensor, inputs[i]);
   const std::vector<Binding> outputs = Scope(builder, model.opsets).lower(model, bound);
-  for (size_t i = 0; i < outputs.size(); ++i) builder.add_output(model.outputs[i], outputs[i].tensor);
+  for (size_t i = 0; i < outputs.size(); ++i) builder.add_output(model.outputs[i], outputs[i].as_tensor());
   return builder.results();
 }
 

@@ -86,6 +86,7 @@ std::span<const Family> families() {
       {"Attention", transformer_operators()},
       {"Recurrent layers", recurrent_operators()},
       {"Control flow", control_operators()},
+      {"Sequences", sequence_operators()},
       {"Signals", signal_operators()},
       {"Quantisation", quantization_operators()},
       {"Packed integers", packing_operators()},

@@ -67,6 +67,7 @@ Operators reshaping_operators();
 Operators resize_operators();
 Operators sampling_operators();
 Operators scatter_operators();
+Operators sequence_operators();
 Operators signal_operators();
 Operators slicing_operators();
 Operators sorting_operators();

@@ -115,7 +115,7 @@ void Scope::lower(const Operation& operation) {
   const Operator& entry = operator_for(operation);
   const auto opset = opsets_.find(operation.domain);
   Call call(builder_, *this, operation, opset == opsets_.end() ? kNewestOpset : opset->second);
-  if (entry.fewest_inputs > 0) {
+  if (entry.fewest_inputs > 0 && entry.types != Types::any) {
     require(accepts(entry.types, call.input(0).type), "it takes {}, not {}", to_string(entry.types),
             to_string(call.input(0).type));
   }

@@ -31,7 +31,7 @@ class Desc(c.Structure):
 
 @functools.cache
 def library():
-    loaded = c.CDLL(str(PROGRAM.parents[1] / "lib/libnnpass.so"))
+    loaded = c.CDLL(str(min(PROGRAM.parents[1].glob("lib/libnnpass.so*"))))
     loaded.nnpass_last_error.restype = loaded.nnpass_text_get.restype = c.c_char_p
     return loaded
 

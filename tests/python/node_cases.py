@@ -17,7 +17,7 @@ TYPES = {
     + [f"{sign}INT{width}" for sign in ("", "U") for width in WIDTHS]
 }
 OTHER_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
-OTHER_OPERATORS = ("Sequence", "SplitToSequence", "ConcatFromSequence", "Optional", "Random", "Bernoulli")
+OTHER_OPERATORS = ("Optional", "Random", "Bernoulli")
 
 
 def nodes_of(graph):

@@ -179,10 +179,14 @@ def pool(g, x):
     attributes = window(g, x.rank - 2)
     need(all(np.less_equal(attributes["kernel_shape"], x.shape[2:])))
     if g.random() < 0.5:
+        # Before opset 22, ONNX's shape inference counts a last window that starts in the padding.
+        fits = max(attributes["pads"]) == 0 and all(
+            np.less_equal(attributes["strides"], attributes["kernel_shape"])
+        )
         g.add(
             "MaxPool",
             x,
-            ceil_mode=g.randint(0, 1),
+            ceil_mode=g.randint(0, int(fits)),
             exact=True,
             outputs=g.randint(1, 1 + x.is_exact),
             **attributes,

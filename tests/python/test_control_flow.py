@@ -62,6 +62,34 @@ def test_undeclared_sizes_compile_on_first_use(device):
     assert check_runs(RUNNING_PEAK, device, "", [[1, 2]], [[1, 2], [4, -3]], [[5, 6]])
 
 
+def test_a_sequence_grows_in_a_loop(device):
+    """As PyTorch exports repeat_interleave."""
+    repeat = """repeat (float[N] x) => (float[M] y, float[1, 2] ends)
+        <bool yes = {1}, int64 first = {0}, int64 last = {-1}> {
+        parts = SplitToSequence(x)
+        count = SequenceLength(parts)
+        none = SequenceEmpty()
+        all = Loop(count, yes, none)
+        <body = step (int64 i, bool go, seq(float) a) => (bool on, seq(float) b) {
+            part = SequenceAt(parts, i)
+            times = Cast <to = 7> (part)
+            repeated = Expand(part, times)
+            b = SequenceInsert(a, repeated)
+            on = Identity(go)
+        }>
+        y = ConcatFromSequence <axis = 0> (all)
+        head = SequenceAt(parts, first)
+        tail = SequenceAt(parts, last)
+        three = SequenceConstruct(head, head, head)
+        four = SequenceInsert(three, tail, first)
+        again = SequenceErase(four)
+        two = SequenceErase(again, last)
+        negated = SequenceMap(two) <body = each (float[1] p) => (float[1] q) { q = Neg(p) }>
+        ends = ConcatFromSequence <axis = 1, new_axis = 1> (negated)
+    }"""
+    assert check_runs(repeat, device, "", [2, 1, 3], [4, 2])
+
+
 def test_a_declared_range_also_holds_in_stages():
     with pytest.raises(library.Refused, match='input "x": it is 3, which is outside its declared shape'):
         check_runs(POSITIVE, "cpu", "shape=1..2", [1, 2, 3])

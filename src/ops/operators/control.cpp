@@ -49,7 +49,7 @@ class Steps {
     Bindings all = states_;
     for (const Bindings& sequence : sequences_) {
       std::vector<Operand> steps;
-      for (const Binding& step : sequence) steps.push_back(step.tensor);
+      for (const Binding& step : sequence) steps.push_back(step.as_tensor());
       all.push_back({sliced(stacked(call_.graph, std::move(steps)), 0, 0, count)});
     }
     return all;
@@ -80,7 +80,7 @@ void loop(Call& call) {
     steps.take({outputs.begin() + 1, outputs.end()});
   };
   int64_t count = 0;
-  while (count < most && (!call.has_input(1) || is_true(call.graph, condition.tensor))) {
+  while (count < most && (!call.has_input(1) || is_true(call.graph, condition.as_tensor()))) {
     if (count == kMaxSteps) fail(Fault::unsupported, "it is above the limit of {} steps", kMaxSteps);
     step(count++);
   }
@@ -106,8 +106,8 @@ Bindings scan_steps(Call& call, const Bindings& initial, const std::vector<Opera
     }
     Bindings outputs = call.lower_body("body", inputs);
     for (size_t i = 0; i < std::min(initial.size(), outputs.size()) && !exists.is(1); ++i) {
-      const Operand& before = inputs[i].tensor;
-      const Operand after = call.graph.shaped(outputs[i].tensor, before.shape, "a state");
+      const Operand& before = inputs[i].as_tensor();
+      const Operand after = call.graph.shaped(outputs[i].as_tensor(), before.shape, "a state");
       require(after.type == before.type, "a state changes its type");
       outputs[i] = {
           call.graph.store(with_element(before, ir::select(exists, after.element, before.element)))};
@@ -147,7 +147,7 @@ void scan_with_batch(Call& call, int first_sequence) {
     }
     const Bindings results = scan_steps(call, states, sequences);
     outputs.resize(results.size());
-    for (size_t i = 0; i < results.size(); ++i) outputs[i].push_back(results[i].tensor);
+    for (size_t i = 0; i < results.size(); ++i) outputs[i].push_back(results[i].as_tensor());
   }
   for (int i = 0; i < std::ssize(outputs); ++i) call.output(i, stacked(call.graph, outputs[i]));
 }
@@ -165,7 +165,7 @@ void scan_operator(Call& call) {
   const Bindings results = scan_steps(call, inputs_between(call, 0, states), sequences);
   for (int i = 0; i < states; ++i) call.pass_on(i, results[i]);
   for (int i = states; i < std::ssize(results); ++i) {
-    const Operand y = in_direction(call, "scan_output_directions", i - states, results[i].tensor);
+    const Operand y = in_direction(call, "scan_output_directions", i - states, results[i].as_tensor());
     call.output(i, with_axis_moved(y, 0, sequence_axis(call, "scan_output_axes", i - states, y)));
   }
 }

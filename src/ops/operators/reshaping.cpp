@@ -149,7 +149,7 @@ void space_to_depth(Call& call) {
 Operators reshaping_operators() {
   using enum Types;
   return {
-      {"Identity", 1, 1, any, "", [](Call& call) { give_view(call, call.input(0)); }},
+      {"Identity", 1, 1, any, "", [](Call& call) { call.pass_on(0, call.binding(0)); }},
       {"Reshape", 2, 2, any, "allowzero", reshape},
       {"Flatten", 1, 1, any, "axis", flatten},
       {"Squeeze", 1, 2, any, "axes", squeeze},

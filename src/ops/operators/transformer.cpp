@@ -83,7 +83,7 @@ void flex_attention(Call& call) {
   const auto modified = [&](const std::string& body, const Operand& x) {
     if (!call.has(body)) return x;
     const std::vector<Binding> outputs = call.lower_body(body, {{call.graph.store(converted(x, type))}});
-    require(outputs.size() == 1 && outputs[0].tensor.type == type, "{} must give one {} tensor", body,
+    require(outputs.size() == 1 && outputs[0].as_tensor().type == type, "{} must give one {} tensor", body,
             to_string(type));
     return call.graph.shaped(outputs[0].tensor, x.shape, body);
   };
