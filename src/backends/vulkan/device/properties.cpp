@@ -125,7 +125,8 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
   target.max_binding_bytes = std::bit_floor(limits.maxStorageBufferRange);
   target.has_float64 = enabled[kFloat64];
   target.has_float16 = enabled[kFloat16] && floats.shaderRoundingModeRTEFloat16 != VK_FALSE &&
-                       floats.roundingModeIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL;
+                       floats.shaderRoundingModeRTEFloat32 != VK_FALSE &&
+                       floats.shaderRoundingModeRTEFloat64 != VK_FALSE;
   target.has_8bit_storage = enabled[kStorage8Bit];
   target.has_16bit_storage = enabled[kStorage16Bit];
   target.can_keep_nans = floats.shaderSignedZeroInfNanPreserveFloat32 != VK_FALSE &&
