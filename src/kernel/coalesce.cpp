@@ -103,7 +103,11 @@ std::optional<std::vector<Expr>> move_as_words(Writer& writer, DataType type,
 /// All have the same condition, which holds.
 void store_unconditionally(Writer& writer, const std::vector<const ir::Store*>& stores) {
   std::vector<Expr> elements;
-  for (const ir::Store* store : stores) elements.push_back(store->element);
+  for (const ir::Store* store : stores) {
+    const bool is_rounded_twice =
+        store->element.op() == Op::round_f16 && writer.buffer(store->value).type == DataType::f16;
+    elements.push_back(is_rounded_twice ? store->element.arg(0) : store->element);
+  }
   elements = load_together(writer, std::move(elements));
   // Every load comes before the first store, which the compiler could not move it past.
   for (Expr& element : elements) element = writer.let(element);

@@ -92,12 +92,12 @@ class Arithmetic : public OnVulkan {
 
     const Bytes expected = eval::run(graph, std::vector{content}, {})[0];
     const Bytes actual = run(graph, content, expected.size());
-    int wrong = 0;
-    for (int64_t i = 0; i < count * count * kinds && wrong < 8; ++i) {
+    std::vector<int> wrong(kinds);
+    for (int64_t i = 0; i < count * count * kinds; ++i) {
       const Expr got = ir::constant(to, ir::read_element(to, actual.data(), i));
       const Expr wanted = ir::constant(to, ir::read_element(to, expected.data(), i));
       if (is_float(to) ? is_near(*got.as_real(), *wanted.as_real(), tolerance) : got == wanted) continue;
-      ++wrong;
+      if (++wrong[i % kinds] > 2) continue;
       ADD_FAILURE() << to_string(from) << " to " << to_string(to) << ", formula " << i % kinds << " of "
                     << to_string(values[i / kinds / count]) << ", " << to_string(values[i / kinds % count])
                     << " gives " << to_string(got) << ", not " << to_string(wanted);
@@ -175,6 +175,12 @@ TEST_F(Arithmetic, CastsRoundAndSaturate) {
     expect_same(from, DataType::f32, same);
   for (const DataType from : {DataType::i64, DataType::u64}) expect_same(from, DataType::f64, same);
   for (const DataType to : {DataType::f16, DataType::bf16}) expect_same(DataType::f32, to, same);
+}
+
+TEST_F(Arithmetic, RoundingToSixteenBitsIsNotDropped) {
+  expect_same(DataType::f32, DataType::f32, [](const Expr& a, const Expr&) {
+    return std::vector{cast(DataType::f16, a), cast(DataType::bf16, a)};
+  });
 }
 
 TEST_F(Arithmetic, PlainFloatOperationsAreExact) {

@@ -31,15 +31,15 @@ class Math {
   }
 
   Expr log(const Expr& x) const {
-    const Expr is_tiny = lt(x, real(0x1p-1000));
-    const Expr scaled = select(is_tiny, x * real(0x1p100), x);
-    const Expr exponent = exponent_field(scaled * real(std::numbers::sqrt2 / 2)) - 1022;
+    const Expr is_tiny = lt(x, real(0x1p-100));
+    const Expr scaled = select(is_tiny, x * real(0x1p60), x);
+    const Expr exponent = exponent_field(scaled * real(std::numbers::sqrt2 / 2)) - (is_double_ ? 1022 : 126);
     const Expr m = bitcast(type_, bits(scaled) - left(cast(bits_type(), exponent), fraction_bits()));
     const Expr s = (m - 1) / (m + 1);
-    const Expr k = cast(type_, exponent - select(is_tiny, ir::number(DataType::i32, 100), 0));
+    const Expr k = cast(type_, exponent - select(is_tiny, ir::number(DataType::i32, 60), 0));
+    const Expr of_m = 2 * s * series(s * s, is_double_ ? 11 : 5, [](int n) { return 1.0 / (2 * n + 1); });
     const Expr value =
-        k * real(kLn2High) +
-        (k * real(kLn2Low) + 2 * s * series(s * s, 11, [](int n) { return 1.0 / (2 * n + 1); }));
+        is_double_ ? k * real(kLn2High) + (k * real(kLn2Low) + of_m) : k * real(std::numbers::ln2) + of_m;
     const Expr special = select(eq(x, 0), real(-INFINITY), select(lt(x, 0), real(NAN), x));
     return select(lt(0, x) & lt(x, real(INFINITY)), value, special);
   }
@@ -194,7 +194,7 @@ std::optional<Expr> expanded_math(Op op, const Expr& x, const Expr& y) {
     case Op::mod: return math.fmod(x, y);
     case Op::pow: return math.pow(x, y);
     case Op::exp: return is_double ? std::optional(math.exp(x)) : std::nullopt;
-    case Op::log: return is_double ? std::optional(math.log(x)) : std::nullopt;
+    case Op::log: return math.log(x);
     case Op::round_even: return is_double ? std::optional(math.round_even(x)) : std::nullopt;
     case Op::tanh: return math.tanh(x);
     case Op::erf: return math.erf(x);

@@ -3,7 +3,7 @@
 // The result computes in bool, uint32, float32 and, if the kernel did, float64. int32 occurs only as a
 // bitcast where the sign matters, and sizes only under a cast to uint32. Its expressions have no loads and
 // no folds, and no operation in them meets an argument for which hardware leaves it undefined. Of the
-// functions of floats only abs, floor, ceil, sqrt, and in float32 round_even, exp and log, are left.
+// functions of floats only abs, floor, ceil, sqrt, and in float32 round_even and exp, are left.
 #pragma once
 
 #include <vector>

@@ -235,8 +235,12 @@ Words ValueNarrower::reinterpret(const Expr& expr, const Words& value) {
 
 Words ValueNarrower::on_floats(const Expr& expr, const Words& a, const Words& b) {
   const Op op = expr.op();
-  if (op == Op::round_f16)
-    return {w_.call(Call::Callee::low_f16, {pack_f16(a.low, ir::number(DataType::f32, 0))})};
+  if (op == Op::round_f16) {
+    if (!target_.has_float16) return {w_.call(Call::Callee::low_f16, {f16_bits(a.low)})};
+    // NVIDIA's compiler drops a plain conversion there and back. The two halves differ only in their sign.
+    const Expr both = pack_f16(a.low, -a.low);
+    return {w_.call(Call::Callee::low_f16, {both & (shift_word_right(both, 16) | 0x8000)})};
+  }
   const DataType type = expr.arg(0).type();
   if (op >= Op::mod || op == Op::round_bf16) {
     // Stand-ins keep a loop in the expansion from capturing the variables of one around it.

@@ -24,7 +24,6 @@ GLSLstd450 standard_function(Op op) {
     case Op::round_even: return GLSLstd450RoundEven;
     case Op::sqrt: return GLSLstd450Sqrt;
     case Op::exp: return GLSLstd450Exp;
-    case Op::log: return GLSLstd450Log;
     default: return GLSLstd450Bad;
   }
 }
