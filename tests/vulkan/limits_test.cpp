@@ -1,6 +1,7 @@
 // Dispatches and buffers beyond a device's limits, and where barriers go.
 #include <gmock/gmock.h>
 
+#include "backends/vulkan/backend.h"
 #include "backends/vulkan/device/barriers.h"
 #include "harness/model_builder.h"
 #include "vulkan/support.h"
@@ -42,6 +43,11 @@ TEST_F(OnVulkan, SplitsDispatchesAndBuffers) {
   const auto& first = std::get<plan::Dispatch>(outcome.program.steps.at(0).launch);
   EXPECT_EQ(first.bindings.at(0), 3);
   EXPECT_GT(first.grid[1].bounds().max, 1);
+}
+
+TEST_F(OnVulkan, DevicesCanBeListedAnyNumberOfTimes) {
+  for (int i = 0; i < 40; ++i)
+    ASSERT_THAT(backends::vulkan::backend().list_devices(), testing::Not(testing::IsEmpty()));
 }
 
 TEST(Barriers, ComeOnlyBetweenStepsThatConflict) {

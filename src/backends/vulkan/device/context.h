@@ -36,7 +36,7 @@ struct Handles {
   uint32_t queue_family = 0;
   const VkAllocationCallbacks* host_allocator = nullptr;
   Allocator allocator;
-  /// What destroys the device and the instance, if they are nnpass's own.
+  /// What destroys the device, if it is nnpass's own.
   std::shared_ptr<void> owner;
 };
 

@@ -1,6 +1,7 @@
 #include "backends/vulkan/device/device.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "backends/vulkan/device/executable.h"
@@ -10,7 +11,7 @@
 namespace nnpass::backends::vulkan {
 namespace {
 
-constexpr size_t kLargestCopy = size_t{64} << 20;
+constexpr size_t kLargestCopy = size_t{16} << 20;
 
 }  // namespace
 
@@ -51,13 +52,20 @@ std::unique_ptr<runtime::Allocation> Device::wrap(const Resource& resource, int6
   return std::make_unique<Memory>(*this, resource, offset, bytes);
 }
 
+const Buffer& Device::staging_for(size_t bytes) {
+  const auto needed = static_cast<int64_t>(std::bit_ceil(std::min(bytes, kLargestCopy)));
+  if (!staging_ || staging_->bytes() < needed)
+    staging_ = std::make_unique<Buffer>(context_, needed, Buffer::Place::host, "nnpass staging");
+  return *staging_;
+}
+
 void Device::upload(const runtime::Region& to, std::span<const std::byte> from) {
   NNPASS_ASSERT(std::ssize(from) <= to.bytes);
   if (from.empty()) return;
   queue_.require_for("upload");
   VkBuffer buffer = resources_.find_buffer(to.handle, VK_BUFFER_USAGE_TRANSFER_DST_BIT).buffer;
-  const Buffer staging(context_, static_cast<int64_t>(std::min(from.size(), kLargestCopy)),
-                       Buffer::Place::host, "nnpass upload");
+  const std::lock_guard lock(staging_mutex_);
+  const Buffer& staging = staging_for(from.size());
   for (size_t done = 0; done < from.size(); done += kLargestCopy) {
     const VkBufferCopy copy = {0, to.offset + done, std::min(from.size() - done, kLargestCopy)};
     std::memcpy(staging.mapped(), &from[done], copy.size);
@@ -73,8 +81,8 @@ void Device::download(const runtime::Region& from, std::span<std::byte> to) {
   if (to.empty()) return;
   queue_.require_for("download");
   VkBuffer buffer = resources_.find_buffer(from.handle, VK_BUFFER_USAGE_TRANSFER_SRC_BIT).buffer;
-  const Buffer staging(context_, static_cast<int64_t>(std::min(to.size(), kLargestCopy)), Buffer::Place::host,
-                       "nnpass download");
+  const std::lock_guard lock(staging_mutex_);
+  const Buffer& staging = staging_for(to.size());
   for (size_t done = 0; done < to.size(); done += kLargestCopy) {
     const VkBufferCopy copy = {from.offset + done, 0, std::min(to.size() - done, kLargestCopy)};
     queue_.run_and_wait([&](VkCommandBuffer commands) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "backends/vulkan/device/pipelines.h"
 #include "backends/vulkan/device/queue.h"
@@ -33,10 +34,15 @@ class Device final : public runtime::Device {
  private:
   class Memory;
 
+  /// It is kept, since allocating takes a driver longer than a small copy does.
+  const Buffer& staging_for(size_t bytes);
+
   Context context_;
   Resources resources_;
   Pipelines pipelines_;
   Buffer placeholder_;
+  std::mutex staging_mutex_;
+  std::unique_ptr<Buffer> staging_;
   Queue queue_;
 };
 

@@ -36,11 +36,14 @@ Handles create_instance() {
   check(global_function<PFN_vkCreateInstance>(handles.loader, "vkCreateInstance")(&info, nullptr,
                                                                                   &handles.instance),
         "start Vulkan");
-  const auto destroy =
-      reinterpret_cast<PFN_vkDestroyInstance>(handles.loader(handles.instance, "vkDestroyInstance"));
-  handles.owner = std::shared_ptr<VkInstance_T>(
-      handles.instance, [destroy](VkInstance instance) { destroy(instance, nullptr); });
   return handles;
+}
+
+/// It lasts as long as the process. The loader unloads drivers with the last instance, and NVIDIA's can be
+/// loaded only a few times.
+const Handles& own_instance() {
+  static const Handles* const handles = new Handles(create_instance());
+  return *handles;
 }
 
 struct Candidate {
@@ -77,7 +80,7 @@ std::vector<Candidate> usable_devices(const Functions& vk, VkInstance instance, 
 }  // namespace
 
 std::vector<DeviceSummary> list_devices(Features without) {
-  const Handles handles = create_instance();
+  const Handles& handles = own_instance();
   std::vector<DeviceSummary> summaries;
   for (const Candidate& one :
        usable_devices(Functions(handles.loader, handles.instance), handles.instance, without)) {
@@ -87,7 +90,7 @@ std::vector<DeviceSummary> list_devices(Features without) {
 }
 
 Handles create_device(int index, Features without) {
-  Handles handles = create_instance();
+  Handles handles = own_instance();
   Functions vk(handles.loader, handles.instance);
   const std::vector<Candidate> all = usable_devices(vk, handles.instance, without);
   if (index < 0 || index >= std::ssize(all)) {
@@ -112,8 +115,7 @@ Handles create_device(int index, Features without) {
   check(vk.CreateDevice(handles.physical, &info, nullptr, &handles.device), "open the Vulkan device");
   vk.load_for(handles.device);
   handles.owner = std::shared_ptr<VkDevice_T>(
-      handles.device,
-      [destroy = vk.DestroyDevice, instance = handles.owner](VkDevice device) { destroy(device, nullptr); });
+      handles.device, [destroy = vk.DestroyDevice](VkDevice device) { destroy(device, nullptr); });
   vk.GetDeviceQueue(handles.device, handles.queue_family, 0, &handles.queue);
   return handles;
 }
