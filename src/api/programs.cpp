@@ -40,6 +40,8 @@ nnpass_program program_handle(const std::shared_ptr<const plan::Program>& progra
 nnpass_program deferred_handle(const nnpass_device& device, const nnpass_graph& graph,
                                const compile::Options& options, const std::string& reason) {
   require(options.textures.empty(), "a program with textures cannot compile as it runs: {}", reason);
+  if (!options.textures.empty())
+    fail(Fault::unsupported, "textures need a model that is compiled ahead: {}", reason);
   const auto outline =
       std::make_shared<plan::Program>(plan::Program{.target = device.device->target(), .notes = {reason}});
   nnpass_program result = {.program = outline};
@@ -82,7 +84,6 @@ nnpass_program device_handle(const nnpass_device& device, const nnpass_graph& gr
       compile::for_device(std::move(lowered), options, device.device, backend_named(device.api).kernels());
   nnpass_program result = program_handle({loaded, &loaded->program()});
   result.loaded = loaded;
-
   return result;
 }
 

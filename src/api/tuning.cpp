@@ -90,8 +90,8 @@ using namespace nnpass::api;
 
 nnpass_status nnpass_compare(nnpass_bindings* first, nnpass_bindings* second, nnpass_text** report) {
   return create(report, [&] {
-    return text_of(
-        report_of(nnpass::tune::compare(*given(first, "first").bindings, *given(second, "second").bindings)));
+    return text_of(report_of(
+        nnpass::tune::compare(recordable(given(first, "first")), recordable(given(second, "second")))));
   });
 }
 

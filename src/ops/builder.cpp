@@ -62,6 +62,13 @@ void Builder::await_inputs(const std::string& reason) {
   fail(Fault::unsupported, "{}", reason);
 }
 
+void Builder::await_sizes(std::string_view what) {
+  await_inputs(
+      fmt::format("{} depends on a size that varies, so each shape is compiled on first use; give the "
+                  "inputs fixed shapes in order to compile it ahead or record it",
+                  what));
+}
+
 Origin Builder::set_origin(Origin origin) {
   // It is set twice for each operation: on the way in and on the way out.
   require(++origins_ <= 2 * kMaxNodes, "with its loops unrolled, the model is above the limit of {} nodes",
@@ -225,8 +232,7 @@ std::vector<Expr> Builder::elements(const Operand& x, std::string_view what) {
         "{} depends on data, so the model runs in stages that the host waits for, and cannot be recorded",
         what));
   }
-  fail(Fault::unsupported, "{} cannot be worked out from the named sizes; give the inputs fixed shapes",
-       what);
+  await_sizes(what);
 }
 
 Expr Builder::size(const Operand& x, std::string_view what) {

@@ -58,6 +58,8 @@ class Builder {
 
   /// Fails in a way that `lower` reports as NeedsInputs.
   [[noreturn]] void await_inputs(const std::string& reason);
+  /// The same, because `what` depends on a named size.
+  [[noreturn]] void await_sizes(std::string_view what);
   bool awaits_inputs() const { return awaits_inputs_; }
 
   /// Gives the one before. Each call counts against the limit on nodes.

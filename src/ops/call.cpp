@@ -72,7 +72,7 @@ Expr Call::size(int i) const {
 
 Integers Call::integers(int i) const {
   if (auto fixed = ir::fixed_sizes(sizes(i))) return std::move(*fixed);
-  fail(Fault::unsupported, "{} depends on a named size; give the inputs fixed shapes", input_name(i));
+  graph.await_sizes(input_name(i));
 }
 
 std::vector<double> Call::reals(int i) const {
@@ -80,8 +80,7 @@ std::vector<double> Call::reals(int i) const {
   std::vector<double> reals;
   for (const Expr& element : graph.elements(x, input_name(i))) {
     const auto real = ir::cast(DataType::f64, element).as_real();
-    if (!real)
-      fail(Fault::unsupported, "{} depends on a named size; give the inputs fixed shapes", input_name(i));
+    if (!real) graph.await_sizes(input_name(i));
     reals.push_back(*real);
   }
   return reals;

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import library
-from command_line import nnpass, refusal
+from command_line import devices, nnpass, refusal
 from graphs import assert_agree, peer_outputs
 from tiny_models import save_model
 
@@ -88,6 +88,27 @@ def test_a_sequence_grows_in_a_loop(device):
         ends = ConcatFromSequence <axis = 1, new_axis = 1> (negated)
     }"""
     assert check_runs(repeat, device, "", [2, 1, 3], [4, 2])
+
+
+def test_a_branch_on_a_size_that_varies(device):
+    """As PyTorch exports squeeze."""
+    squeeze = """squeeze (float[N] x) => (float[] y) <int64[1] one = {1}> {
+        size = Shape(x)
+        is_one = Equal(size, one)
+        y = If(is_one) <then_branch = t () => (float[] p) { p = Squeeze(x) },
+                        else_branch = e () => (float[] q) { q = Neg(x) }>
+    }"""
+    assert check_runs(squeeze, device, "shape=1..4", [1, 2], [3])
+    assert not check_runs(squeeze, device, "shape=2..4", [1, 2], [3, 4, 5])
+
+
+def test_recording_refuses_what_needs_the_host():
+    if "vulkan" not in devices():
+        pytest.skip("there is no Vulkan device")
+    with library.Program(save_model(POSITIVE), "vulkan", "shape=3") as program:
+        program.run({"x": np.float32([1, 2, 3])})
+        with pytest.raises(library.Refused, match=r'node "at" \(NonZero\).*cannot be recorded'):
+            library.call("vulkan_record", program.bindings, None)
 
 
 def test_a_declared_range_also_holds_in_stages():

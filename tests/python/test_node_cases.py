@@ -1,10 +1,12 @@
-"""ONNX's node cases. A GPU takes every fortieth, unless NNPASS_ALL_CASES is set."""
+"""ONNX's node cases. The CPU takes all. A GPU takes one of each operator, unless NNPASS_ALL_CASES is set."""
 
 import os
 
-import pytest
-
 from node_cases import KNOWN, failure_of, node_cases
+
+
+def failures(cases, device, options=""):
+    return {case.name: why for case in cases if (why := failure_of(case, device, options))}
 
 
 def test_nearly_all_are_met_to_the_letter():
@@ -12,8 +14,14 @@ def test_nearly_all_are_met_to_the_letter():
     assert sum(bool(KNOWN.search(case.name)) for case in node_cases()) <= 0.02 * len(node_cases())
 
 
-@pytest.mark.parametrize("options", ["", "without=all"])
-def test_node_cases(device, options):
-    step = 1 if device == "cpu" or os.environ.get("NNPASS_ALL_CASES") else 40
-    cases = node_cases()[bool(options) * (step // 2) :: step]
-    assert {case.name: why for case in cases if (why := failure_of(case, device, options))} == {}
+def test_node_cases(device):
+    cases = node_cases()
+    if device != "cpu" and not os.environ.get("NNPASS_ALL_CASES"):
+        cases = {
+            case.model.graph.node[0].op_type: case for case in cases if "_expanded" not in case.name
+        }.values()
+    assert failures(cases, device) == {}
+
+
+def test_node_cases_without_the_optimiser():
+    assert failures(node_cases(), "cpu", "without=all") == {}

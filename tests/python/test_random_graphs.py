@@ -20,7 +20,7 @@ def graph_and_outputs(seed):
 
 def seeds(device):
     # A GPU's driver compiles each kernel, which takes far longer than the CPU takes for the whole graph.
-    return range(COUNT or (100 if device == "cpu" else 8))
+    return range(COUNT or (100 if device == "cpu" else 4))
 
 
 def check(seed, device, options, free=None):

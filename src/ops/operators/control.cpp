@@ -18,7 +18,7 @@ bool is_true(Builder& graph, const Operand& condition) {
   require(condition.type == DataType::boolean, "the condition must be bool, not {}",
           to_string(condition.type));
   const auto value = graph.size(converted(condition, DataType::i32), "the condition").as_int();
-  if (!value) fail(Fault::unsupported, "the condition depends on a named size; give the inputs fixed shapes");
+  if (!value) graph.await_sizes("the condition");
   return *value != 0;
 }
 

@@ -54,7 +54,7 @@ void determinant(Call& call) {
   Operand a = widened(call.input_of_rank_from(0, 2));
   const int rank = rank_of(a) - 2;
   const auto order = call.graph.same(a.shape[rank], a.shape[rank + 1], "the rows and columns").as_int();
-  if (!order) fail(Fault::unsupported, "the matrices must have a fixed size");
+  if (!order) call.graph.await_sizes("the order of the matrices");
   const Shape batch = part_of(a.shape, 0, rank);
   Operand product = {a.type, batch, ir::number(a.type, 1)};
   for (int64_t n = unrolled_steps(call.graph, *order); n > 0; --n) {

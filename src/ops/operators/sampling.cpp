@@ -155,6 +155,8 @@ struct RegionSide {
     most = ir::max(call.graph.size(Reduction(counts.shape, {0}).apply(call.graph, Op::max, counts),
                                    "with no sampling_ratio, the number of samples"),
                    0);
+    constexpr int64_t kMostSamples = 4096;
+    require(most.bounds().max <= kMostSamples, "a bin spans more than {} pixels", kMostSamples);
   }
 
   Expr start;
@@ -240,7 +242,7 @@ Operators sampling_operators() {
        "Up to 3 spatial dimensions."},
       {"RoiAlign", 3, 3, floats,
        "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
-       roi_align, "Runs in stages if sampling_ratio is 0."},
+       roi_align, "If sampling_ratio is 0, it runs in stages, and a bin may span 4096 pixels."},
       {"MaxRoiPool", 2, 2, floats, "pooled_shape spatial_scale", max_roi_pool,
        "Each bin looks at the whole picture, which is slow."},
   };
