@@ -36,6 +36,16 @@ endforeach()
 
 target_compile_definitions(ops_test PRIVATE NNPASS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+target_link_libraries(custom_test PRIVATE nnpass)
+if(NNPASS_HAS_CUDA)
+  nnpass_add_sources(custom_test ${CMAKE_CURRENT_SOURCE_DIR}/cuda/fake_driver.cpp ${CMAKE_CURRENT_SOURCE_DIR}/cuda/hand_made.cpp)
+endif()
+foreach(letter IN ITEMS a b)
+  add_library(tied_${letter} MODULE custom/tied_plugin.c)
+  target_compile_definitions(tied_${letter} PRIVATE NAME="tied.${letter}" OFFSET=0x${letter})
+  target_link_libraries(tied_${letter} PRIVATE nnpass)
+endforeach()
+
 add_subdirectory(api)
 add_test(NAME api COMMAND api_test)
 if(NNPASS_HAS_VULKAN)

@@ -61,6 +61,11 @@ typedef struct nnpass_options nnpass_options;
 NNPASS_API nnpass_status nnpass_options_create(nnpass_options** options);
 /** Settings apply in order. Keys such as "shape" can be set several times, once for each name. */
 NNPASS_API nnpass_status nnpass_options_set(nnpass_options* options, const char* key, const char* value);
+/** Gets one line from the debug layer, on the thread that called nnpass. */
+typedef void (*nnpass_log_function)(void* user, const char* message);
+/** For programs that are compiled with the option "debug"; `user` must outlive them. Without a function,
+ * their messages go to the standard error. */
+NNPASS_API nnpass_status nnpass_options_set_log(nnpass_options* options, nnpass_log_function log, void* user);
 NNPASS_API void nnpass_options_release(nnpass_options* options);
 
 /* ---- Devices ---- */

@@ -69,4 +69,11 @@ nnpass_status nnpass_options_set(nnpass_options* options, const char* key, const
   });
 }
 
+nnpass_status nnpass_options_set_log(nnpass_options* options, nnpass_log_function log, void* user) {
+  return guard([&] {
+    given(options, "options").log = log;
+    options->log_user = user;
+  });
+}
+
 void nnpass_options_release(nnpass_options* options) { delete options; }

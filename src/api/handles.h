@@ -18,12 +18,23 @@ class DeferredBindings;
 class DeferredProgram;
 }  // namespace nnpass::compile
 
+namespace nnpass::runtime {
+struct DebugLayer;
+}
+
+namespace nnpass::api {
+struct Registry;
+}
+
 struct nnpass_text {
   std::string text;
 };
 
 struct nnpass_options {
   std::vector<std::pair<std::string, std::string>> settings;
+  std::shared_ptr<const nnpass::api::Registry> registry;
+  nnpass_log_function log = nullptr;
+  void* log_user = nullptr;
 };
 
 struct nnpass_device {
@@ -57,6 +68,7 @@ struct nnpass_program {
   std::vector<nnpass::runtime::TensorDescription> largest_outputs;
   /// In place of `loaded`, if it compiles as it runs. `program` then has only the ports' names, and a note.
   std::shared_ptr<nnpass::compile::DeferredProgram> deferred;
+  std::shared_ptr<const nnpass::runtime::DebugLayer> debug;  ///< None unless it is on.
 };
 
 struct nnpass_bindings {
@@ -66,6 +78,7 @@ struct nnpass_bindings {
   std::map<std::string, nnpass_tensor> tensors;  ///< By the name of the port.
   std::shared_ptr<nnpass::runtime::Allocation> scratch;
   std::map<std::string, nnpass::runtime::TensorDescription> described_outputs;
+  std::shared_ptr<const nnpass::runtime::DebugLayer> debug;
 };
 
 struct nnpass_completion {
@@ -87,5 +100,7 @@ inline std::span<const std::pair<std::string, std::string>> settings_of(const nn
 
 /// Refuses a program that compiles as it runs, and says why it does.
 runtime::Bindings& recordable(const nnpass_bindings& bindings);
+/// Null if the model runs in stages.
+std::shared_ptr<runtime::Bindings> ready_to_run(const nnpass_bindings& bindings);
 
 }  // namespace nnpass::api

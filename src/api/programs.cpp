@@ -1,6 +1,7 @@
 #include "api/programs.h"
 
 #include "api/boundary.h"
+#include "api/custom/registry.h"
 #include "api/descriptions.h"
 #include "api/devices.h"
 #include "api/handles.h"
@@ -8,13 +9,17 @@
 #include "compile/compile.h"
 #include "compile/deferred_program.h"
 #include "ops/stages.h"
+#include "runtime/debug_layer.h"
 
 namespace nnpass::api {
 
 compile::Options compile_options(const nnpass_graph& graph, const nnpass_options* options) {
   compile::Options result;
   result.plan.port_layouts = graph.input_layouts;
-  for (const auto& [key, value] : settings_of(options)) result.set(key, value);
+  for (const auto& [key, value] : settings_of(options)) {
+    if (key != "plugin") result.set(key, value);
+  }
+  if (const auto registry = load_registry(options)) result.extensions = {registry, &registry->extensions};
   result.set_from_environment();
   return result;
 }
@@ -80,11 +85,28 @@ nnpass_program device_handle(const nnpass_device& device, const nnpass_graph& gr
                                        "gives it memory; rename it in order to record the model",
                                        quote(output.name)));
   }
-  const auto loaded =
-      compile::for_device(std::move(lowered), options, device.device, backend_named(device.api).kernels());
+  const auto kernels = backend_named(device.api).kernels();
+  const auto loaded = options.extensions != nullptr
+                          ? compile::for_device(graph.model, options, device.device, kernels)
+                          : compile::for_device(std::move(lowered), options, device.device, kernels);
   nnpass_program result = program_handle({loaded, &loaded->program()});
   result.loaded = loaded;
   return result;
+}
+
+nnpass_program with_debug_layer(nnpass_program program, compile::Debug debug, const nnpass_options* options) {
+  if (debug == compile::Debug::off) return program;
+  const nnpass_log_function log = options != nullptr ? options->log : nullptr;
+  void* user = options != nullptr ? options->log_user : nullptr;
+  // Whoever turns the layer on for an application that has no callback wants to see it somewhere.
+  const auto write = [log, user](const std::string& message) {
+    if (log != nullptr) return log(user, message.c_str());
+    fmt::print(stderr, "nnpass: debug: {}\n", message);
+  };
+  program.debug =
+      std::make_shared<runtime::DebugLayer>(runtime::DebugLayer{write, debug == compile::Debug::nan});
+  program.debug->log_choices(*program.program);
+  return program;
 }
 
 void get_port(const std::vector<plan::Port>& ports,
@@ -119,7 +141,8 @@ nnpass_status nnpass_compile(const nnpass_device* device, const nnpass_graph* gr
                              const nnpass_options* options, nnpass_program** program) {
   return create(program, [&] {
     const auto settings = compile_options(given(graph, "graph"), options);
-    return device_handle(given(device, "device"), *graph, settings);
+    return with_debug_layer(device_handle(given(device, "device"), *graph, settings), settings.debug,
+                            options);
   });
 }
 
@@ -129,8 +152,9 @@ nnpass_status nnpass_compile_for_target(const char* target, const nnpass_graph* 
     const auto settings = compile_options(given(graph, "graph"), options);
     const auto [api, architecture] = split_at_colon(given_text(target, "target"));
     const auto& backend = backend_named(api);
-    return program_handle(std::make_shared<nnpass::plan::Program>(nnpass::compile::for_target(
-        graph->model, settings, backend.target_named(architecture), backend.kernels())));
+    const auto planned = std::make_shared<nnpass::plan::Program>(nnpass::compile::for_target(
+        graph->model, settings, backend.target_named(architecture), backend.kernels()));
+    return with_debug_layer(program_handle(planned), settings.debug, options);
   });
 }
 

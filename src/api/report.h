@@ -1,13 +1,11 @@
 #pragma once
 
-#include <span>
-
 #include "api/handles.h"
 
 namespace nnpass::api {
 
-/// A program's explanation, in the form that the options ask for.
+/// A program's explanation, in the form that the options ask for. With bindings it runs them, and has times.
 nnpass_text report_on(const plan::Program& program, const nnpass_options* options,
-                      std::span<const double> step_seconds = {});
+                      runtime::Bindings* profiled = nullptr);
 
 }  // namespace nnpass::api

@@ -6,16 +6,13 @@
 #include "api/handles.h"
 #include "api/report.h"
 #include "compile/deferred_bindings.h"
+#include "runtime/debug_layer.h"
 
 namespace nnpass::api {
-namespace {
 
-/// Null if the model runs in stages.
 std::shared_ptr<runtime::Bindings> ready_to_run(const nnpass_bindings& bindings) {
   return bindings.deferred != nullptr ? bindings.deferred->ready() : bindings.bindings;
 }
-
-}  // namespace
 
 runtime::Bindings& recordable(const nnpass_bindings& bindings) {
   if (bindings.deferred != nullptr) fail(Fault::unsupported, "{}", bindings.deferred->program().reason());
@@ -28,8 +25,8 @@ using namespace nnpass::api;
 
 nnpass_status nnpass_bindings_create(const nnpass_program* program, nnpass_bindings** bindings) {
   return create(bindings, [&] {
-    nnpass_bindings result;
-    if (given(program, "program").deferred != nullptr) {
+    nnpass_bindings result = {.debug = given(program, "program").debug};
+    if (program->deferred != nullptr) {
       result.deferred = std::make_shared<nnpass::compile::DeferredBindings>(program->deferred);
       return result;
     }
@@ -44,12 +41,13 @@ nnpass_status nnpass_bindings_create_with_scratch(const nnpass_program* program,
     const auto& loaded = loaded_program(program);
     const auto memory = memory_for(*loaded, given(scratch, "scratch"));
     return nnpass_bindings{.bindings = std::make_shared<nnpass::runtime::Bindings>(loaded, memory),
-                           .scratch = scratch->allocation};
+                           .scratch = scratch->allocation,
+                           .debug = program->debug};
   });
 }
 
 nnpass_status nnpass_bindings_set(nnpass_bindings* bindings, const char* name, const nnpass_tensor* tensor) {
-  return guard([&] {
+  const nnpass_status status = guard([&] {
     const auto& deferred = given(bindings, "bindings").deferred;
     const std::string port = given_text(name, "name");
     const auto& device = deferred ? *deferred->program().device() : bindings->bindings->program().device();
@@ -61,6 +59,9 @@ nnpass_status nnpass_bindings_set(nnpass_bindings* bindings, const char* name, c
     bindings->bindings->set(port, tensor->tensor);
     bindings->tensors.insert_or_assign(port, *tensor);
   });
+  if (status != NNPASS_OK && bindings != nullptr && bindings->debug)
+    guard([&] { bindings->debug->log(nnpass_last_error()); });
+  return status;
 }
 
 nnpass_status nnpass_bindings_get_output(const nnpass_bindings* bindings, const char* name,
@@ -107,6 +108,7 @@ void nnpass_bindings_release(nnpass_bindings* bindings) { delete bindings; }
 nnpass_status nnpass_run(nnpass_bindings* bindings, nnpass_completion** completion) {
   const auto start = [&] {
     const auto inner = ready_to_run(given(bindings, "bindings"));
+    if (inner != nullptr && bindings->debug) bindings->debug->before_run(*inner);
     if (inner != nullptr) return nnpass_completion{inner, inner->run()};
     bindings->deferred->run_in_stages();
     return nnpass_completion{};
@@ -147,6 +149,6 @@ nnpass_status nnpass_profile(nnpass_bindings* bindings, const nnpass_options* op
   return create(report, [&] {
     const auto ready = ready_to_run(given(bindings, "bindings"));
     auto& inner = ready != nullptr ? *ready : *bindings->deferred->with_inputs();
-    return report_on(inner.program().program(), options, inner.runner().time_steps());
+    return report_on(inner.program().program(), options, &inner);
   });
 }

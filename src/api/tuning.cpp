@@ -90,8 +90,10 @@ using namespace nnpass::api;
 
 nnpass_status nnpass_compare(nnpass_bindings* first, nnpass_bindings* second, nnpass_text** report) {
   return create(report, [&] {
-    return text_of(report_of(
-        nnpass::tune::compare(recordable(given(first, "first")), recordable(given(second, "second")))));
+    const auto a = ready_to_run(given(first, "first"));
+    const auto b = ready_to_run(given(second, "second"));
+    if (!a || !b) nnpass::fail(nnpass::Fault::unsupported, "a model that runs in stages cannot be compared");
+    return text_of(report_of(nnpass::tune::compare(*a, *b)));
   });
 }
 

@@ -7,6 +7,7 @@
 #include "backends/vulkan/device/runner.h"
 #include "backends/vulkan/device/textures.h"
 #include "nnpass/nnpass_vulkan.h"
+#include "runtime/debug_layer.h"
 
 struct nnpass_vulkan_request {
   std::unique_ptr<nnpass::backends::vulkan::FeatureRequest> request;
@@ -166,6 +167,7 @@ nnpass_status nnpass_vulkan_record(nnpass_bindings* bindings, VkCommandBuffer co
     auto& inner = recordable(given(bindings, "bindings"));
     as_vulkan(inner.program().device());
     nnpass::require(commands != VK_NULL_HANDLE, "commands is NULL");
+    if (bindings->debug) bindings->debug->check_bindings(inner);
     static_cast<vulkan::Runner&>(inner.runner()).record(commands);
   });
 }

@@ -65,6 +65,7 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
   add_setting(command, settings, "without", "NAME,...", "Switch optimisations off, or \"all\" of them");
   add_setting(command, settings, "disable-kernel", "KERNEL,...", "Leave these kernels out");
   add_setting(command, settings, "priority", "KERNEL=NUMBER", "Re-rank a kernel; lower wins");
+  add_setting(command, settings, "plugin", "LIBRARY", "Load custom kernels and operators");
   add_setting(command, settings, "tuning", "FILE", "Use what `nnpass tune` found");
   // Options apply in the order that they are declared, so the nodes are known before those that need them.
   add_repeated(command, "--node", "NAME", "Apply the next three to this node's kernels alone",
@@ -140,6 +141,11 @@ void add_explain_options(CLI::App& command, Arguments& arguments) {
       ->excludes("--device");
   command.add_option("--dump", arguments.dump_folder, "Write the plan and each kernel's code")
       ->type_name("DIR");
+  allow_only(
+      command.add_option("--format", arguments.format, "A trace is for Perfetto, and implies --profile")
+          ->excludes("--json"),
+      {"table", "json", "graphviz", "trace"});
+  command.add_flag("--quick", arguments.quick, "Leave out registers, occupancy and the roofline");
 }
 
 void add_tune_options(CLI::App& command, Arguments& arguments) {
@@ -147,6 +153,14 @@ void add_tune_options(CLI::App& command, Arguments& arguments) {
       ->required()
       ->type_name("FILE");
   add_setting(command, arguments.compile_settings, "budget", "SECONDS", "How long to search; default: 60");
+}
+
+void add_check_options(CLI::App& command, Arguments& arguments) {
+  add_setting(command, arguments.compile_settings, "plugin", "LIBRARY", "The kernels to check")->required();
+  command.add_option("--device", arguments.device, "Default: the best device of each API")
+      ->type_name("API[:N]");
+  allow_only(add_setting(command, arguments.compile_settings, "precision", "", "Lets kernels use TF32"),
+             {"f32", "tf32"});
 }
 
 void add_commands(CLI::App& app, Arguments& arguments) {
@@ -160,13 +174,15 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& bench = add("bench", "Time a model; inputs that are not given are random", bench_command);
   CLI::App& explain = add("explain", "Show the kernel that each group of nodes gets", explain_command);
   CLI::App& tune = add("tune", "Search for the fastest kernels, knobs and register caps", tune_command);
+  CLI::App& check = add("check", "Test a plug-in's kernels on random nodes", check_command);
 
   for (CLI::App* command : {&run, &bench, &explain, &tune}) add_model_options(*command, arguments);
   for (CLI::App* command : {&run, &bench}) add_output_option(*command, arguments);
-  for (CLI::App* command : {&devices, &bench, &explain, &tune})
+  for (CLI::App* command : {&devices, &bench, &explain, &tune, &check})
     command->add_flag("--json", arguments.json, "Print JSON");
   add_explain_options(explain, arguments);
   add_tune_options(tune, arguments);
+  add_check_options(check, arguments);
   add_repeated(bench, "--against", "MODEL|KEY=VALUE", "Compare with another model, device or compile option",
                [&](const std::string& word) { arguments.against.push_back(word); });
   for (CLI::App* command : {&run, &bench, &explain, &tune}) add_picture_options(*command, arguments);

@@ -36,7 +36,9 @@ struct Arguments {
   // For `explain`.
   std::string target;
   std::string dump_folder;
+  std::string format = "table";
   bool profile = false;
+  bool quick = false;
 };
 
 /// Gives an exit code instead once it has printed the help, or what is wrong with the usage.

@@ -1,6 +1,8 @@
 #include "compile/compile.h"
 
 #include "base/error.h"
+#include "compile/extensions.h"
+#include "compile/planner.h"
 #include "compile/textures.h"
 #include "optimize/optimize.h"
 #include "plan/planner.h"
@@ -8,26 +10,48 @@
 namespace nnpass::compile {
 namespace {
 
-plan::Request request_for(const Options& options, const Target& target,
-                          std::span<const plan::Kernel> kernels) {
-  return {options.plan, target, kernels, options.precision != Precision::f32};
+plan::Request request_for(const Options& options, const Target& target, std::span<const plan::Kernel> kernels,
+                          const plan::Failures& failures = {}) {
+  return {options.plan, target, kernels, options.precision != Precision::f32, failures};
 }
 
-void optimize_graph(ir::Graph& graph, const Options& options) {
-  optimize::run(graph, options.optimize, options.precision == Precision::f16);
-  if (options.optimize.fusion) fuse_texture_decoding(graph, options.textures);
+std::shared_ptr<runtime::LoadedProgram> plan_and_load(
+    const std::shared_ptr<runtime::Device>& device, const std::function<void(plan::Program&)>& before_loading,
+    const std::function<plan::Program(const plan::Failures&)>& make_plan) {
+  plan::Failures failures;
+  for (;;) {
+    plan::Program program = make_plan(failures);
+    if (before_loading) before_loading(program);
+    try {
+      return std::make_shared<runtime::LoadedProgram>(device, program);
+    } catch (const runtime::StepError& error) {
+      const plan::Step& step = program.steps.at(error.step());
+      failures[{step.problem, step.kernel}] = error.what();
+    }
+  }
 }
 
 }  // namespace
 
-ir::Graph lower(const ops::Model& model, const Options& options) {
+ir::Graph lower(const ops::Model& model, const Options& options, const ops::Extension* extension) {
+  if (extension == nullptr && options.extensions != nullptr) {
+    const Claims new_operators(*options.extensions, std::nullopt);
+    return lower(model, options, &new_operators);
+  }
   ops::InputShapes shapes = options.shapes;
   if (auto unnamed = shapes.extract("")) {
     require(model.inputs.size() == 1, "the model has {} inputs, so a shape needs a name: NAME=1x3x540x960",
             model.inputs.size());
     shapes[model.inputs[0].name] = std::move(unnamed.mapped());
   }
-  return lower_with_textures(model, std::move(shapes), options.textures);
+  ir::Graph graph = lower_with_textures(model, std::move(shapes), options.textures, extension);
+  Claims::tidy(graph);
+  return graph;
+}
+
+void optimize_graph(ir::Graph& graph, const Options& options) {
+  optimize::run(graph, options.optimize, options.precision == Precision::f16);
+  if (options.optimize.fusion) fuse_texture_decoding(graph, options.textures);
 }
 
 plan::Program for_target(ir::Graph graph, const Options& options, const Target& target,
@@ -38,30 +62,25 @@ plan::Program for_target(ir::Graph graph, const Options& options, const Target& 
 
 plan::Program for_target(const ops::Model& model, const Options& options, const Target& target,
                          std::span<const plan::Kernel> kernels) {
-  return for_target(lower(model, options), options, target, kernels);
+  return Planner(model, options, target, kernels).plan(options.plan, {}).program;
 }
 
 std::shared_ptr<runtime::LoadedProgram> for_device(
     ir::Graph graph, const Options& options, const std::shared_ptr<runtime::Device>& device,
     std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading) {
   optimize_graph(graph, options);
-  plan::Request request = request_for(options, device->target(), kernels);
-  for (;;) {
-    plan::Program program = plan::make_program(graph, request);
-    if (before_loading) before_loading(program);
-    try {
-      return std::make_shared<runtime::LoadedProgram>(device, program);
-    } catch (const runtime::StepError& error) {
-      const plan::Step& step = program.steps.at(error.step());
-      request.failures[{step.problem, step.kernel}] = error.what();
-    }
-  }
+  return plan_and_load(device, before_loading, [&](const plan::Failures& failures) {
+    return plan::make_program(graph, request_for(options, device->target(), kernels, failures));
+  });
 }
 
-std::shared_ptr<runtime::LoadedProgram> for_device(const ops::Model& model, const Options& options,
-                                                   const std::shared_ptr<runtime::Device>& device,
-                                                   std::span<const plan::Kernel> kernels) {
-  return for_device(lower(model, options), options, device, kernels);
+std::shared_ptr<runtime::LoadedProgram> for_device(
+    const ops::Model& model, const Options& options, const std::shared_ptr<runtime::Device>& device,
+    std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading) {
+  Planner planner(model, options, device->target(), kernels);
+  return plan_and_load(device, before_loading, [&](const plan::Failures& failures) {
+    return planner.plan(options.plan, failures).program;
+  });
 }
 
 }  // namespace nnpass::compile

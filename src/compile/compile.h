@@ -16,7 +16,11 @@
 namespace nnpass::compile {
 
 /// The model in primitives, at the shapes of the options, and not yet optimised.
-ir::Graph lower(const ops::Model& model, const Options& options);
+/// Without an `extension`, only the options' new operators are opaque.
+ir::Graph lower(const ops::Model& model, const Options& options, const ops::Extension* extension = nullptr);
+void optimize_graph(ir::Graph& graph, const Options& options);
+
+// Only those that take a model use the options' custom kernels.
 
 /// These need no device.
 plan::Program for_target(ir::Graph graph, const Options& options, const Target& target,
@@ -28,8 +32,8 @@ plan::Program for_target(const ops::Model& model, const Options& options, const 
 std::shared_ptr<runtime::LoadedProgram> for_device(
     ir::Graph graph, const Options& options, const std::shared_ptr<runtime::Device>& device,
     std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading = {});
-std::shared_ptr<runtime::LoadedProgram> for_device(const ops::Model& model, const Options& options,
-                                                   const std::shared_ptr<runtime::Device>& device,
-                                                   std::span<const plan::Kernel> kernels);
+std::shared_ptr<runtime::LoadedProgram> for_device(
+    const ops::Model& model, const Options& options, const std::shared_ptr<runtime::Device>& device,
+    std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading = {});
 
 }  // namespace nnpass::compile

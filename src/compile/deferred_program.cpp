@@ -83,9 +83,10 @@ Options DeferredProgram::options_at(const Shapes& shapes) const {
   return options;
 }
 
-std::shared_ptr<const Variant> DeferredProgram::compile(ir::Graph graph, const Options& options) {
+template <class Source>
+std::shared_ptr<const Variant> DeferredProgram::compile(const Source& source, const Options& options) {
   auto variant = std::make_shared<Variant>();
-  variant->program = for_device(std::move(graph), options, device_, kernels_, [&](plan::Program& program) {
+  variant->program = for_device(source, options, device_, kernels_, [&](plan::Program& program) {
     variant->weights = weights_.take_from(program, *device_);
   });
   ++compile_count_;
@@ -100,7 +101,7 @@ std::shared_ptr<const Variant> DeferredProgram::for_shapes(const Shapes& shapes)
     return cached(
         by_shapes_, kMostShapes, [&](const ShapesEntry& entry) { return entry.shapes == shapes; },
         [&] {
-          return ShapesEntry{shapes, compile(lower(model_, options), options)};
+          return ShapesEntry{shapes, compile(model_, options)};
         });
   } catch (const ops::NeedsInputs& error) {
     reason_for_stages_ = error.what();

@@ -61,7 +61,9 @@ class DeferredProgram {
   };
 
   Options options_at(const Shapes& shapes) const;
-  std::shared_ptr<const Variant> compile(ir::Graph graph, const Options& options);
+  /// Of the model, or of a stage's graph.
+  template <class Source>
+  std::shared_ptr<const Variant> compile(const Source& source, const Options& options);
 
   const ops::Model model_;
   const Options options_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -14,12 +15,20 @@ namespace nnpass::compile {
 /// What float32 work may be rounded to.
 enum class Precision : uint8_t { f32, tf32, f16 };
 
+/// What the debug layer does: `nan` is `on`, and a search for the first NaN of each run.
+enum class Debug : uint8_t { off, on, nan };
+
+struct Extensions;
+
 struct Options {
   /// An empty name stands for the model's only input.
   ops::InputShapes shapes;
   Precision precision = Precision::f32;
   optimize::Options optimize;
   plan::Options plan;
+  Debug debug = Debug::off;
+  /// The application's own kernels and operators, if it has any.
+  std::shared_ptr<const Extensions> extensions;
   std::vector<TextureOption> textures;
 
   /// Sets one option from text, or throws an Error that says what is wrong with it.
@@ -35,6 +44,7 @@ struct Options {
   ///     knob            [KERNEL.]KNOB=VALUE[@NODE]
   ///     max-registers   API=COUNT[@NODE]
   ///     tuning          FILE
+  ///     debug           off | on | nan
   Options& set(std::string_view key, std::string_view value);
 
   /// Sets each of "KEY=VALUE;KEY=VALUE".

@@ -1,8 +1,10 @@
 #pragma once
 
-#include <memory>
+#include <map>
 #include <mutex>
+#include <set>
 #include <span>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -13,6 +15,9 @@
 namespace nnpass::compile {
 
 /// Plans one model any number of times, and repeats little of the work. Threads may share it.
+///
+/// A node for which there is a custom kernel starts out opaque, so that fusion cannot hide it. If the
+/// built-in kernel then wins after all, the model is lowered again with that node as any other.
 class Planner {
  public:
   struct Plan {
@@ -24,10 +29,11 @@ class Planner {
   /// Whether later plans are likely to need the weights as this one packs them.
   enum class Weights : uint8_t { remember, forget };
 
-  /// All must outlive it.
+  /// The first three must outlive it.
   Planner(const ops::Model& model, const Options& options, const Target& target,
-          std::span<const plan::Kernel> kernels);
+          std::span<const plan::Kernel> built_in);
 
+  /// With the options' own.
   std::span<const plan::Kernel> kernels() const { return kernels_; }
 
   /// With `choices` in place of the options' own.
@@ -40,13 +46,19 @@ class Planner {
     std::unordered_multimap<ir::Expr, std::pair<ir::Operand, Bytes>> packed;
   };
 
+  void find_rivals();
+  Optimised& optimised_with(const std::map<std::string, std::string>& rivals);
   Bytes pack(Optimised& original, const ir::Graph& graph, const ir::Operand& operand, Weights weights);
 
+  const ops::Model& model_;
   const Options& options_;
   const Target& target_;
   std::vector<plan::Kernel> kernels_;
+  std::map<std::string, std::string> rivals_;
+
   std::mutex mutex_;
-  Optimised optimised_;
+  /// By the rivals of the nodes that are opaque in it.
+  std::map<std::map<std::string, std::string>, Optimised> graphs_;
 };
 
 }  // namespace nnpass::compile

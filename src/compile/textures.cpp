@@ -267,8 +267,8 @@ bool is_decoding(const ir::Graph& graph, const ir::Operand& formula, const std::
 }  // namespace
 
 ir::Graph lower_with_textures(const ops::Model& model, ops::InputShapes shapes,
-                              std::span<const TextureOption> textures) {
-  if (textures.empty()) return ops::lower(model, shapes);
+                              std::span<const TextureOption> textures, const ops::Extension* extension) {
+  if (textures.empty()) return ops::lower(model, shapes, {}, extension);
   check_texture_names(model, textures);
   ops::InputShapes declared = shapes;
   ops::InputMultiples multiples;
@@ -291,7 +291,7 @@ ir::Graph lower_with_textures(const ops::Model& model, ops::InputShapes shapes,
       }
     }
   }
-  ir::Graph graph = ops::lower(model, shapes, multiples);
+  ir::Graph graph = ops::lower(model, shapes, multiples, extension);
   TextureAdder adder(graph, textures);
   adder.add_inputs(declared);
   adder.add_outputs();

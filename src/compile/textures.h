@@ -16,7 +16,7 @@ TextureOption parse_texture(std::string_view text);
 
 /// Like ops::lower. `shapes` gives the sizes of the textures, before any padding.
 ir::Graph lower_with_textures(const ops::Model& model, ops::InputShapes shapes,
-                              std::span<const TextureOption> textures);
+                              std::span<const TextureOption> textures, const ops::Extension* extension);
 
 /// Has the readers of a decoded texture decode it themselves. It comes after the optimiser, which does more
 /// for plain loads.

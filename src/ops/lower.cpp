@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ops/extension.h"
 #include "ops/limits.h"
 #include "ops/scope.h"
 
@@ -112,15 +113,33 @@ std::vector<Binding> add_inputs(Builder& builder, const Model& model, const Inpu
   return inputs;
 }
 
+/// What nnpass itself has to support.
+Model without_extension(Model model, const Extension& extension) {
+  std::erase_if(model.operations, [&](const Operation& operation) { return extension.defines(operation); });
+  for (Operation& operation : model.operations) {
+    for (auto& [name, attribute] : operation.attributes) {
+      if (auto* body = std::get_if<Subgraph>(&attribute))
+        *body = std::make_shared<Model>(without_extension(**body, extension));
+    }
+  }
+  return model;
+}
+
 }  // namespace
 
-ir::Graph lower(const Model& model, const InputShapes& shapes, const InputMultiples& multiples) {
-  check_support(model);
+ir::Graph lower(const Model& model, const InputShapes& shapes, const InputMultiples& multiples,
+                const Extension* extension) {
+  if (extension == nullptr) {
+    check_support(model);
+  } else {
+    check_support(without_extension(model, *extension));
+  }
   require(!model.outputs.empty(), "the model has no outputs");
   Builder builder;
   std::vector<Binding> outputs;
   try {
-    outputs = Scope(builder, model.opsets).lower(model, add_inputs(builder, model, shapes, multiples));
+    outputs =
+        Scope(builder, model.opsets, extension).lower(model, add_inputs(builder, model, shapes, multiples));
   } catch (const Error& error) {
     if (builder.awaits_inputs()) throw NeedsInputs(error);
     throw;

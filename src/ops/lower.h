@@ -9,6 +9,8 @@
 
 namespace nnpass::ops {
 
+class Extension;
+
 /// For an input, by name, the range of each dimension. One with equal ends is baked in.
 using InputShapes = std::map<std::string, std::vector<ir::Interval>>;
 
@@ -17,7 +19,8 @@ using InputMultiples = std::map<std::string, std::vector<int64_t>>;
 
 /// Checks each operation and rewrites it in primitives. Every input with a free dimension needs an entry
 /// in `shapes`. Each named size of the result is, by itself, a dimension of some input, before rounding.
-ir::Graph lower(const Model& model, const InputShapes& shapes = {}, const InputMultiples& multiples = {});
+ir::Graph lower(const Model& model, const InputShapes& shapes = {}, const InputMultiples& multiples = {},
+                const Extension* extension = nullptr);
 
 /// Refuses an unknown operator or attribute, or a wrong number of inputs. `lower` does this too.
 void check_operation(const Operation& operation);

@@ -64,8 +64,9 @@ std::vector<const Operation*> writers_first(const std::vector<Operation>& operat
 
 }  // namespace
 
-Scope::Scope(Builder& builder, const std::map<std::string, int>& opsets, const Scope* outer)
-    : builder_(builder), opsets_(opsets), outer_(outer) {}
+Scope::Scope(Builder& builder, const std::map<std::string, int>& opsets, const Extension* extension,
+             const Scope* outer)
+    : builder_(builder), opsets_(opsets), extension_(extension), outer_(outer) {}
 
 std::vector<Binding> Scope::lower(const Model& model, const std::vector<Binding>& inputs) {
   require(inputs.size() == model.inputs.size(), "its body takes {} inputs, not {}", model.inputs.size(),
@@ -97,7 +98,7 @@ std::vector<Binding> Scope::lower(const Model& model, const std::vector<Binding>
 }
 
 std::vector<Binding> Scope::lower_body(const Model& body, const std::vector<Binding>& inputs) const {
-  return Scope(builder_, opsets_, this).lower(body, inputs);
+  return Scope(builder_, opsets_, extension_, this).lower(body, inputs);
 }
 
 const Binding& Scope::find(const std::string& name) const {
@@ -112,14 +113,16 @@ void Scope::bind(const std::string& name, const Binding& binding) {
 }
 
 void Scope::lower(const Operation& operation) {
-  const Operator& entry = operator_for(operation);
+  const bool is_extended = extension_ != nullptr && extension_->defines(operation);
+  const Operator* entry = is_extended ? nullptr : &operator_for(operation);
   const auto opset = opsets_.find(operation.domain);
   Call call(builder_, *this, operation, opset == opsets_.end() ? kNewestOpset : opset->second);
-  if (entry.fewest_inputs > 0 && entry.types != Types::any) {
-    require(accepts(entry.types, call.input(0).type), "it takes {}, not {}", to_string(entry.types),
+  if (entry != nullptr && entry->fewest_inputs > 0 && entry->types != Types::any) {
+    require(accepts(entry->types, call.input(0).type), "it takes {}, not {}", to_string(entry->types),
             to_string(call.input(0).type));
   }
-  entry.lower(call);
+  if (entry != nullptr) entry->lower(call);
+  if (extension_ != nullptr) extension_->lower(operation, call);
   for (int i = 0; i < call.output_count(); ++i) {
     if (!call.wants(i)) continue;
     const std::optional<Binding>& output = call.outputs()[i];

@@ -6,13 +6,15 @@
 #include <vector>
 
 #include "ops/call.h"
+#include "ops/extension.h"
 
 namespace nnpass::ops {
 
 /// The names of one graph of a model, and the lowering of its operations.
 class Scope {
  public:
-  Scope(Builder& builder, const std::map<std::string, int>& opsets, const Scope* outer = nullptr);
+  Scope(Builder& builder, const std::map<std::string, int>& opsets, const Extension* extension = nullptr,
+        const Scope* outer = nullptr);
 
   /// Lowers `model`, given its inputs in order, and gives its outputs.
   std::vector<Binding> lower(const Model& model, const std::vector<Binding>& inputs);
@@ -27,6 +29,7 @@ class Scope {
 
   Builder& builder_;
   const std::map<std::string, int>& opsets_;
+  const Extension* extension_;
   const Scope* outer_;
   std::unordered_map<std::string, Binding> names_;
 };

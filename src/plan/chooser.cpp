@@ -53,6 +53,13 @@ std::string reasons_in(const std::vector<Candidate>& candidates) {
   return text;
 }
 
+/// The application's kernels are asked about opaque nodes alone, where one built-in kernel stands for all.
+bool is_candidate_for(const Kernel& kernel, const ir::Node& node) {
+  const auto* opaque = node.as<ir::Opaque>();
+  if (opaque == nullptr) return kernel.op.empty();
+  return kernel.op == opaque->op->name || kernel.name == opaque->op->rival;
+}
+
 double operations_in(const ir::Node& node) {
   const auto count = [](const ir::Shape& shape) {
     return static_cast<double>(element_count(shape).bounds().max);
@@ -124,6 +131,10 @@ const Chooser::Ranked* Chooser::find(const std::string& name) const {
 Chooser::Reply Chooser::ask(const Question& question, const Ranked& ranked, const ir::Uses& uses) {
   const std::string& name = ranked.kernel->name;
   if (request_.options.disabled_kernels.contains(name)) return {Outcome::disabled, "disabled"};
+  if (!is_candidate_for(*ranked.kernel, graph_.nodes[question.id]))
+    return {Outcome::declined, "it is for other nodes"};
+  if (ranked.kernel->op.empty() && graph_.nodes[question.id].as<ir::Opaque>() != nullptr)
+    return {Outcome::chosen};
   if (!request_.failures.empty()) {
     const auto failure = request_.failures.find({question.problem, name});
     if (failure != request_.failures.end()) return {Outcome::failed, failure->second};
@@ -180,7 +191,8 @@ bool Chooser::may_cover(ir::NodeId first, const Offer& offer, const Ranked& rank
   };
   return !is_needed_early(first) && std::ranges::none_of(offer.also_covers, [&](ir::NodeId id) {
     NNPASS_ASSERT(id > first);
-    return covered_[id] || is_needed_early(id) || is_wanted_elsewhere(id);
+    return covered_[id] || graph_.nodes[id].as<ir::Opaque>() != nullptr || is_needed_early(id) ||
+           is_wanted_elsewhere(id);
   });
 }
 
@@ -201,10 +213,12 @@ const TuningEntry* Chooser::usable_entry(const Question& question) {
   return nullptr;
 }
 
-std::vector<const Chooser::Ranked*> Chooser::asking_order(const std::vector<std::string>& preferred) const {
+std::vector<const Chooser::Ranked*> Chooser::asking_order(const ir::Node& node,
+                                                          const std::vector<std::string>& preferred) const {
   std::vector<const Ranked*> order;
   const auto add = [&](const Ranked* ranked) {
-    if (ranked != nullptr && std::ranges::count(order, ranked) == 0) order.push_back(ranked);
+    if (ranked == nullptr || !is_candidate_for(*ranked->kernel, node)) return;
+    if (std::ranges::count(order, ranked) == 0) order.push_back(ranked);
   };
   for (const std::string& name : preferred) add(find(name));
   for (const Ranked& ranked : ranking_) add(&ranked);
@@ -251,7 +265,7 @@ Choice Chooser::choose(ir::NodeId id) {
   const Ranked* winner = nullptr;
   std::string ground;
   std::vector<Candidate> candidates;
-  for (const Ranked* ranked : asking_order(preferred)) {
+  for (const Ranked* ranked : asking_order(node, preferred)) {
     const std::string& name = ranked->kernel->name;
     Reply reply = ask_allowing_chains(question, *ranked);
     Candidate& candidate =
@@ -277,7 +291,8 @@ Choice Chooser::choose(ir::NodeId id) {
   }
   if (winner == nullptr) {
     fail(Fault::unsupported, "{}: no {} kernel takes it ({})", describe_node(node),
-         to_string(request_.target.api), reasons_in(candidates));
+         to_string(request_.target.api),
+         candidates.empty() ? "there is none for its operator" : reasons_in(candidates));
   }
   for (const ir::NodeId later : choice.offer.also_covers) covered_[later] = true;
   choice.step.candidates = std::move(candidates);

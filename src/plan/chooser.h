@@ -35,6 +35,8 @@ class Chooser {
 
   const ir::Uses& uses() const { return uses_; }
   std::vector<std::string> notes() const;
+  /// Without those on settings that have had no effect so far.
+  const std::set<std::string>& notes_on_choices() const { return notes_; }
 
  private:
   struct Ranked {
@@ -49,7 +51,8 @@ class Chooser {
   Reply ask_allowing_chains(const Question& question, const Ranked& ranked);
   bool may_cover(ir::NodeId first, const Offer& offer, const Ranked& ranked);
   const TuningEntry* usable_entry(const Question& question);
-  std::vector<const Ranked*> asking_order(const std::vector<std::string>& preferred) const;
+  std::vector<const Ranked*> asking_order(const ir::Node& node,
+                                          const std::vector<std::string>& preferred) const;
   Choice accept(const Question& question, const Ranked& ranked, Reply reply);
   void report_tie(ir::NodeId id, const Ranked& winner, const Ranked& loser);
 

@@ -3,9 +3,7 @@
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
-#include <numeric>
 
-#include "base/error.h"
 #include "ir/shape.h"
 
 namespace nnpass::plan {
@@ -42,33 +40,94 @@ Json as_json(const std::vector<Port>& ports, const std::vector<std::string>& siz
   return list;
 }
 
-std::string_view name_of(Candidate::Outcome outcome) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"chosen", "outranked", "declined", "disabled", "failed"});
-  return kNames.at(static_cast<size_t>(outcome));
-}
-
 Json as_json(const Step& step, const std::vector<std::string>& size_names) {
   Json json = {
       {"name", step.kernel}, {"nodes", step.nodes}, {"problem", step.problem}, {"knobs", Json::object()}};
   for (const Knob& knob : step.knobs) json["knobs"][knob.name] = knob.value;
+  for (const Knob& knob : step.knobs) json["knob_choices"][knob.name] = knob.choices;
   if (const auto* dispatch = std::get_if<Dispatch>(&step.launch)) {
     json["grid"] = as_json(dispatch->grid, size_names);
     json["workgroup"] = dispatch->workgroup;
+    json["cluster"] = dispatch->cluster;
+    json["dynamic_shared_bytes"] = dispatch->dynamic_shared_bytes;
     json["max_registers"] = dispatch->max_registers;
   }
   for (const Candidate& candidate : step.candidates) {
+    // A built-in kernel that beat custom ones comes up again, among its own kind.
+    if (candidate.outcome == Candidate::Outcome::chosen && !candidate.problem.empty()) continue;
     json["candidates"].push_back({{"name", candidate.kernel},
                                   {"priority", candidate.priority},
-                                  {"outcome", name_of(candidate.outcome)},
+                                  {"outcome", to_string(candidate.outcome)},
                                   {"reason", candidate.reason}});
   }
   return json;
 }
 
+void add_findings(Json& json, const Program& program, const Findings& findings) {
+  for (size_t i = 0; i < findings.code.size(); ++i) {
+    const std::optional<CodeFacts>& code = findings.code[i];
+    if (!code) continue;
+    json["kernels"][i].update({{"registers", code->registers},
+                               {"spill_bytes", code->spill_bytes},
+                               {"shared_bytes", code->shared_bytes},
+                               {"theoretical_occupancy", code->occupancy}});
+    if (!code->instructions.empty()) json["kernels"][i]["instructions"] = code->instructions;
+  }
+  const std::vector<Pace> paces = paces_of(program, findings);
+  for (size_t i = 0; i < paces.size(); ++i) {
+    Json& kernel = json["kernels"][i];
+    kernel.update({{"time_us", findings.seconds[i] * 1e6},
+                   {"bytes", paces[i].bytes},
+                   {"operations", paces[i].operations}});
+    if (!findings.roofline) continue;
+    kernel.update(
+        {{"roofline_share", paces[i].share}, {"bound", paces[i].is_bound_by_memory ? "memory" : "compute"}});
+  }
+  if (findings.roofline) {
+    json["roofline"] = {{"bytes_per_s", findings.roofline->bytes},
+                        {"operations_per_s_16bit", findings.roofline->operations_16bit},
+                        {"operations_per_s_32bit", findings.roofline->operations_32bit}};
+  }
+  for (const std::string& note : findings.notes) json["notes"].push_back(note);
+}
+
 }  // namespace
 
-std::string explain_as_json(const Program& program, std::span<const double> step_seconds) {
+std::string_view to_string(Candidate::Outcome outcome) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"chosen", "outranked", "declined", "disabled", "failed"});
+  return kNames.at(static_cast<size_t>(outcome));
+}
+
+std::vector<Pace> paces_of(const Program& program, const Findings& findings) {
+  // The steps of one offer share its operations by their times.
+  std::map<std::pair<int, std::string>, double> offer_seconds;
+  for (size_t i = 0; i < findings.seconds.size(); ++i) {
+    offer_seconds[{program.steps[i].group, program.steps[i].problem}] += findings.seconds[i];
+  }
+  std::vector<Pace> paces(findings.seconds.size());
+  for (size_t i = 0; i < paces.size(); ++i) {
+    const Step& step = program.steps[i];
+    Pace& pace = paces[i];
+    for (const BufferUse& use : step.buffers) {
+      const StoredTensor& tensor = program.tensors.at(use.value);
+      pace.bytes += static_cast<double>(element_count(tensor.shape).bounds().max) * byte_size(tensor.type);
+      pace.has_16bit_floats = pace.has_16bit_floats || (is_float(tensor.type) && byte_size(tensor.type) == 2);
+    }
+    if (findings.seconds[i] <= 0) continue;
+    pace.operations = step.operations * findings.seconds[i] / offer_seconds.at({step.group, step.problem});
+    if (!findings.roofline) continue;
+    const Roofline& roofline = *findings.roofline;
+    const double moving = pace.bytes / roofline.bytes;
+    const double computing =
+        pace.operations / (pace.has_16bit_floats ? roofline.operations_16bit : roofline.operations_32bit);
+    pace.is_bound_by_memory = moving >= computing;
+    pace.share = std::max(moving, computing) / findings.seconds[i];
+  }
+  return paces;
+}
+
+std::string explain_as_json(const Program& program, const Findings& findings) {
   const std::vector<std::string> size_names = names_of_sizes(program);
   Json json = {{"target", fmt::format("{}:{}", to_string(program.target.api), program.target.architecture)},
                {"sizes", Json::array()},
@@ -83,29 +142,27 @@ std::string explain_as_json(const Program& program, std::span<const double> step
     json["sizes"].push_back({{"name", size.name}, {"min", size.range.min}, {"max", size.range.max}});
   }
   for (const Step& step : program.steps) json["kernels"].push_back(as_json(step, size_names));
-  for (size_t i = 0; i < step_seconds.size(); ++i) json["kernels"][i]["time_us"] = step_seconds[i] * 1e6;
+  add_findings(json, program, findings);
   // Names come from the user's model, and need not be UTF-8.
   return json.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string explain_as_text(const Program& program, std::span<const double> step_seconds) {
-  const double total = std::accumulate(step_seconds.begin(), step_seconds.end(), 0.0);
-  std::string text =
-      fmt::format("{}:{}, {} kernels, {} bytes of weights, {} of scratch (at most {} alive)\n",
-                  to_string(program.target.api), program.target.architecture, program.steps.size(),
-                  program.persistent_bytes, program.scratch_bytes, program.peak_live_bytes);
-  for (size_t i = 0; i < program.steps.size(); ++i) {
+std::string explain_as_trace(const Program& program, const Findings& findings) {
+  Json events = Json::array();
+  double start = 0;
+  for (size_t i = 0; i < findings.seconds.size(); ++i) {
     const Step& step = program.steps[i];
-    text += fmt::format("{:>4}", i);
-    if (total > 0)
-      text += fmt::format(" {:>9.1f} us {:>5.1f}%", step_seconds[i] * 1e6, step_seconds[i] / total * 100);
-    text += fmt::format("  {:<24} {:<32}", step.kernel, step.problem.substr(0, step.problem.rfind(' ')));
-    for (const Knob& knob : step.knobs) text += fmt::format(" {}={}", knob.name, knob.value);
-    for (const std::string& node : step.nodes) text += " " + quote(node);
-    text += "\n";
+    const double microseconds = findings.seconds[i] * 1e6;
+    events.push_back({{"name", step.kernel},
+                      {"ph", "X"},
+                      {"pid", 1},
+                      {"tid", 1},
+                      {"ts", start},
+                      {"dur", microseconds},
+                      {"args", {{"step", i}, {"nodes", step.nodes}, {"problem", step.problem}}}});
+    start += microseconds;
   }
-  for (const std::string& note : program.notes) text += "note: " + note + "\n";
-  return text;
+  return Json{{"traceEvents", events}}.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace nnpass::plan

@@ -1,6 +1,7 @@
 #include "plan/planner.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "plan/chooser.h"
@@ -12,6 +13,20 @@
 
 namespace nnpass::plan {
 namespace {
+
+void release_to_rivals(const ir::Graph& graph, const std::vector<Choice>& choices, const Chooser& chooser) {
+  Released released;
+  for (const Choice& choice : choices) {
+    const auto* opaque = graph.nodes[choice.node].as<ir::Opaque>();
+    if (opaque == nullptr || choice.step.kernel != opaque->op->rival) continue;
+    for (Candidate& candidate : released.candidates[opaque->op->node] = choice.step.candidates) {
+      candidate.problem = choice.step.problem;
+    }
+  }
+  if (released.candidates.empty()) return;
+  released.notes = chooser.notes_on_choices();
+  throw released;
+}
 
 Program plan_once(ir::Graph graph, const Request& request) {
   const Options& options = request.options;
@@ -34,6 +49,8 @@ Program plan_once(ir::Graph graph, const Request& request) {
       choices.push_back(chooser.choose(id));
     }
   }
+
+  release_to_rivals(graph, choices, chooser);
 
   layouts.settle(options.layouts ? choices : std::span<const Choice>());
   auto replacements =
@@ -67,6 +84,31 @@ Program make_program(const ir::Graph& graph, Request request) {
       NNPASS_ASSERT(is_new);
     }
   }
+}
+
+std::map<std::string, std::string> best_kernels(ir::Graph& graph, std::span<const ir::NodeId> nodes,
+                                                const Request& request) {
+  Program program = {.target = request.target};
+  add_ports(graph, request.options, program);
+  const Layouts layouts(graph, program);
+  Chooser chooser(graph, layouts, request);
+  std::map<std::string, Candidate> best;
+  for (const ir::NodeId id : nodes) {
+    Candidate chosen = {.priority = INFINITY};
+    try {
+      const std::vector<Candidate> asked = chooser.choose(id).step.candidates;
+      chosen = *std::ranges::find(asked, Candidate::Outcome::chosen, &Candidate::outcome);
+    } catch (const Error& error) {
+      if (error.fault() != Fault::unsupported) throw;
+    }
+    for (const std::string& name : graph.nodes[id].names) {
+      Candidate& so_far = best.emplace(name, chosen).first->second;
+      if (chosen.priority < so_far.priority) so_far = chosen;
+    }
+  }
+  std::map<std::string, std::string> kernels;
+  for (const auto& [name, candidate] : best) kernels[name] = candidate.kernel;
+  return kernels;
 }
 
 }  // namespace nnpass::plan

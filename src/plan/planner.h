@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -26,7 +27,18 @@ struct Request {
   std::function<Bytes(const ir::Graph&, const ir::Operand&)> pack;
 };
 
+/// Thrown where opaque nodes go to their rivals. They have to be lowered again, as nodes like any other.
+struct Released {
+  /// By the user's node.
+  std::map<std::string, std::vector<Candidate>> candidates;
+  std::set<std::string> notes;
+};
+
 /// Chooses kernels, settles layouts, packs weights and places memory.
 Program make_program(const ir::Graph& graph, Request request);
+
+/// For each of the user's nodes in `nodes`, the best-ranked kernel that gets any part of it, or else "".
+std::map<std::string, std::string> best_kernels(ir::Graph& graph, std::span<const ir::NodeId> nodes,
+                                                const Request& request);
 
 }  // namespace nnpass::plan

@@ -39,12 +39,8 @@ std::optional<Pairs> Contest::pairs_for(const Challenger& challenger) {
   if (challenger_part_.one_run > hopeless && challenger_part_.runner->time(1) > hopeless) return std::nullopt;
 
   const int runs = runs_to_fill(kSampleSeconds, holder.one_run);
-  // A CPU is often taken away for a while, and one such sample would drown the rest.
-  const bool is_shared = stage_.device().target().api == Api::cpu;
-  const auto timer_for = [=](runtime::Runner* runner) {
-    return [=] {
-      return (is_shared ? std::min(runner->time(runs), runner->time(runs)) : runner->time(runs)) / runs;
-    };
+  const auto timer_for = [this, runs](runtime::Runner* runner) {
+    return [this, runs, runner] { return sample(*runner, runs, stage_.device()); };
   };
   return Pairs(timer_for(holder.runner.get()), timer_for(challenger_part_.runner.get()));
 }

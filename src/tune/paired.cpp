@@ -17,11 +17,11 @@ double median_of(std::vector<double> values) {
 
 /// Each sample has a runner of its own. What is peculiar to one, such as where the driver puts its commands,
 /// then counts as noise and not as a difference.
-Timer fresh_timer(runtime::Executable& executable, const runtime::Arguments& arguments, int runs) {
-  return [&executable, arguments, runs] {
-    const std::unique_ptr<runtime::Runner> runner = executable.make_runner();
+Timer fresh_timer(const runtime::LoadedProgram& program, const runtime::Arguments& arguments, int runs) {
+  return [&program, arguments, runs] {
+    const std::unique_ptr<runtime::Runner> runner = program.executable().make_runner();
     runner->set(arguments);
-    return median_of({runner->time(runs), runner->time(runs), runner->time(runs)}) / runs;
+    return sample(*runner, runs, program.device());
   };
 }
 
@@ -65,6 +65,14 @@ int runs_to_fill(double seconds, double one_run) {
   return static_cast<int>(std::clamp(std::ceil(seconds / std::max(one_run, 1e-9)), 1.0, 10'000.0));
 }
 
+double sample(runtime::Runner& runner, int runs, const runtime::Device& device) {
+  // A CPU is often taken away for a while, and one such timing would drown the rest.
+  const int timings = device.target().api == Api::cpu ? 3 : 1;
+  double least = INFINITY;
+  for (int i = 0; i < timings; ++i) least = std::min(least, runner.time(runs));
+  return least / runs;
+}
+
 Comparison compare(runtime::Bindings& first, runtime::Bindings& second) {
   constexpr double kWarmUpSeconds = 0.01;
   constexpr double kTimingSeconds = 1e-3;
@@ -83,8 +91,7 @@ Comparison compare(runtime::Bindings& first, runtime::Bindings& second) {
   }
   // One count for both, so that what it costs to start the clock weighs the same.
   const int runs = runs_to_fill(kTimingSeconds, longer);
-  return Pairs(fresh_timer(first.program().executable(), of_first, runs),
-               fresh_timer(second.program().executable(), of_second, runs))
+  return Pairs(fresh_timer(first.program(), of_first, runs), fresh_timer(second.program(), of_second, runs))
       .finish();
 }
 

@@ -52,6 +52,9 @@ class Pairs {
 /// How many runs of that length it takes to fill `seconds`.
 int runs_to_fill(double seconds, double one_run);
 
+/// The seconds of one run, from that many back to back.
+double sample(runtime::Runner& runner, int runs, const runtime::Device& device);
+
 /// Times two programs, which may be on different devices.
 Comparison compare(runtime::Bindings& first, runtime::Bindings& second);
 

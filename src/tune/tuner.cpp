@@ -293,9 +293,10 @@ class Tuner {
 
     const int runs = runs_to_fill(0.005, warm_up());
     const std::unique_ptr<runtime::Runner> runner = loaded.bind(stage_->arguments());
-    const Comparison comparison = Pairs([&] { return stage_->holder_runner().time(runs) / runs; },
-                                        [&] { return runner->time(runs) / runs; })
-                                      .finish();
+    const Comparison comparison =
+        Pairs([&] { return sample(stage_->holder_runner(), runs, stage_->device()); },
+              [&] { return sample(*runner, runs, stage_->device()); })
+            .finish();
     result_.confirmation = comparison;
     if (comparison.difference() < 0 && comparison.differs()) return;
     result_.notes.push_back(

@@ -76,7 +76,7 @@ def test_scratch_is_tight_and_fusion_does_not_add_to_it(network, where, request)
         model, shape = DEMO, "1x3x360..1080x640..1920"
     else:
         model, shape = request.getfixturevalue("classifier"), "1x3x224x224"
-    words = ["explain", model, "--shape", shape, "--json", *where.split()]
+    words = ["explain", model, "--shape", shape, "--json", "--quick", *where.split()]
     fused, apart = json.loads(nnpass(*words)), json.loads(nnpass(*words, "--without", "fusion"))
     assert fused["peak_live_bytes"] <= fused["scratch_bytes"] <= 1.2 * fused["peak_live_bytes"]
     assert 0 < fused["scratch_bytes"] <= apart["scratch_bytes"]

@@ -44,6 +44,11 @@ class Device : public detail::Handle<nnpass_device> {
                                 detail::compile_options(options).get()));
   }
 
+  /// Tests the options' custom kernels.
+  std::string check(const CompileOptions& options) const {
+    return detail::text(nnpass_check, get(), detail::compile_options(options).get());
+  }
+
   /// `progress` returns false, or throws, to end the search with what it has.
   std::string tune(const Graph& graph, const std::string& path, const CompileOptions& options = {},
                    std::function<bool(const std::string&)> progress = {}) const {

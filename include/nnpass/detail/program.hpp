@@ -7,12 +7,15 @@
 
 #include "nnpass/detail/graph.hpp"
 #include "nnpass/detail/tensor.hpp"
+#include "nnpass/nnpass_kernels.h"
 
 namespace nnpass {
 inline namespace v0_1 {
 
 /// What float32 work may be rounded to.
 enum class Precision { f32, tf32, f16 };
+
+enum class Api { cpu, cuda, vulkan };
 
 struct CompileOptions {
   Precision precision = Precision::f32;
@@ -22,6 +25,32 @@ struct CompileOptions {
   std::vector<std::string> textures = {};
   /// Any compile option. These apply after the above.
   Settings settings = {};
+  /// The application's own. Their `struct_size` may be left at 0.
+  std::vector<nnpass_kernel> kernels = {};
+  std::vector<nnpass_operator> operators = {};
+  /// For the debug layer.
+  nnpass_log_function log = nullptr;
+  void* log_user = nullptr;
+
+  // Each is for the kernel that computes `node`, or without one for all.
+
+  CompileOptions& pin(const std::string& kernel, const std::string& node = {}) {
+    return set("pin", kernel, node);
+  }
+  CompileOptions& knob(const std::string& name, int64_t value, const std::string& node = {}) {
+    return set("knob", name + "=" + std::to_string(value), node);
+  }
+  /// For each thread. Zero is no cap.
+  CompileOptions& max_registers(Api api, int count, const std::string& node = {}) {
+    const std::string name = api == Api::cuda ? "cuda=" : api == Api::vulkan ? "vulkan=" : "cpu=";
+    return set("max-registers", name + std::to_string(count), node);
+  }
+
+ private:
+  CompileOptions& set(const char* key, const std::string& value, const std::string& node) {
+    settings.emplace_back(key, node.empty() ? value : value + "@" + node);
+    return *this;
+  }
 };
 
 namespace detail {
@@ -34,7 +63,17 @@ inline std::shared_ptr<nnpass_options> compile_options(const CompileOptions& giv
   for (const std::string& shape : given.shapes) settings.emplace_back("shape", shape);
   for (const std::string& texture : given.textures) settings.emplace_back("texture", texture);
   settings.insert(settings.end(), given.settings.begin(), given.settings.end());
-  return options(settings);
+  auto result = options(settings);
+  for (nnpass_kernel kernel : given.kernels) {
+    kernel.struct_size = sizeof(kernel);
+    check(nnpass_options_add_kernel(result.get(), &kernel));
+  }
+  for (nnpass_operator op : given.operators) {
+    op.struct_size = sizeof(op);
+    check(nnpass_options_add_operator(result.get(), &op));
+  }
+  check(nnpass_options_set_log(result.get(), given.log, given.log_user));
+  return result;
 }
 
 }  // namespace detail

@@ -10,5 +10,6 @@ void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void explain_command(const Arguments& arguments);
 void tune_command(const Arguments& arguments);
+void check_command(const Arguments& arguments);
 
 }  // namespace nnpass::cli

@@ -8,7 +8,8 @@ namespace nnpass::cli {
 namespace {
 
 std::string explanation(const Arguments& arguments, const Settings& form) {
-  if (arguments.profile) return open_session(arguments, MissingInputs::random).bindings.profile(form);
+  if (arguments.profile || arguments.format == "trace")
+    return open_session(arguments, MissingInputs::random).bindings.profile(form);
   const Graph graph = load_onnx(arguments.model);
   const auto ports = graph.inputs();
   const CompileOptions options = compile_options(ports, read_inputs(ports, arguments), arguments);
@@ -19,8 +20,11 @@ std::string explanation(const Arguments& arguments, const Settings& form) {
 }  // namespace
 
 void explain_command(const Arguments& arguments) {
-  const std::string text = explanation(
-      arguments, {{"format", arguments.json ? "json" : "table"}, {"dump", arguments.dump_folder}});
+  const bool has_figures = arguments.json || arguments.format == "json" || arguments.format == "table";
+  const std::string text =
+      explanation(arguments, {{"format", arguments.json ? "json" : arguments.format},
+                              {"thorough", has_figures && !arguments.quick ? "on" : "off"},
+                              {"dump", arguments.dump_folder}});
   fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");
 }
 

@@ -1,0 +1,14 @@
+// Catches the mistakes in a custom kernel's code that would crash a driver instead of failing to compile.
+#pragma once
+
+#include "plan/launch.h"
+
+namespace nnpass::api {
+
+/// The code, made to fail to compile unless its kernel has that many parameters.
+plan::Code checked_cuda(plan::Code code, size_t buffers);
+
+/// Refuses SPIR-V that lacks the entry or needs more than those buffers, and fills in what it says of itself.
+void check_spirv(plan::Dispatch& dispatch, size_t buffers);
+
+}  // namespace nnpass::api
