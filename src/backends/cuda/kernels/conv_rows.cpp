@@ -61,6 +61,8 @@ struct CopiedRows {
   /// Wide products first, then a third team of warps, then a deeper ring. More of either measured slower.
   void schedule(plan::Site& site) {
     const Target& target = site.target;
+    // Lines of whole 128 bytes measured up to 3% faster.
+    rows.line_pixels = round_up(rows.line_pixels, 8);
     rows.defers = rows.uses_wgmma && site.knob("defer", 1, {0, 1}) != 0;
     int64_t& tiles = rows.column_tiles;
     while (rows.columns() > 8 && !make_fit(target)) ++tiles;
@@ -105,9 +107,7 @@ int64_t ConvRows::columns() const { return round_up(ceil_div(problem.outputs_per
 
 int64_t ConvRows::part_chunks() const { return round_up(ceil_div(problem.input_chunks(), parts), 2); }
 
-int64_t ConvRows::slot_bytes() const {
-  return part_chunks() * (kRowPixels + problem.taps(1) - 1) * kChunkBytes;
-}
+int64_t ConvRows::slot_bytes() const { return part_chunks() * line_pixels * kChunkBytes; }
 
 bool ConvRows::fits(const Target& target, int64_t input_bytes, int64_t input_registers) const {
   const int64_t waiting_rows = (defers ? 1 : 0) + (pool ? 1 : 0);
@@ -127,6 +127,7 @@ void ConvRows::finish(plan::Builder& builder, KernelWriter& writer, int64_t inpu
   writer.element(problem.type());
   writer.condition("UsesWgmma", uses_wgmma);
   write_geometry(writer, problem);
+  writer.constant("LinePixels", line_pixels);
   writer.constant("StripWidth", strip_width);
   writer.constant("Columns", columns());
   writer.constant("ColumnTiles", column_tiles);

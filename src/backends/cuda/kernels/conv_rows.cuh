@@ -20,7 +20,7 @@ NNPASS_INLINE void sync_team() { sync_some(threadIdx.x / 128 + 1, 128); }
 template <class C>
 struct CopiedRows {
   static constexpr int Halo = C::TapsAcross - 1;
-  static constexpr int LineBytes = (64 + Halo) * kChunkBytes;
+  static constexpr int LineBytes = C::LinePixels * kChunkBytes;
   static constexpr int SlotBytes = C::PartChunks * LineBytes;
   static constexpr int TeamBytes = C::Stages * SlotBytes;
   static constexpr int Ahead = C::Stages - 1;

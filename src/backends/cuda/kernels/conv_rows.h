@@ -14,6 +14,8 @@ struct ConvRows {
   std::optional<MaxPool> pool;
   bool uses_wgmma = false;
   int64_t strip_width = kRowPixels;
+  /// The room for one chunk of an input row.
+  int64_t line_pixels = kRowPixels + problem.taps(1) - 1;
   int64_t column_tiles = 1;
   int64_t teams = 2;
   int64_t parts = 1;

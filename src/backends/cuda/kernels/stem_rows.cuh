@@ -19,7 +19,7 @@ struct ComputedRows {
   static constexpr int WeightBytes = C::StemTaps * C::StemChunks * Columns * kChunkBytes;
   static constexpr int PictureSlots = C::StemTaps + 1;
   static constexpr int PictureBytes = C::StemChunks * 64 * kChunkBytes;
-  static constexpr int LineBytes = (64 + C::TapsAcross - 1) * kChunkBytes;
+  static constexpr int LineBytes = C::LinePixels * kChunkBytes;
   static constexpr int RowBytes = C::PartChunks * LineBytes;
   static constexpr int TeamBytes = PictureSlots * PictureBytes + 2 * RowBytes;
 
