@@ -237,6 +237,7 @@ TEST(RandomShapes, StemRowsWithWgmma) { check_kernel("cuda.stem_rows_wgmma", ste
 TEST(RandomShapes, Stem) { check_kernel("cuda.conv_stem", stem); }
 TEST(RandomShapes, Depthwise) { check_kernel("cuda.depthwise", depthwise); }
 TEST(RandomShapes, ExpandDepthwise) { check_kernel("cuda.expand_depthwise", expand_depthwise); }
+TEST(RandomShapes, SharedSeparable) { check_kernel("shared.separable", separable); }
 TEST(RandomShapes, Separable) { check_kernel("cuda.separable", separable); }
 
 }  // namespace

@@ -21,6 +21,7 @@ class RandomProduct {
     options += fmt::format("knob=subgroups_down={}; ", one_of({1, 2, 4}));
     options += fmt::format("knob=subgroups_across={}; ", one_of({1, 2}));
     options += fmt::format("knob=depth_pieces={}; ", one_of({1, 1, 2, 4}));
+    options += fmt::format("knob=stores_together={}; ", one_of({1, 2, 4}));
     options += fmt::format("knob=direct={}; ", one_of({0, 1, 1}));
     options += fmt::format("knob=columns={}; ", one_of({4, 8, 16, 32, 64}));
   }
@@ -35,8 +36,8 @@ class RandomProduct {
 
   std::string conv() {
     const int64_t groups = one_of({1, 1, 1, 2});
-    const harness::Ints weights = {channels() * groups, channels(), one_of({1, 3, 3, 4}),
-                                   one_of({1, 2, 3, 3})};
+    const harness::Ints weights = {channels() * groups, one_of({0, 0, 1}) == 0 ? channels() : up_to(7),
+                                   one_of({1, 3, 3, 4}), one_of({1, 2, 3, 3})};
     const harness::Ints sizes = {up_to(2), weights[1] * groups, 6 + up_to(20), 6 + up_to(30)};
     const bool is_range = one_of({0, 0, 1}) == 1;
     if (is_range) options += fmt::format("shape={}x{}x7..{}x7..{}; ", sizes[0], sizes[1], sizes[2], sizes[3]);
@@ -63,6 +64,18 @@ class RandomProduct {
   std::mt19937 random_;
   harness::ModelBuilder m_;
 };
+
+TEST_F(OnVulkan, FewChannelsAndUnevenSourcesMatchTheInterpreter) {
+  harness::ModelBuilder m(DataType::f16);
+  const std::string x = m.input({1, 3, 9, 21});
+  const std::string wide = m.relu(m.same_conv(x, 3, 32, 5));
+  const std::string joined = m.same_conv(m.concat({x, wide}), 35, 6);
+  const std::string strided =
+      m.conv(joined, {8, 6, 3, 3}, {{"strides", harness::Ints{2, 2}}, {"dilations", harness::Ints{1, 2}}});
+  harness::Setup setup;
+  setup.options.set_all("knob=direct=1; knob=stores_together=2; knob=column_tiles=3");
+  EXPECT_TRUE(harness::run(*vulkan, m.finish({strided}), setup).matches);
+}
 
 TEST_F(OnVulkan, RandomProductsMatchTheInterpreter) {
   const unsigned seeds = std::stoul(environment_variable("NNPASS_TEST_SEEDS").value_or("4"));

@@ -11,6 +11,7 @@ std::vector<plan::Kernel> kernels();
 
 // Each has a file of its name.
 plan::Answer offer_map(plan::Site& site);
+plan::Answer offer_separable(plan::Site& site);
 plan::Answer offer_matrix_product(plan::Site& site);
 plan::Answer offer_reduce(plan::Site& site);
 plan::Answer offer_tiled_product(plan::Site& site);

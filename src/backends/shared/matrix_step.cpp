@@ -120,6 +120,17 @@ class HalfSlab {
   std::vector<Vector> vectors_;
 };
 
+/// Issues the loads of all the stores now, where store_together would wait for each condition's in turn.
+void load_ahead(kernel::Writer& writer, std::vector<ir::Store>& stores) {
+  std::vector<Expr> elements;
+  for (const ir::Store& store : stores) {
+    elements.push_back(
+        replace_loads(store.element, [&](const Expr& load) { return guarded(store.when, load); }));
+  }
+  elements = load_together(writer, std::move(elements));
+  for (size_t i = 0; i < stores.size(); ++i) stores[i].element = elements[i];
+}
+
 /// The tiles of sums that one subgroup holds.
 class SubgroupSums {
  public:
@@ -172,13 +183,16 @@ class SubgroupSums {
         });
       }
       w_.subgroup_barrier();
-      w_.loop(ceil_div(rows * eights, lanes_), [&](const Expr& turn) {
-        const Expr item = turn * lanes_ + w_.thread() % lanes_;
-        w_.when(lt(item, rows * eights), [&] {
+      const int turns = static_cast<int>(ceil_div(rows * eights, lanes_));
+      const int together = std::min(block_.stores_together, turns);
+      w_.loop(ceil_div(turns, together), [&](const Expr& turn) {
+        std::vector<ir::Store> all;
+        for (int next = 0; next < together; ++next) {
+          const Expr wanted = (turn * together + next) * lanes_ + w_.thread() % lanes_;
+          const Expr item = min(wanted, rows * eights - 1);
           const Expr row = w_.let_below(rows_are_adjacent ? item % rows : item / eights, rows);
           const Expr eight = w_.let_below(rows_are_adjacent ? item / rows : item % eights, eights);
           const Expr row_in_block = w_.let_below((first_row_tile_ + row_tile) * rows + row, block_.rows());
-          std::vector<ir::Store> all;
           for (int i = 0; i < kHalves; i += kFloats) {
             const Expr column = eight * kHalves + i;
             const auto sums =
@@ -187,11 +201,12 @@ class SubgroupSums {
               append_stores_at(
                   all, stores,
                   {at[0], at[1], at[2], row_in_block, first_column + first_column_ + column + j, piece},
-                  {sums[j]});
+                  {sums[j]}, lt(wanted, rows * eights));
             }
           }
-          store_together(w_, all);
-        });
+        }
+        if (together > 1) load_ahead(w_, all);
+        store_together(w_, all);
       });
       w_.subgroup_barrier();
     });

@@ -17,6 +17,8 @@ struct MatrixBlock {
   int subgroups_across = 1;
   int depth = 32;  ///< Of the left operand, in one round.
   int pieces = 1;  ///< Workgroups that share the rounds.
+  /// Vectors of the result whose loads, as of a residual, a thread has in flight together.
+  int stores_together = 1;
 
   int tiles_down() const { return row_tiles * subgroups_down; }
   int rows() const { return tiles_down() * tile.rows; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "backends/shared/successors.h"
 #include "ir/rewrite.h"
 
 namespace nnpass::backends::cuda {
@@ -16,30 +17,12 @@ void collect_maximum(const ir::Expr& expr, std::unordered_set<ir::Expr>& operand
   for (const ir::Expr& arg : expr.args()) collect_maximum(arg, operands);
 }
 
-/// The node that alone reads all of this one's result, if that is stored at its own coordinates.
-std::optional<ir::NodeId> sole_successor(const plan::Site& site, ir::NodeId id) {
-  const ir::Node& node = site.graph.nodes[id];
-  if (node.stores.size() != 1) return std::nullopt;
-  const ir::Store& store = node.stores[0];
-  const bool is_in_place =
-      store.index == axes(node.domain) && site.graph.values[store.value].shape == node.domain;
-  if (!is_in_place || store.element.type() != DataType::f32) return std::nullopt;
-  return site.uses.only_reader(store.value);
-}
-
 }  // namespace
 
 std::optional<NextConvolution> following_convolution(const plan::Site& site) {
-  const auto next = sole_successor(site, site.id);
+  const auto next = shared::convolution_after(site);
   if (!next) return std::nullopt;
-  const ir::Node& node = site.graph.nodes[*next];
-  const auto* conv = node.as<ir::Conv>();
-  const ir::ValueId between = site.node().stores[0].value;
-  if (conv == nullptr || conv->sources != std::vector{site.graph.operand(between)}) return std::nullopt;
-  const std::vector<ir::ValueId> also_read = ir::inputs_of({.stores = node.stores});
-  if (std::ranges::count(also_read, between) != 0 || !site.graph.is_constant(conv->weights.element))
-    return std::nullopt;
-  const std::optional<Convolution> problem = as_convolution(node);
+  const std::optional<Convolution> problem = as_convolution(site.graph.nodes[*next]);
   return problem ? std::optional(NextConvolution{*next, *problem}) : std::nullopt;
 }
 
@@ -50,7 +33,7 @@ std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const plan::Site& 
 }
 
 std::optional<MaxPool> following_max_pool(const plan::Site& site, ir::NodeId after) {
-  const auto successor = sole_successor(site, after);
+  const auto successor = shared::sole_successor(site, after);
   const ir::Shape& in = site.graph.nodes[after].domain;
   if (!successor || in.size() != 4) return std::nullopt;
   ir::Node pool = site.graph.nodes[*successor];

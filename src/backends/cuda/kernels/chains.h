@@ -13,7 +13,7 @@ struct NextConvolution {
   Convolution problem;
 };
 
-/// The node that alone reads the site's result, if it convolves that as it is, with constant weights.
+/// What shared::convolution_after finds.
 std::optional<NextConvolution> following_convolution(const plan::Site& site);
 
 /// The wishes of the site's convolution and of a later one.

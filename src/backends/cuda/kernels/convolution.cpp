@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/kernels/vector_access.h"
+#include "backends/shared/sources.h"
 #include "base/integers.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -99,32 +100,6 @@ bool has_workable_sizes(const Convolution& problem) {
          std::ranges::all_of(problem.conv.sources, is_workable);
 }
 
-/// Each `count` channels along dimension 1 followed by zeros, up to `padded`.
-Operand with_padded_channels(const Operand& operand, int64_t first, int64_t count, int64_t padded,
-                             int64_t repeats) {
-  Shape shape = operand.shape;
-  shape[1] = padded * repeats;
-  Index index = axes(shape);
-  const Expr inner = index[1] % padded;
-  index[1] = first + index[1] / padded * count + inner;
-  return {operand.type, shape, guarded(lt(inner, count), operand.at(index))};
-}
-
-bool is_read_in_chunks(const plan::Builder& builder, const Operand& source, int lanes) {
-  if (source.element.op() != ir::Op::load) return false;
-  Shape chunks = source.shape;
-  chunks[1] = chunks[1] / lanes;
-  plan::Signature signature(builder);
-  std::vector<Expr> elements;
-  for (int lane = 0; lane < lanes; ++lane) {
-    Index index = axes(chunks);
-    index[1] = index[1] * lanes + lane;
-    elements.push_back(signature.flatten(source.at(index)));
-  }
-  const std::vector<VectorAccess> loads = join_loads(elements, signature);
-  return loads.size() == 1 && loads[0].type == source.type && loads[0].members == elements;
-}
-
 /// From the padded picture to the real one. Gives whether the position lies in that.
 Expr remove_padding(const Convolution& problem, Index& index) {
   Expr in_picture = ir::boolean(true);
@@ -218,22 +193,7 @@ std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const ir::Graph& g
 }
 
 void read_in_chunks(plan::Builder& builder, Convolution& problem) {
-  ir::Conv& conv = problem.conv;
-  if (conv.groups > 1) conv.sources = {conv.input()};
-  ir::Concat weights = {.axis = 1};
-  int64_t first = 0;
-  for (Operand& source : conv.sources) {
-    const int64_t count = *source.shape[1].as_int() / conv.groups;
-    const int64_t padded = round_up(count, problem.lanes());
-    weights.parts.push_back(with_padded_channels(conv.weights, first, count, padded, 1));
-    first += count;
-    if (padded == count && is_read_in_chunks(builder, source, problem.lanes())) continue;
-    const ir::ValueId converted =
-        builder.materialize(with_padded_channels(source, 0, count, padded, conv.groups),
-                            plan::Arrangement::channel_blocks(source.shape.size(), problem.lanes()));
-    source = builder.graph().operand(converted);
-  }
-  if (problem.input_chunks() * problem.lanes() != first) conv.weights = weights.joined();
+  shared::read_in_vectors(builder, problem.conv, problem.lanes());
 }
 
 bool has_pixels_end_to_end(const plan::Builder& builder, const Convolution& problem) {

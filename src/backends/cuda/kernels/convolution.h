@@ -55,8 +55,7 @@ std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Co
 /// Blocks of 16 bytes of channels for each tensor that a Conv node reads or writes channel by channel.
 std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const ir::Graph& graph, const ir::Node& node);
 
-/// Makes each source a plain load of whole, aligned 16-byte chunks of channels. A source that is not gets
-/// a converting step. Channels are padded with zeros to fill a chunk, and the weights to match.
+/// shared::read_in_vectors, for chunks of 16 bytes.
 void read_in_chunks(plan::Builder& builder, Convolution& problem);
 
 /// Of a pointwise problem that is read in chunks: whether each chunk is one run of all the batch's pixels.

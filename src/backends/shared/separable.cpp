@@ -1,0 +1,217 @@
+// shared.separable: a depthwise and a 1x1 convolution in float32, with the result between them in shared
+// memory.
+//
+// First each thread filters four channels of a column of the workgroup's tile. Then each mixes all the
+// channels of a few pixels into four outputs.
+#include <algorithm>
+
+#include "backends/shared/kernels.h"
+#include "backends/shared/products.h"
+#include "backends/shared/step.h"
+#include "backends/shared/successors.h"
+#include "base/integers.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+#include "kernel/coalesce.h"
+
+namespace nnpass::backends::shared {
+namespace {
+
+constexpr int kQuad = 4;
+constexpr int kMostSeparableTaps = 25;
+
+struct Separable {
+  ir::Node depthwise;
+  ir::Node pointwise;
+  int rows = 4;
+  int tile_width = 16;
+  int pixels_per_thread = 4;
+
+  const ir::Conv& filter() const { return *depthwise.as<ir::Conv>(); }
+  int quads() const { return static_cast<int>(filter().groups / kQuad); }
+  int output_quads() const { return static_cast<int>(ceil_div(*pointwise.domain[1].as_int(), kQuad)); }
+  int threads() const { return tile_width * quads(); }
+  /// An odd one spreads neighbouring pixels over the banks.
+  int pixel_pitch() const { return quads() | 1; }
+  int shared_bytes() const { return tile_width * rows * pixel_pitch() * kQuad * 4; }
+};
+
+class SeparableStep {
+ public:
+  SeparableStep(plan::Builder& builder, const Separable& shape)
+      : s_(shape),
+        step_(builder),
+        filtered_(step_.flatten(filtered_element(builder))),
+        mixer_(step_.read(packed_mixer(builder))),
+        stores_(step_.flatten(s_.pointwise.stores)),
+        grid_({domain()[0], ceil_div(domain()[2], s_.rows), ceil_div(domain()[3], s_.tile_width)}),
+        w_(step_.begin("separable", element_count(grid_), s_.threads())),
+        group_(unravel(w_.group(), grid_)),
+        tile_(w_.shared(s_.shared_bytes())) {
+    for (size_t i = 0; i < grid_.size(); ++i) group_[i] = w_.let_below(group_[i], grid_[i]);
+  }
+
+  void write() && {
+    filter_tile();
+    w_.barrier();
+    const int items = s_.tile_width * s_.rows / s_.pixels_per_thread * s_.output_quads();
+    w_.loop(ceil_div(items, s_.threads()), [&](const ir::Expr& turn) {
+      const ir::Expr item = turn * s_.threads() + w_.thread();
+      w_.when(lt(item, items), [&] { mix(w_.let_below(item, items)); });
+    });
+    step_.finish(std::move(w_));
+  }
+
+ private:
+  const ir::Shape& domain() const { return s_.pointwise.domain; }
+
+  /// The depthwise convolution with its epilogue, over a domain of whole tiles.
+  ir::Expr filtered_element(plan::Builder& builder) const {
+    const ir::Conv& conv = s_.filter();
+    const ir::Shape taps = {conv.weights.shape[2], conv.weights.shape[3], conv.groups};
+    const ir::Index tap = axes(taps);
+    const ir::ValueId weights = builder.materialize(
+        {DataType::f32, taps, conv.weights.at({tap[2], 0, tap[0], tap[1]})}, plan::Arrangement::row_major(3));
+    ir::Shape tiled = s_.depthwise.domain;
+    tiled[2] = ceil_div(tiled[2], s_.rows) * s_.rows;
+    tiled[3] = ceil_div(tiled[3], s_.tile_width) * s_.tile_width;
+    const ir::Index at = axes(tiled);
+    const ir::Operand input = conv.input();
+    ir::Expr sum = ir::number(DataType::f32, 0);
+    for (int64_t down = 0; down < *taps[0].as_int(); ++down) {
+      for (int64_t across = 0; across < *taps[1].as_int(); ++across) {
+        const ir::Index from = {at[0], at[1],
+                                at[2] * conv.strides[0] + down * conv.dilations[0] - conv.pads_before[0],
+                                at[3] * conv.strides[1] + across * conv.dilations[1] - conv.pads_before[1]};
+        sum = sum + guarded(inside(from, input.shape), input.at(from)) *
+                        builder.graph().load(weights, {down, across, at[1]});
+      }
+    }
+    const ir::Expr epilogue = substitute(s_.depthwise.stores[0].element, ir::Variable::axis, at);
+    const ir::Expr safe = replace_loads(epilogue, [&](const ir::Expr& load) {
+      return (load.axes_used() & ~2U) == 0 ? load : guarded(inside(at, s_.depthwise.domain), load);
+    });
+    return substitute(safe, ir::Variable::result, {sum});
+  }
+
+  /// (input channel, output channel)
+  ir::ValueId packed_mixer(plan::Builder& builder) const {
+    const ir::Operand& weights = s_.pointwise.as<ir::Conv>()->weights;
+    const ir::Shape shape = {s_.filter().groups, s_.output_quads() * kQuad};
+    const ir::Index at = axes(shape);
+    const ir::Expr element = guarded(lt(at[1], weights.shape[0]), weights.at({at[1], at[0], 0, 0}));
+    return builder.materialize({DataType::f32, shape, element}, plan::Arrangement::row_major(2));
+  }
+
+  ir::Index point_at(const ir::Expr& channel, const ir::Expr& row, const ir::Expr& column) const {
+    return {group_[0], channel, group_[1] * s_.rows + row, group_[2] * s_.tile_width + column};
+  }
+
+  void filter_tile() {
+    const ir::Expr quad = w_.let_below(w_.thread() % s_.quads(), s_.quads());
+    const ir::Expr column = w_.let_below(w_.thread() / s_.quads(), s_.tile_width);
+    std::vector<ir::Expr> values;
+    for (int i = 0; i < s_.rows * kQuad; ++i) {
+      values.push_back(
+          substitute(filtered_, ir::Variable::axis, point_at(quad * kQuad + i % kQuad, i / kQuad, column)));
+    }
+    values = load_together(w_, std::move(values));
+    for (int row = 0; row < s_.rows; ++row) {
+      w_.store(tile_, DataType::f32, ((row * s_.tile_width + column) * s_.pixel_pitch() + quad) * kQuad,
+               std::span(values).subspan(static_cast<size_t>(row) * kQuad, kQuad));
+    }
+  }
+
+  void mix(const ir::Expr& item) {
+    const int spread = s_.tile_width * s_.rows / s_.pixels_per_thread;
+    const ir::Expr quad = w_.let_below(item % s_.output_quads(), s_.output_quads());
+    const ir::Expr first = w_.let_below(item / s_.output_quads(), spread);
+    std::vector<kernel::Variable> sums;
+    for (int i = 0; i < s_.pixels_per_thread * kQuad; ++i)
+      sums.push_back(w_.variable(ir::number(DataType::f32, 0)));
+    const auto add_quad = [&](const ir::Expr& from) {
+      std::vector<std::vector<ir::Expr>> weights;
+      for (int k = 0; k < kQuad; ++k) {
+        weights.push_back(
+            w_.load({mixer_}, DataType::f32, ((from * kQuad + k) * s_.output_quads() + quad) * kQuad, kQuad));
+      }
+      for (int pixel = 0; pixel < s_.pixels_per_thread; ++pixel) {
+        const auto values = w_.load(tile_, DataType::f32,
+                                    ((first + pixel * spread) * s_.pixel_pitch() + from) * kQuad, kQuad);
+        for (int out = 0; out < kQuad; ++out) {
+          ir::Expr sum = w_.get(sums[pixel * kQuad + out]);
+          for (int k = 0; k < kQuad; ++k) sum = sum + values[k] * weights[k][out];
+          w_.set(sums[pixel * kQuad + out], sum);
+        }
+      }
+    };
+    w_.loop(s_.quads(), add_quad, s_.quads() <= 8 && !wants_short_kernels(step_.target()));
+
+    std::vector<ir::Store> all;
+    for (int i = 0; i < std::ssize(sums); ++i) {
+      const ir::Expr pixel = first + i / kQuad * spread;
+      const ir::Index point =
+          point_at(quad * kQuad + i % kQuad, pixel / s_.tile_width, pixel % s_.tile_width);
+      append_stores_at(all, stores_, point, {w_.get(sums[i])}, inside(point, domain()));
+    }
+    store_together(w_, all);
+  }
+
+  const Separable& s_;
+  Step step_;
+  ir::Expr filtered_;
+  int mixer_;
+  std::vector<ir::Store> stores_;
+  ir::Shape grid_;
+  kernel::Writer w_;
+  ir::Index group_;
+  kernel::Memory tile_;
+};
+
+bool only_mixes(const ir::Node& node, const ir::Shape& input) {
+  const ir::Conv& conv = *node.as<ir::Conv>();
+  return conv.groups == 1 && (conv.weights.shape[2] * conv.weights.shape[3]).is(1) &&
+         conv.strides == std::vector<int64_t>{1, 1} && conv.pads_before == ir::Shape{0, 0} &&
+         node.domain[2] == input[2] && node.domain[3] == input[3];
+}
+
+}  // namespace
+
+plan::Answer offer_separable(plan::Site& site) {
+  const ir::Node& node = site.node();
+  const auto* conv = node.as<ir::Conv>();
+  if (conv == nullptr || conv->strides.size() != 2 || !conv->weights.shape[1].is(1) ||
+      !node.domain[1].is(conv->groups)) {
+    return plan::Decline{"not a 2-D depthwise convolution"};
+  }
+  if (conv->weights.type != DataType::f32 || conv->groups % kQuad != 0 ||
+      !site.graph.is_constant(conv->weights.element)) {
+    return plan::Decline{"needs float32, constant weights and channels in fours"};
+  }
+  if ((conv->weights.shape[2] * conv->weights.shape[3]).bounds().max > kMostSeparableTaps)
+    return plan::Decline{"too many taps"};
+  const auto next = convolution_after(site);
+  if (!next || !only_mixes(site.graph.nodes[*next], node.domain))
+    return plan::Decline{"not followed by a 1x1 convolution alone"};
+  if (auto decline = lacks_types_for(site)) return *std::move(decline);
+  if (conv->groups > 128 || site.graph.nodes[*next].domain[1].bounds().max > 128)
+    return plan::Decline{"too many channels"};
+
+  Separable shape = {node, site.graph.nodes[*next]};
+  const int usual = wants_short_kernels(site.target) ? 1 : 4;
+  shape.rows = static_cast<int>(site.knob("rows", usual, {1, 2, 4, 7, 8}));
+  shape.tile_width = static_cast<int>(site.knob("tile_width", shape.quads() <= 16 ? 16 : 8, {8, 16, 32}));
+  shape.pixels_per_thread = static_cast<int>(site.knob("pixels_per_thread", usual, {1, 2, 4, 8}));
+  if (shape.threads() > site.target.max_workgroup_size ||
+      shape.shared_bytes() > site.target.max_shared_bytes) {
+    return plan::Decline{"needs more threads or shared memory than a workgroup has"};
+  }
+  // Neighbouring threads take neighbouring channels.
+  plan::Offer offer = {.also_covers = {*next},
+                       .build = [shape](plan::Builder& builder) { SeparableStep(builder, shape).write(); }};
+  for (const auto& [value, arrangement] : wishes_of_product(site))
+    offer.wishes.emplace(value, plan::Arrangement::channels_last(4));
+  return offer;
+}
+
+}  // namespace nnpass::backends::shared

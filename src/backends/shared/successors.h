@@ -1,0 +1,16 @@
+// What follows a node, for kernels that compute both.
+#pragma once
+
+#include <optional>
+
+#include "plan/kernel.h"
+
+namespace nnpass::backends::shared {
+
+/// The node that alone reads all of this one's result, if that is stored at its own coordinates.
+std::optional<ir::NodeId> sole_successor(const plan::Site& site, ir::NodeId id);
+
+/// The sole successor of the site's node, if it convolves that result as it is, with constant weights.
+std::optional<ir::NodeId> convolution_after(const plan::Site& site);
+
+}  // namespace nnpass::backends::shared
