@@ -144,27 +144,8 @@ class MatrixPlan {
         form_(form),
         node_(is_direct() ? node : as_batched_product(node)),
         sizes_(largest_sizes(node_.domain)) {
-    const bool is_short = wants_short_kernels(target);
-    const int64_t tiles = ceil_div(sizes_[column_axis()], target.matrix_tile.columns);
-    const int64_t parts = ceil_div(tiles, is_short ? 1 : 4);
-    block = {.tile = target.matrix_tile,
-             .row_tiles = is_short ? 1 : 2,
-             .column_tiles = static_cast<int>(ceil_div(tiles, parts)),
-             .subgroups_across = !is_direct() && !is_short && parts % 2 == 0 ? 2 : 1,
-             .depth = target.matrix_tile.depth};
-    if (form != Form::direct && !is_short && depth() > block.depth) block.depth *= 2;
-    block.subgroups_down = 8 / block.subgroups_across;
-    while (!fits() || groups() < target.processors || useful_share() < 0.5) {
-      if (block.subgroups_down > 4 || (block.subgroups_down > 1 && block.row_tiles == 1 && !fits())) {
-        block.subgroups_down /= 2;
-      } else if (block.subgroups_across > 1) {
-        block.subgroups_across = 1;
-      } else if (block.row_tiles > 1) {
-        block.row_tiles = 1;
-      } else {
-        break;
-      }
-    }
+    choose_small_block();
+    if (!wants_short_kernels(target)) prefer_tall_tiles();
   }
 
   MatrixBlock block;
@@ -212,6 +193,51 @@ class MatrixPlan {
   }
 
  private:
+  int64_t column_tiles() const { return ceil_div(sizes_[column_axis()], target_->matrix_tile.columns); }
+
+  /// The largest block, up to two tiles by four for a subgroup, that still gives every processor one.
+  void choose_small_block() {
+    const bool is_short = wants_short_kernels(*target_);
+    const int64_t parts = ceil_div(column_tiles(), is_short ? 1 : 4);
+    block = {.tile = target_->matrix_tile,
+             .row_tiles = is_short ? 1 : 2,
+             .column_tiles = static_cast<int>(ceil_div(column_tiles(), parts)),
+             .subgroups_across = !is_direct() && !is_short && parts % 2 == 0 ? 2 : 1,
+             .depth = target_->matrix_tile.depth,
+             .stores_together = is_short ? 1 : 2};
+    if (!is_direct() && !is_short && depth() > block.depth) block.depth *= 2;
+    block.subgroups_down = 8 / block.subgroups_across;
+    while (!fits() || groups() < target_->processors || useful_share() < 0.5) {
+      if (block.subgroups_down > 4 || (block.subgroups_down > 1 && block.row_tiles == 1 && !fits())) {
+        block.subgroups_down /= 2;
+      } else if (block.subgroups_across > 1) {
+        block.subgroups_across = 1;
+      } else if (block.row_tiles > 1) {
+        block.row_tiles = 1;
+      } else {
+        break;
+      }
+    }
+  }
+
+  /// On an H200, large products run up to a third faster with four tiles by two for a subgroup.
+  void prefer_tall_tiles() {
+    constexpr int64_t kLargeProduct = 800'000'000;
+    const ir::Operand& right = is_direct() ? node_.as<ir::Conv>()->weights : node_.as<ir::MatMul>()->b;
+    const int64_t columns = sizes_[column_axis()];
+    const int64_t rows = element_count(node_.domain).bounds().max / columns / (is_direct() ? 1 : sizes_[0]);
+    const bool is_large = saturating_mul(rows, element_count(right.shape).bounds().max) >= kLargeProduct;
+    if (!is_large || (column_tiles() != 2 && column_tiles() % 4 != 0)) return;
+
+    const MatrixBlock small = block;
+    const double small_share = useful_share();
+    block.row_tiles = form_ == Form::folded ? 2 : 4;
+    block.column_tiles = 2;
+    block.subgroups_across = column_tiles() == 2 ? 1 : 2;
+    block.subgroups_down = (is_direct() ? 8 : 4) / block.subgroups_across;
+    if (!fits() || useful_share() < 0.9 * small_share) block = small;
+  }
+
   int64_t row_blocks() const {
     return saturating_mul(sizes_[0], is_direct() ? saturating_mul(ceil_div(sizes_[2], block.tiles_down()),
                                                                   ceil_div(sizes_[3], block.tile.rows))
@@ -236,8 +262,9 @@ void apply_knobs(plan::Site& site, MatrixPlan& plan) {
   knob("subgroups_across", block.subgroups_across, {1, 2});
   knob("depth", block.depth, {block.tile.depth, 2 * block.tile.depth, 4 * block.tile.depth});
   const int64_t rounds = ceil_div(plan.depth(), block.depth);
-  block.pieces =
-      static_cast<int>(usual_depth_pieces(site.target, plan.groups(), rounds, plan.is_direct() ? 2 : 4));
+  // Tall tiles come in workgroups of half the usual size.
+  const int64_t groups = block.row_tiles == 4 && block.subgroups() <= 4 ? plan.groups() / 2 : plan.groups();
+  block.pieces = static_cast<int>(usual_depth_pieces(site.target, groups, rounds, plan.is_direct() ? 2 : 4));
   knob("stores_together", block.stores_together, {1, 2, 4});
   knob("depth_pieces", block.pieces, {1, 2, 4, 8, 16});
 }
