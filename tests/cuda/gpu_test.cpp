@@ -207,33 +207,6 @@ TEST_F(OnHopper, ClustersOutlastUpdates) {
   }
 }
 
-TEST_F(OnHopper, ATensorMapFollowsTheSizesAndFillsWithZeros) {
-  plan::Step step = step_of(R"(
-    const unsigned base = shared_address(dynamic_shared()), barrier = base + 48;
-    barrier_init(barrier, 1);
-    fence_async_proxy();
-    barrier_arrive_expecting(barrier, 48);
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
-                 ::"r"(base), "l"(&map), "r"(4), "r"(-1), "r"(barrier) : "memory");
-    barrier_wait(barrier, 0);
-    for (int i = 0; i < 12; ++i) out[i] = reinterpret_cast<unsigned*>(dynamic_shared())[i];)",
-                            1, "const __grid_constant__ Map map");
-  plan::Dispatch& dispatch = dispatch_in(step);
-  dispatch.code.source.insert(0, "struct alignas(64) Map { unsigned long long opaque[16]; };\n");
-  dispatch.dynamic_shared_bytes = 56;
-  dispatch.tensor_maps = {
-      {.element_bytes = 4, .sizes = {8, ir::size_variable(0, {1, 2})}, .byte_strides = {32}, .box = {4, 3}}};
-  const auto runner = runner_of(device(), {step});
-  const Words in(device(), counting(16));
-  const Words out(device(), WordList(12));
-  runner->set(on(in, out, 2));
-  runner->run();
-  EXPECT_THAT(out.read(), ElementsAre(0, 0, 0, 0, 4, 5, 6, 7, 12, 13, 14, 15));
-  runner->set(on(in, out, 1));
-  runner->run();
-  EXPECT_THAT(out.read(), ElementsAre(0, 0, 0, 0, 4, 5, 6, 7, 0, 0, 0, 0));
-}
-
 TEST_F(Adopted, WorkGoesToTheApplicationsStreamInOrder) {
   for (CUstream stream : {stream_, CUstream{}}) {
     CUdeviceptr memory = 0;

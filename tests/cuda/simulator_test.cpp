@@ -156,8 +156,6 @@ TEST(Simulator, RefusesLaunchesPastCudasLimits) {
   EXPECT_THAT(error_with([](auto& dispatch) { dispatch.grid[0] = 3, dispatch.cluster[0] = 2; }),
               HasSubstr("not a multiple of 2"));
   EXPECT_THAT(error_with([](auto& dispatch) { dispatch.scalars = {1}; }), HasSubstr("1 scalars"));
-  EXPECT_THAT(error_with([](auto& dispatch) { dispatch.tensor_maps = {{.sizes = {512}, .box = {512}}}; }),
-              HasSubstr("box is 512"));
 }
 
 }  // namespace

@@ -45,7 +45,6 @@ struct SimulatedProgram {
 
 void check_signature(const plan::Step& step, const EntryPoint& entry) {
   const plan::Dispatch& dispatch = cuda::dispatch_of(step);
-  if (!dispatch.tensor_maps.empty()) fail(Fault::unsupported, "the simulator has no tensor maps");
   if (entry.signature != std::string(step.buffers.size(), 'p') + std::string(dispatch.scalars.size(), '4')) {
     fail(Fault::device, "the step has {} buffers and {} scalars, but the kernel's parameters are {}",
          step.buffers.size(), dispatch.scalars.size(), quote(entry.signature));

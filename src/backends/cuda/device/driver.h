@@ -41,7 +41,6 @@ namespace nnpass::backends::cuda {
   X(module_unload, cuModuleUnload)                             \
   X(module_function, cuModuleGetFunction)                      \
   X(function_set_attribute, cuFuncSetAttribute)                \
-  X(encode_tensor_map, cuTensorMapEncodeTiled)                 \
   X(launch_kernel, cuLaunchKernelEx)                           \
   X(graph_create, cuGraphCreate)                               \
   X(graph_destroy, cuGraphDestroy)                             \

@@ -93,8 +93,7 @@ class GraphRunner final : public runtime::Runner {
 
   void set_step(size_t i, LaunchValues values) {
     if (i < launches_.size() && launches_[i].values() == values) return;
-    KernelLaunch launch(context_.driver(), dispatch_of(steps_[i]), loaded_->functions[i].get(),
-                        std::move(values));
+    KernelLaunch launch(dispatch_of(steps_[i]), loaded_->functions[i].get(), std::move(values));
     if (chain_) chain_->update(i, launch);
     if (i < launches_.size()) {
       launches_[i] = std::move(launch);

@@ -3,39 +3,10 @@
 #include <algorithm>
 
 namespace nnpass::backends::cuda {
-namespace {
 
-CUtensorMapDataType type_of_width(int bytes) {
-  switch (bytes) {
-    case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
-    case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
-    case 4: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
-    default: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
-  }
-}
-
-CUresult encode_tensor_map(const Driver& driver, const TensorMapValues& map, CUtensorMap& encoded) {
-  return driver.encode_tensor_map(&encoded, type_of_width(map.element_bytes), map.rank,
-                                  reinterpret_cast<void*>(map.address), map.sizes.data(),
-                                  map.byte_strides.data(), map.box.data(), map.steps.data(),
-                                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
-                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-}
-
-}  // namespace
-
-KernelLaunch::KernelLaunch(const Driver& driver, const plan::Dispatch& dispatch, CUfunction function,
-                           LaunchValues values)
-    : dispatch_(&dispatch),
-      function_(function),
-      values_(std::move(values)),
-      tensor_maps_(values_.tensor_maps.size()) {
-  for (size_t i = 0; i < tensor_maps_.size() && !values_.is_empty(); ++i) {
-    driver.check(encode_tensor_map(driver, values_.tensor_maps[i], tensor_maps_[i].encoded),
-                 "encode a tensor map");
-  }
+KernelLaunch::KernelLaunch(const plan::Dispatch& dispatch, CUfunction function, LaunchValues values)
+    : dispatch_(&dispatch), function_(function), values_(std::move(values)) {
   for (uint64_t& pointer : values_.pointers) parameters_.push_back(&pointer);
-  for (TensorMap& map : tensor_maps_) parameters_.push_back(&map.encoded);
   for (int32_t& scalar : values_.scalars) parameters_.push_back(&scalar);
 }
 

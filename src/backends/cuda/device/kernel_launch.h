@@ -11,8 +11,7 @@ namespace nnpass::backends::cuda {
 class KernelLaunch {
  public:
   /// Drivers copy the parameters at each call, so runs that have started are not affected by a later one.
-  KernelLaunch(const Driver& driver, const plan::Dispatch& dispatch, CUfunction function,
-               LaunchValues values);
+  KernelLaunch(const plan::Dispatch& dispatch, CUfunction function, LaunchValues values);
   // A move keeps the vectors' storage, which `parameters_` points into.
   KernelLaunch(KernelLaunch&&) = default;
   KernelLaunch& operator=(KernelLaunch&&) = default;
@@ -29,15 +28,9 @@ class KernelLaunch {
   CUresult enqueue(const Driver& driver, CUstream stream, bool early) const;
 
  private:
-  /// CUtensorMap's own alignment depends on the header's version and the compiler.
-  struct alignas(128) TensorMap {
-    CUtensorMap encoded;
-  };
-
   const plan::Dispatch* dispatch_;
   CUfunction function_;
   LaunchValues values_;
-  std::vector<TensorMap> tensor_maps_;
   std::vector<void*> parameters_;
 };
 

@@ -14,27 +14,10 @@ const plan::Dispatch& dispatch_of(const plan::Step& step);
 
 inline int volume(const std::array<int, 3>& extents) { return extents[0] * extents[1] * extents[2]; }
 
-/// A plan::TensorMap as cuTensorMapEncodeTiled takes it. Dimensions past the rank have a size of 1.
-struct TensorMapValues {
-  static constexpr int kMaxRank = 5;
-
-  uint64_t address = 0;
-  int rank = 0;
-  int element_bytes = 0;
-  std::array<uint64_t, kMaxRank> sizes = {1, 1, 1, 1, 1};
-  /// Of every dimension but the first.
-  std::array<uint64_t, kMaxRank - 1> byte_strides = {};
-  std::array<uint32_t, kMaxRank> box = {1, 1, 1, 1, 1};
-  std::array<uint32_t, kMaxRank> steps = {1, 1, 1, 1, 1};
-
-  bool operator==(const TensorMapValues&) const = default;
-};
-
 struct LaunchValues {
   /// If it is empty, it is all zeros, and so is everything else.
   std::array<uint32_t, 3> grid = {};
   std::vector<uint64_t> pointers;
-  std::vector<TensorMapValues> tensor_maps;
   std::vector<int32_t> scalars;
 
   bool is_empty() const { return grid[0] == 0; }
