@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 from command_line import devices
+
+# Lavapipe compiles a kernel several times faster, and these tests run each only once.
+os.environ.setdefault("GALLIVM_PERF", "nopt")
 
 
 def pytest_generate_tests(metafunc):

@@ -220,6 +220,18 @@ AS_ONNXRUNTIME = [
     single(
         "NonMaxSuppression", f(2, 200, 4), f(2, 3, 200), ints(30), np.float32([0.3]), np.float32([0]), fed=2
     ),
+    single(
+        "LSTM",
+        f(9, 2, 3),
+        f(2, 20, 3),
+        f(2, 20, 5),
+        f(2, 40),
+        np.int32([9, 4]),
+        hidden_size=5,
+        direction="bidirectional",
+        outputs="y,h,c",
+    ),
+    single("GRU", f(7, 2, 3), f(1, 15, 3), f(1, 15, 5), f(1, 30), hidden_size=5, outputs="y,h"),
     single("CumSum", f(3, 1000), np.int64(1)),
     single("Einsum", f(2, 3, 4), f(4, 5), f(2, 5), equation="bij,jk,bk->ib", fed=3),
     single(

@@ -158,6 +158,15 @@ class Layer {
     return converted(picked(graph_.shaped(given, inserted(shape, 0, directions_), what), 0, d), type_);
   }
 
+  /// `t` for each hidden unit. In a long sequence it is read from memory, so that all steps share their code:
+  /// as a literal, it would have a GPU compile each step's kernels anew.
+  Operand step_number(int64_t t, int64_t steps) const {
+    constexpr int64_t kMostWithOwnCode = 4;
+    if (steps <= kMostWithOwnCode || !hidden_.as_int())
+      return {DataType::i32, {hidden_}, ir::number(DataType::i32, static_cast<double>(t))};
+    return graph_.list(DataType::i32, {hidden_}, Shape(hidden_.bounds().max, t));
+  }
+
   /// The outputs in time, then the last states.
   std::vector<Operand> run(int d) const {
     const Expr length = x_.shape[0];
@@ -181,11 +190,16 @@ class Layer {
     std::vector<Operand> outputs(std::max<int64_t>(unrolled_steps(graph_, length), 1));
     for (int64_t i = 0; i < std::ssize(outputs); ++i) {
       const int64_t t = d == 1 || direction_ == "reverse" ? std::ssize(outputs) - 1 - i : i;
-      const Operand input = picked(inputs, 0, t);
-      const std::vector<Expr> next =
-          step_(cell, with_element(input, ir::guarded(ir::lt(t, length), input.element)), states);
+      const Operand number = step_number(t, std::ssize(outputs));
+      const Expr now = as_position(number.at({ir::axis(1, hidden_)}), std::ssize(outputs));
+      const Expr place = as_position(number.at({ir::axis(1, width_) % hidden_}), std::ssize(outputs));
+      const Operand input = {
+          type_,
+          {shape[0], width_},
+          ir::guarded(ir::lt(place, length), inputs.at({place, ir::axis(0, shape[0]), ir::axis(1, width_)}))};
+      const std::vector<Expr> next = step_(cell, input, states);
       for (int s = 0; s < states_; ++s)
-        states[s] = graph_.store({type_, shape, ir::select(ir::lt(t, end), next[s], states[s].element)});
+        states[s] = graph_.store({type_, shape, ir::select(ir::lt(now, end), next[s], states[s].element)});
       outputs[t] =
           with_element(states[0], ir::select(ir::lt(t, end) | ir::le(length, end), states[0].element, 0));
     }
