@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cmath>
 #include <thread>
 
 #include "base/error.h"
@@ -26,7 +27,7 @@ constexpr double kLeastSavingShare = 0.0003;
 /// Of the problem's own time.
 constexpr double kLeastGain = 0.01;
 /// Enough to keep all cores busy to near the end of a batch.
-constexpr size_t kCandidatesPerCore = 5;
+constexpr size_t kCandidatesPerCore = 3;
 
 /// The state of one problem.
 struct Search {
@@ -163,14 +164,16 @@ class Tuner {
     result_.problems = static_cast<int>(searches_.size());
   }
 
-  /// The next moves of the problems that have had the fewest turns, the longest-running first.
+  /// The next moves of some problems. Those that take longer get their turns sooner, in case the budget runs
+  /// out.
   std::vector<Challenger> next_batch() {
     std::vector<std::pair<Search*, const Problem*>> waiting;
     for (const auto& [key, problem] : problems_) {
       if (!searches_.at(key).has_converged) waiting.emplace_back(&searches_.at(key), &problem);
     }
-    std::ranges::stable_sort(
-        waiting, {}, [](const auto& entry) { return std::pair(entry.first->turns, -entry.first->seconds); });
+    std::ranges::stable_sort(waiting, {}, [](const auto& entry) {
+      return (entry.first->turns + 1) / std::sqrt(entry.first->seconds + 1e-12);
+    });
     std::vector<Challenger> batch;
     for (const auto& [search, problem] : waiting) {
       if (batch.size() >= kCandidatesPerCore * available_cores()) break;

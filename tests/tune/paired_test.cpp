@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <iostream>
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "compile/compile.h"
@@ -42,26 +44,25 @@ TEST(Paired, FindsHalfAPercentUnderNoiseAndDrift) {
   EXPECT_GE(differences_in_100_trials(0.005), 80);
 }
 
-/// A program of equal steps, in memory of its own.
-class Layers {
+/// Ten steps whose time is that of moving their rows, in memory of their own.
+class Negations {
  public:
-  Layers(const harness::TestDevice& device, int count) : device_(device) {
-    harness::ModelBuilder m(DataType::f16);
-    std::string x = m.input({1, 32, 32, 32});
-    for (int i = 0; i < count; ++i) x = m.same_conv(x, 32, 32);
-    program_ = compile::for_target(m.finish({x}), {}, device.device->target(), device.kernels);
+  Negations(const harness::TestDevice& device, int64_t rows) : device_(device) {
+    harness::ModelBuilder m;
+    std::string x = m.input({rows, 65536});
+    for (int i = 0; i < 10; ++i) x = m.op("Neg", {x});
+    program_ = compile::for_target(m.finish({x}), compile::Options().set("without", "fusion"),
+                                   device.device->target(), device.kernels);
   }
 
   runtime::Bindings& load_afresh() {
-    auto loaded = std::make_shared<runtime::LoadedProgram>(device_.device, program_);
-    bindings_.emplace(loaded);
-    const runtime::TensorDescription description = bindings_->describe_output(0);
+    runtime::Bindings& bindings =
+        bindings_.emplace(std::make_shared<runtime::LoadedProgram>(device_.device, program_));
+    const runtime::TensorDescription description = bindings.describe_output(0);
     for (auto& tensor : tensors_) tensor = device_.device->allocate(description.bytes());
-    device_.device->upload(tensors_[0]->region(),
-                           runtime::random_content(DataType::f16, description.bytes() / 2, 1).span());
-    bindings_->set_input(0, {description, tensors_[0]->region()});
-    bindings_->set_output(0, {description, tensors_[1]->region()});
-    return *bindings_;
+    bindings.set_input(0, {description, tensors_[0]->region()});
+    bindings.set_output(0, {description, tensors_[1]->region()});
+    return bindings;
   }
 
  private:
@@ -71,28 +72,32 @@ class Layers {
   std::optional<runtime::Bindings> bindings_;
 };
 
-/// One layer more than 200 is a real difference of 0.5%.
-void count_differences_on_a_gpu(int extra_layers, int fewest, int most) {
+/// One row more than 200 is 0.5% more work.
+void count_differences_on_a_gpu(int extra_rows, int fewest, int most) {
   const harness::TestDevice* device = harness::find_device("cuda");
   if (device == nullptr) GTEST_SKIP() << "it needs a CUDA device";
-  Layers first(*device, 200);
-  Layers second(*device, 200 + extra_layers);
+  Negations first(*device, 200);
+  Negations second(*device, 200 + extra_rows);
   int found = 0;
   int beyond_margin = 0;
   std::vector<double> percents;
-  Comparison last;
-  for (int trial = 0; trial < 100; ++trial) {
-    last = compare(first.load_afresh(), second.load_afresh());
-    found += last.differs() && (extra_layers == 0 || last.difference() > 0) ? 1 : 0;
+  for (int trials = 1; trials <= 100; ++trials) {
+    const Comparison last = compare(first.load_afresh(), second.load_afresh());
+    found += last.differs() && (extra_rows == 0 || last.difference() > 0) ? 1 : 0;
     beyond_margin += last.differs_by(0) ? 1 : 0;
     percents.push_back(100 * last.difference() / last.first);
+    if (trials % 25 != 0) continue;
+    std::ranges::sort(percents);
+    const nlohmann::ordered_json so_far = {
+        {"extra_rows", extra_rows},
+        {"trials", trials},
+        {"different", found},
+        {"beyond_margin", beyond_margin},
+        {"us", last.first * 1e6},
+        {"margin_us", last.margin * 1e6},
+        {"percent_least_median_most", {percents.front(), percents[trials / 2], percents.back()}}};
+    std::cout << so_far << '\n' << std::flush;
   }
-  std::ranges::sort(percents);
-  fmt::print(
-      R"({{"extra_layers": {}, "different": {}, "beyond_margin": {}, "us": {:.1f}, "margin_us": {:.2f}, )"
-      R"("percent_5th_50th_95th": [{:.3f}, {:.3f}, {:.3f}]}}{})",
-      extra_layers, found, beyond_margin, last.first * 1e6, last.margin * 1e6, percents[5], percents[50],
-      percents[94], '\n');
   EXPECT_GE(found, fewest);
   EXPECT_LE(found, most);
 }
