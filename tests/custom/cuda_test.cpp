@@ -146,29 +146,51 @@ nnpass_kernel registered_again(Closures& closures, const Program& built_in) {
   return kernel;
 }
 
+/// A small picture and a large one, which get different kernels.
+std::vector<Sizes> two_pictures() { return {{1, 64, 56, 56}, {1, 64, 540, 960}}; }
+
 TEST(CustomCuda, ABuiltInConvolutionRegisteredAgainNeedsNoMoreSteps) {
-  Closures closures;
-  const Graph graph = eight_layers({2, 64, 28, 28});
-  const Program built_in = compile_for_target("cuda:sm_90a", graph);
-  const Program again =
-      compile_for_target("cuda:sm_90a", graph, {.kernels = {registered_again(closures, built_in)}});
-  std::vector<std::string> expected = kernels_in(built_in);
-  std::fill(expected.end() - 7, expected.end() - 1, "again");
-  EXPECT_EQ(kernels_in(again), expected);
-  EXPECT_EQ(again.info().scratch_bytes, built_in.info().scratch_bytes);
+  for (const Sizes& sizes : two_pictures()) {
+    Closures closures;
+    const Graph graph = eight_layers(sizes);
+    const Program built_in = compile_for_target("cuda:sm_90a", graph);
+    const Program again =
+        compile_for_target("cuda:sm_90a", graph, {.kernels = {registered_again(closures, built_in)}});
+    std::vector<std::string> expected = kernels_in(built_in);
+    std::fill(expected.end() - 7, expected.end() - 1, "again");
+    EXPECT_EQ(kernels_in(again), expected);
+    EXPECT_EQ(again.info().scratch_bytes, built_in.info().scratch_bytes);
+  }
 }
+
+#ifdef NNPASS_EXAMPLE_PLUGIN
+TEST(CustomCuda, TheExamplesGeneralConvolutionAgreesWithTheCpu) {
+  const Graph graph;
+  Floats weights(4 * 2 * 3 * 2);
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] = static_cast<float>(i % 7) - 3;
+  graph.output("y", relu(conv(graph.input("x", f32, {2, 4, 7, 6}), graph.constant({4, 2, 3, 2}, weights),
+                              graph.constant({4}, {1, 2, 3, 4}),
+                              {.pads = {1, 0, 2, 1}, .strides = {2, 1}, .dilations = {1, 2}, .group = 2})));
+  const Device simulated = cuda_devices().front();
+  const Program program = simulated.compile(graph, {.settings = {{"plugin", NNPASS_EXAMPLE_PLUGIN}}});
+  EXPECT_THAT(kernels_in(program), ElementsAre("example.conv_general"));
+  const Floats x = {1, -2, 3, 0, 5, 4, -1, 2, 7, -3, 6};
+  EXPECT_EQ(run_on(simulated, program, x), run_on(cpu_device(), cpu_device().compile(graph), x));
+}
+#endif
 
 TEST(CustomOnAGpu, ABuiltInConvolutionRegisteredAgainRunsWithinTwoPercent) {
   const harness::TestDevice* gpu = harness::find_device("cuda");
   if (gpu == nullptr) GTEST_SKIP() << "it needs a CUDA device";
   const Device device = wrapped(*gpu);
-  for (const Sizes& sizes : {Sizes{1, 64, 56, 56}, Sizes{1, 64, 540, 960}}) {
+  for (const Sizes& sizes : two_pictures()) {
     Closures closures;
     const Graph graph = eight_layers(sizes);
-    const std::string target = "cuda:" + gpu->device->target().architecture;
+    const Program planned = compile_for_target("cuda:" + gpu->device->target().architecture, graph);
+    const Program custom = device.compile(graph, {.kernels = {registered_again(closures, planned)}});
+    ASSERT_EQ(std::ranges::count(kernels_in(custom), "again"), 6);
     const Bindings built_in(device.compile(graph));
-    const Bindings again(
-        device.compile(graph, {.kernels = {registered_again(closures, compile_for_target(target, graph))}}));
+    const Bindings again(custom);
     const TensorDesc desc = {f16, sizes};
     const std::array tensors = {device.allocate(desc), device.allocate(desc), device.allocate(desc)};
     tensors[0].upload(
@@ -179,7 +201,7 @@ TEST(CustomOnAGpu, ABuiltInConvolutionRegisteredAgainRunsWithinTwoPercent) {
     built_in.set("y", tensors[1]);
     again.set("y", tensors[2]);
     const auto report = nlohmann::json::parse(built_in.compare_with(again));
-    fmt::print("{}\n", report.dump());
+    fmt::print("{} {}\n", kernels_in(planned).at(3), report.dump());
     EXPECT_LT(std::abs(report.at("difference_percent").get<double>()), 2);
     EXPECT_TRUE(tensors[1].download<uint16_t>() == tensors[2].download<uint16_t>());
   }

@@ -299,6 +299,39 @@ TEST_F(Custom, TheCheckFindsWrongUnwrittenAndOverrunOutputs) {
   EXPECT_EQ(verdict(with_example), "passed 12 ");
 }
 
+TEST_F(Custom, SpirvThatWouldCrashADriverPassesToTheNext) {
+  if (list_devices().find("\"vulkan:0\"") == std::string::npos) GTEST_SKIP() << "it needs a Vulkan device";
+  const Device device = Device::open("vulkan");
+  const std::vector<uint32_t> header = {0x07230203, 0x10000, 0, 9, 0};
+  for (const auto& [instruction, words] : std::vector<std::pair<std::vector<uint32_t>, std::string>>{
+           {{}, "is not a whole module"},
+           {{4 << 16 | 71, 1}, "is cut short"},
+           {{4 << 16 | 71, 1, 33, 2}, "has a binding 2"},
+           {{4 << 16 | 71, 1, 34, 1}, "uses set 1"},
+           {{4 << 16 | 59, 1, 2, 9}, "has push constants"},
+           {{4 << 16 | 15, 5, 1, 'm'}, "has no compute entry \"main\""}}) {
+    std::vector<uint32_t> code = header;
+    code.insert(code.end(), instruction.begin(), instruction.end());
+    nnpass_kernel kernel = closures.kernel("bad", "Relu", 0, [code](const nnpass_site& site) -> const char* {
+      const std::array buffers = {in(0), out(0)};
+      const nnpass_launch launch = {.struct_size = sizeof(nnpass_launch),
+                                    .buffers = buffers.data(),
+                                    .buffer_count = 2,
+                                    .code = code.data(),
+                                    .code_bytes = 4 * code.size(),
+                                    .entry = "main"};
+      nnpass_site_add_launch(&site, &launch);
+      return nullptr;
+    });
+    kernel.api = "vulkan";
+    const Graph graph;
+    graph.output("y", relu(graph.input("x", f32, {2})));
+    const Program program = device.compile(graph, {.kernels = {kernel}});
+    EXPECT_THAT(kernels_in(program), ElementsAre("shared.map"));
+    EXPECT_THAT(notes_in(program), ElementsAre(HasSubstr(words)));
+  }
+}
+
 class DebugLayer : public testing::Test {
  protected:
   Program compiled(const Graph& graph, const char* level, Settings settings = {}) {

@@ -12,7 +12,7 @@ import onnx.parser
 import pytest
 from numpy.testing import assert_array_equal
 
-from command_line import PROGRAM, call, nnpass, refusal, require_cuda_back_end
+from command_line import PROGRAM, ROOT, call, nnpass, refusal, require_cuda_back_end
 from tiny_models import save_model
 
 LIBRARIES = PROGRAM.parents[1] / "lib"
@@ -95,6 +95,14 @@ def test_a_new_operator_runs_from_an_onnx_file(device):
 def test_the_example_passes_the_check(device):
     kernels = json.loads(nnpass("check", "--plugin", EXAMPLE, "--device", device, "--json"))["kernels"]
     assert {kernel["verdict"] for kernel in kernels if kernel["api"] == device} == {"passed"}
+
+
+def test_the_manuals_plugin_passes_the_check():
+    (code,) = re.findall(r"```c\n(.*?)```", Path(ROOT, "docs/kernels.md").read_text(), re.DOTALL)
+    Path("mine.c").write_text("#include <nnpass/nnpass_kernels.h>\n" + code)
+    flags = ["-std=c99", "-shared", "-fPIC", f"-I{ROOT}/include", f"-L{LIBRARIES}", "-lnnpass"]
+    subprocess.run([os.environ.get("CC", "cc"), "mine.c", *flags, "-o", "mine.so"], check=True)
+    assert nnpass("check", "--plugin", "mine.so").startswith("passed   my.relu: 12 cases")
 
 
 def test_a_wrong_kernel_fails_the_check():

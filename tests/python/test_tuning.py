@@ -106,7 +106,8 @@ def test_the_tuner_finds_the_faster_kernel_and_its_file_is_used():
 
 
 def test_ctrl_c_ends_the_search_and_writes_the_file():
-    words = [PROGRAM, "tune", DEMO[0], "--shape", "input=1x3x128x128", *CPU, "-o", "t.json", "--json"]
+    slow = [DEMO[0], "--shape", "input=1x3x8x8", *CPU, "--priority", "cpu.reduce=1"]
+    words = [PROGRAM, "tune", *slow, "-o", "t.json", "--json"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr.readline().startswith("tuning: ")
         process.send_signal(signal.SIGINT)

@@ -42,7 +42,7 @@ static_assert(nnpass_parameter_count<decltype({})> == {}, "the kernel needs one 
   return code;
 }
 
-void check_spirv(plan::Dispatch& dispatch, size_t buffers) {
+void check_spirv(plan::Dispatch& dispatch, size_t buffers, int subgroup_size) {
   const std::string& bytes = dispatch.code.source;
   require_of_spirv(bytes.size() % 4 == 0 && bytes.size() > 4 * kSpirvHeaderWords, "is not a whole module");
   std::vector<uint32_t> words(bytes.size() / 4);
@@ -72,6 +72,8 @@ void check_spirv(plan::Dispatch& dispatch, size_t buffers) {
     }
   }
   require_of_spirv(entry.has_value(), "has no compute entry {}", quote(dispatch.code.entry));
+  // A device with several subgroup sizes would otherwise be free to use another than the kernel was told.
+  dispatch.uses_subgroups = subgroup_size > 1 && dispatch.workgroup[0] % subgroup_size == 0;
 }
 
 }  // namespace nnpass::api

@@ -9,6 +9,6 @@ namespace nnpass::api {
 plan::Code checked_cuda(plan::Code code, size_t buffers);
 
 /// Refuses SPIR-V that lacks the entry or needs more than those buffers, and fills in what it says of itself.
-void check_spirv(plan::Dispatch& dispatch, size_t buffers);
+void check_spirv(plan::Dispatch& dispatch, size_t buffers, int subgroup_size);
 
 }  // namespace nnpass::api

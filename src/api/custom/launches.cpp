@@ -194,7 +194,7 @@ class CustomSteps {
       dispatch.code = checked_cuda(dispatch.code, signature.buffers().size());
       dispatch.code.source.insert(0, prelude);
     } else {
-      check_spirv(dispatch, signature.buffers().size());
+      check_spirv(dispatch, signature.buffers().size(), builder_.target().subgroup_size);
       require_one_binding_each(signature);
     }
     builder_.add_step(signature, std::move(dispatch));
