@@ -6,6 +6,7 @@
 #include "api/devices.h"
 #include "api/handles.h"
 #include "api/report.h"
+#include "api/targets.h"
 #include "compile/compile.h"
 #include "compile/deferred_program.h"
 #include "ops/stages.h"
@@ -150,10 +151,8 @@ nnpass_status nnpass_compile_for_target(const char* target, const nnpass_graph* 
                                         const nnpass_options* options, nnpass_program** program) {
   return create(program, [&] {
     const auto settings = compile_options(given(graph, "graph"), options);
-    const auto [api, architecture] = split_at_colon(given_text(target, "target"));
-    const auto& backend = backend_named(api);
-    const auto planned = std::make_shared<nnpass::plan::Program>(nnpass::compile::for_target(
-        graph->model, settings, backend.target_named(architecture), backend.kernels()));
+    const auto planned = std::make_shared<nnpass::plan::Program>(
+        plan_for_target(given_text(target, "target"), graph->model, settings));
     return with_debug_layer(program_handle(planned), settings.debug, options);
   });
 }

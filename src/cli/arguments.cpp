@@ -213,6 +213,11 @@ std::variant<Arguments, ExitCode> parse_arguments(int count, const char* const* 
     if (count > 1 && words[1][0] != '-') require_command(app, words[1]);
     app.parse(count, words);
     if (arguments.command == nullptr) require_command(app, "");
+    const auto is_for_a_node = [](const auto& setting) {
+      return setting.second.find('@') != std::string::npos;
+    };
+    if (!arguments.nodes.empty() && std::ranges::none_of(arguments.compile_settings, is_for_a_node))
+      throw CLI::ValidationError("--node", "it needs --pin, --knob or --max-registers");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kDone : kBadUsage;
   }

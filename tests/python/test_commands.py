@@ -95,6 +95,7 @@ def test_a_bad_model_is_named_with_its_fault(command):
         "run m --threads many",
         "run m -O knob",
         "run m --scale 0",
+        "run m --node conv1",
         "run m --mean 1,,2",
         "explain m --profile --target cuda:sm_80",
     ],

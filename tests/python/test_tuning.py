@@ -143,6 +143,15 @@ def test_a_register_cap_ends_in_the_ptx():
     assert capped["kernels"][1]["registers"] <= 24 < free["kernels"][1]["registers"]
 
 
+def test_a_kernel_that_cannot_run_under_its_cap_passes_to_the_next():
+    dumped("needs_nvrtc")
+    model = save_model("g (float16[256, 256] x) => (float16[256, 256] y) { y = MatMul(x, x) }")
+    words = ["--target", "cuda:sm_90a", "--pin", "cuda.conv_gemm_wgmma", "--max-registers", "cuda=24"]
+    report = json.loads(nnpass("explain", model, *words, "--knob", "small_products=1", "--json", "--quick"))
+    assert "cuda.conv_gemm_wgmma" not in [kernel["name"] for kernel in report["kernels"]]
+    assert any(re.search('conv_gemm_wgmma" is passed over .* registers', note) for note in report["notes"])
+
+
 def test_a_cap_for_another_api_is_silent_unless_that_api_has_none():
     assert call("bench", two_steps(), *CPU, "--max-registers", "cuda=64").stderr == ""
     warned = call(

@@ -113,6 +113,22 @@ std::map<std::string, int> count_instructions(std::string_view sass) {
   return counts;
 }
 
+std::optional<std::string> obstacle_to_loading(const Target& target, const plan::Dispatch& dispatch) {
+  std::optional<Compiler> compiler;
+  try {
+    compiler.emplace(target);
+  } catch (const Error&) {
+    // Planning for a target needs nothing to be installed.
+  }
+  try {
+    check_dispatch(dispatch, target);
+    if (compiler) compiler->compile(dispatch.code, dispatch.max_registers);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return std::nullopt;
+}
+
 plan::CodeFacts inspect(const Target& target, const plan::Dispatch& dispatch, const std::string& stem) {
   check_dispatch(dispatch, target);
   const Binary binary = Compiler(target).compile(dispatch.code, dispatch.max_registers);

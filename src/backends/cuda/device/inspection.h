@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,9 @@ namespace nnpass::backends::cuda {
 
 /// Unless `stem` is empty, it writes STEM.ptx and STEM.cubin, and with nvdisasm at hand STEM.sass.
 plan::CodeFacts inspect(const Target& target, const plan::Dispatch& dispatch, const std::string& stem);
+
+/// Why a device would fail to load the kernel, if it would. Without NVRTC, only its limits are checked.
+std::optional<std::string> obstacle_to_loading(const Target& target, const plan::Dispatch& dispatch);
 
 /// The share of a multiprocessor's warps that blocks like this one can fill.
 double theoretical_occupancy(const Target& target, int threads, int registers, int shared_bytes);
