@@ -1,22 +1,33 @@
 """Trained models from the Hugging Face hub, and real input for them."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
+import pytest
 from huggingface_hub import hf_hub_download
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
+def download(repository, file):
+    try:
+        return hf_hub_download(repository, file)
+    except OSError as error:
+        if os.environ.get("CI"):
+            raise
+        return pytest.skip(f"{repository} cannot be downloaded: {error}")
+
+
 def minilm(file="model.onnx"):
-    return hf_hub_download(MINILM, f"onnx/{file}")
+    return download(MINILM, f"onnx/{file}")
 
 
 def minilm_inputs(*sentences):
     """Each word must be one token. Shorter sentences are padded."""
-    vocabulary = json.loads(Path(hf_hub_download(MINILM, "tokenizer.json")).read_bytes())["model"]["vocab"]
+    vocabulary = json.loads(Path(download(MINILM, "tokenizer.json")).read_bytes())["model"]["vocab"]
     rows = [[vocabulary[word] for word in f"[CLS] {sentence} [SEP]".split()] for sentence in sentences]
     ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows], np.int64)
     return {
@@ -27,12 +38,12 @@ def minilm_inputs(*sentences):
 
 
 def piper():
-    return hf_hub_download("rhasspy/piper-voices", VOICE)
+    return download("rhasspy/piper-voices", VOICE)
 
 
 def piper_inputs():
     """Says "Hello, world.", with both of its noises at zero."""
-    table = json.loads(Path(hf_hub_download("rhasspy/piper-voices", VOICE + ".json")).read_bytes())
+    table = json.loads(Path(download("rhasspy/piper-voices", VOICE + ".json")).read_bytes())
     phonemes = "həlˈoʊ, wˈɜːld."  # noqa: RUF001
     ids = [table["phoneme_id_map"][symbol][0] for symbol in "_".join(f"^{phonemes}$")]
     return {

@@ -20,11 +20,12 @@ def test_minilm_compiled_once_runs_any_length(device):
     if device != "cpu" and not EXPORTS:
         pytest.skip("takes minutes on a GPU that the CPU emulates: set NNPASS_EXPORTS to run it")
     peer = peer_session(real_models.minilm())
-    text = real_models.minilm_inputs(" ".join(SENTENCES * 26))
+    text = real_models.minilm_inputs(" ".join(SENTENCES * 30))
     with library.Program(real_models.minilm(), device, "shape=input_ids=1x1..512") as program:
         assert not program.is_deferred
         for length in (7, 1, 512, 33):
             inputs = {name: value[:, :length] for name, value in text.items()}
+            assert inputs["input_ids"].shape == (1, length)
             assert_agree(program.run(inputs), peer_outputs(peer, inputs))
 
 
