@@ -146,7 +146,9 @@ void load(const Step& step, Scalar* out, const Operands& in, int64_t width) {
     each_position(
         step, in, width, [=](int64_t i, int64_t at) { out[i] = read(at); }, [=](int64_t i) { out[i] = {}; });
   };
-  if (type == DataType::f32) {
+  if (step.moves_bits) {
+    each([=](int64_t at) { return Scalar{.integer = element_at<uint16_t>(data, at)}; });
+  } else if (type == DataType::f32) {
     each([=](int64_t at) { return Scalar{.real = element_at<float>(data, at)}; });
   } else if (type == DataType::f16) {
     each([=](int64_t at) { return Scalar{.real = f16_to_float(element_at<uint16_t>(data, at))}; });
@@ -166,7 +168,9 @@ void store(const Step& step, const Operands& in, int64_t width) {
   const auto put = [=](int64_t at, auto element) {
     std::memcpy(data + at * sizeof(element), &element, sizeof(element));
   };
-  if (type == DataType::f32) {
+  if (step.moves_bits) {
+    each([=](int64_t at, Scalar x) { put(at, static_cast<uint16_t>(x.integer)); });
+  } else if (type == DataType::f32) {
     each([=](int64_t at, Scalar x) { put(at, static_cast<float>(x.real)); });
   } else if (type == DataType::f16) {
     each([=](int64_t at, Scalar x) { put(at, float_to_f16(static_cast<float>(x.real))); });

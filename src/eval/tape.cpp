@@ -31,7 +31,11 @@ class TapeWriter {
   void add_store(const ir::Store& store) {
     Step step = access(Step::Kind::store, store.value, store.when, store.index);
     NNPASS_ASSERT(store.element.type() == compute_type(step.buffer->type));
-    step.operands.push_back(step_for(store.element));
+    // Packing weights is mostly such copies, and converting there and back would be most of their time.
+    const Expr& element = store.element;
+    step.moves_bits = step.buffer->type == DataType::f16 && element.op() == Op::load &&
+                      setting_.buffers.at(element.id()).type == DataType::f16;
+    step.operands.push_back(step.moves_bits ? append(load_of(element, true)) : step_for(element));
     append(std::move(step));
   }
 
@@ -48,15 +52,18 @@ class TapeWriter {
     if (expr.op() == Op::constant) return append({.expr = expr});
     if (expr.op() == Op::variable) return variable(expr);
     if (expr.op() == Op::fold) return loop(expr);
-    if (expr.op() == Op::load) {
-      Step step = access(Step::Kind::load, expr.id(), ir::condition_of(expr), ir::index_of(expr));
-      NNPASS_ASSERT(expr.type() == compute_type(step.buffer->type));
-      step.expr = expr;
-      return append(std::move(step));
-    }
+    if (expr.op() == Op::load) return append(load_of(expr, false));
     Step step = {.kind = Step::Kind::compute, .expr = expr};
     for (const Expr& arg : expr.args()) step.operands.push_back(step_for(arg));
     return append(std::move(step));
+  }
+
+  Step load_of(const Expr& expr, bool moves_bits) {
+    Step step = access(Step::Kind::load, expr.id(), ir::condition_of(expr), ir::index_of(expr));
+    NNPASS_ASSERT(expr.type() == compute_type(step.buffer->type));
+    step.expr = expr;
+    step.moves_bits = moves_bits;
+    return step;
   }
 
   int variable(const Expr& expr) {

@@ -49,6 +49,8 @@ struct Step {
   int64_t count = 0;
   ir::ValueId value = -1;
   const Buffer* buffer = nullptr;
+  /// A load or store of float16 whose lanes hold the bits, not the number.
+  bool moves_bits = false;
   std::vector<int> body;
 };
 

@@ -145,7 +145,7 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   ConvGemm kernel = {*problem, choose_schedule(site, forms)};
   if (const auto obstacle = kernel.schedule.obstacle(site.target)) return plan::Decline{*obstacle};
   if (!forms[0].is_pointwise) kernel.reads_through_l1 = site.knob("through_l1", 1, {0, 1}) != 0;
-  if (uses_wgmma && least_time(gemm_forms(*problem, false), site.target) < least_time(forms, site.target) &&
+  if (uses_wgmma && least_time(gemm_forms(*problem, false), site.target) < kernel.schedule.least_time &&
       site.knob("small_products", 0, {0, 1}) == 0) {
     return plan::Decline{"mma.sync is quicker on a product this small"};
   }

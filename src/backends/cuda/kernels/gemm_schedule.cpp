@@ -73,6 +73,10 @@ Choices without_waste(const Choices& choices, int64_t extent) {
 }
 
 void add_depths(GemmSchedule s, const Target& target, std::vector<Rated>& rated) {
+  // Small tiles only pay where large ones would leave the device short of work.
+  const bool could_be_larger =
+      s.tile_rows * s.tile_columns < 2048 && s.tile_rows < std::min<int64_t>(s.problem.rows, 256);
+  if (could_be_larger && s.blocks() > 4 * target.processors) return;
   for (const int64_t split : kSplits) {
     s.split = static_cast<int>(split);
     // Dividing the depth only pays where whole tiles leave the device short of work.
@@ -94,6 +98,10 @@ std::vector<Rated> rate_schedules(std::span<const GemmProblem> forms, const Targ
     }
   }
   return rated;
+}
+
+double least_of(const std::vector<Rated>& rated) {
+  return rated.empty() ? INFINITY : std::ranges::min(rated, {}, &Rated::time).time;
 }
 
 }  // namespace
@@ -176,12 +184,12 @@ std::optional<const char*> GemmSchedule::obstacle(const Target& target) const {
 }
 
 double least_time(std::span<const GemmProblem> forms, const Target& target) {
-  const std::vector<Rated> rated = rate_schedules(forms, target);
-  return rated.empty() ? INFINITY : std::ranges::min(rated, {}, &Rated::time).time;
+  return least_of(rate_schedules(forms, target));
 }
 
 GemmSchedule choose_schedule(plan::Site& site, std::span<const GemmProblem> forms) {
   std::vector<Rated> rated = rate_schedules(forms, site.target);
+  const double least = least_of(rated);
   const Choices& all_rows = forms[0].uses_wgmma ? kWgmmaRows : kMmaRows;
   // Each knob's usual value is that of the best schedule which agrees with the knobs before it.
   GemmSchedule chosen = {forms[0], static_cast<int>(all_rows[0]), 8, 2, 1, 2};
@@ -193,6 +201,7 @@ GemmSchedule choose_schedule(plan::Site& site, std::span<const GemmProblem> form
   };
   const auto shares_taps = [](const GemmSchedule& s) { return s.problem.shared_taps > 1 ? 1 : 0; };
   GemmSchedule s = {forms[forms.size() > 1 ? settle("share_taps", {0, 1}, shares_taps) : 0]};
+  s.least_time = least;
   s.tile_rows = settle("tile_rows", all_rows, std::mem_fn(&GemmSchedule::tile_rows));
   s.tile_columns = settle("tile_columns", kColumns, std::mem_fn(&GemmSchedule::tile_columns));
   s.split = settle("split", kSplits, std::mem_fn(&GemmSchedule::split));
