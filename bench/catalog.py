@@ -8,6 +8,7 @@ import dataclasses
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
 
 from workloads import WORKLOADS, Bert, Workload, classifier, conv3x3
 
@@ -98,6 +99,14 @@ class TransposedUNet(nn.Module):
         return self.last(x)
 
 
+class FoldedWorkload(Workload):
+    """With batch norms folded in float32. The exporter would fold them in float16, at twice the error."""
+
+    def build(self) -> tuple[nn.Module, Tensor]:
+        model, x = super().build()
+        return fuse(model), x
+
+
 def minilm() -> nn.Module:
     """BERT at the sizes of all-MiniLM-L6-v2."""
     return Bert(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
@@ -106,7 +115,7 @@ def minilm() -> nn.Module:
 OTHERS = {
     "regnety_8gf_b1": Workload(classifier("regnet_y_8gf"), (1, 3, 224, 224)),
     "efficientnet_b0_b1": Workload(classifier("efficientnet_b0"), (1, 3, 224, 224)),
-    "detector_640": Workload(Detector, (1, 3, 640, 640)),
+    "detector_640": FoldedWorkload(Detector, (1, 3, 640, 640)),
     "unet_1000x776": Workload(TransposedUNet, (1, 3, 776, 1000)),
     "minilm_b1": dataclasses.replace(WORKLOADS["bert_b1"], make=minilm),
 }

@@ -42,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--budget",
         type=float,
-        default=360,
+        default=900,
         metavar="S",
         help="torch.compile is given up this long after the start",
     )
