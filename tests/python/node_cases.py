@@ -98,13 +98,18 @@ INSTEAD = {
     r"test_dft_inverse(_opset19)?$": up_to_its_noise,
     r"test_attention_4d_causal_fp16": within_two_steps,
 }
+# Fused, its intermediates stay in float32.
+INSTEAD_IF_UNFUSED = {
+    r"test_logsoftmax_small_log_probability_float16.*_expanded(_ver18)?$": up_to_its_own_rounding
+}
 REFUSED = "test_image_decoder"
 KNOWN = re.compile("|".join([*INSTEAD, REFUSED]))
 
 
 def check_case(case, device, options=""):
     graph = case.model.graph
-    compare = next((rule for name, rule in INSTEAD.items() if re.match(name, case.name)), as_onnx_says)
+    rules = INSTEAD | (INSTEAD_IF_UNFUSED if options == "without=all" else {})
+    compare = next((rule for name, rule in rules.items() if re.match(name, case.name)), as_onnx_says)
     for inputs, expected in case.data_sets:
         named = dict(zip((value.name for value in graph.input), inputs, strict=True))
         outputs = library.run(case.model, named, device, options)
