@@ -1,8 +1,8 @@
 // Dispatches and buffers beyond a device's limits, and where barriers go.
 #include <gmock/gmock.h>
 
+#include "backends/shared/dispatches.h"
 #include "backends/vulkan/backend.h"
-#include "backends/vulkan/device/barriers.h"
 #include "harness/model_builder.h"
 #include "vulkan/support.h"
 
@@ -62,7 +62,7 @@ TEST(Barriers, ComeOnlyBetweenStepsThatConflict) {
       step(0, 128),                  // Overwrites what was read.
       step(0, 192),                  // Overwrites half of what was written.
   };
-  EXPECT_THAT(backends::vulkan::place_barriers(steps),
+  EXPECT_THAT(backends::shared::place_barriers(steps),
               testing::ElementsAre(false, false, true, false, true, true));
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/vulkan/device/barriers.h"
 #include "backends/vulkan/device/runner.h"
 #include "base/error.h"
 
@@ -11,7 +10,7 @@ namespace nnpass::backends::vulkan {
 Executable::Executable(Device& device, std::shared_ptr<const plan::Program> program,
                        std::vector<std::shared_ptr<const Pipeline>> pipelines)
     : device_(device), program_(std::move(program)) {
-  const std::vector<bool> barriers = place_barriers(program_->steps);
+  const std::vector<bool> barriers = shared::place_barriers(program_->steps);
   for (size_t i = 0; i < pipelines.size(); ++i) {
     const plan::Step& step = program_->steps[i];
     passes_.push_back({&step, std::move(pipelines[i]), barriers[i], label_of(step)});

@@ -5,24 +5,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/hash.h"
-#include "base/parallel.h"
-#include "runtime/device.h"
 
 namespace nnpass::backends::vulkan {
 namespace {
-
-uint32_t count_bindings(const plan::Step& step) {
-  uint32_t count = 0;
-  for (size_t i = 0; i < step.buffers.size(); ++i) count += bindings_of(step, i);
-  return count;
-}
-
-std::string pipeline_key(const plan::Step& step) {
-  const plan::Dispatch& dispatch = dispatch_of(step);
-  return fmt::format("{} {} {} {} {}", digest(dispatch.code.source), dispatch.code.entry,
-                     count_bindings(step), dispatch.scalars.size(), dispatch.uses_subgroups);
-}
 
 void check_limits(const plan::Step& step, const VkPhysicalDeviceLimits& limits) {
   const auto within = [](int64_t needed, int64_t limit, const char* what) {
@@ -38,51 +23,10 @@ void check_limits(const plan::Step& step, const VkPhysicalDeviceLimits& limits) 
 
 }  // namespace
 
-const plan::Dispatch& dispatch_of(const plan::Step& step) {
-  const auto* dispatch = std::get_if<plan::Dispatch>(&step.launch);
-  require(dispatch != nullptr, "kernel {} is not one for a GPU", quote(step.kernel));
-  return *dispatch;
-}
-
-int bindings_of(const plan::Step& step, size_t buffer) {
-  const std::vector<int>& counts = dispatch_of(step).bindings;
-  return counts.empty() ? 1 : counts.at(buffer);
-}
-
-std::string label_of(const plan::Step& step) {
-  return fmt::format("{} ({})", fmt::join(step.nodes, ", "), step.kernel);
-}
-
 std::vector<std::shared_ptr<const Pipeline>> Pipelines::load(const plan::Program& program) {
-  std::vector<std::string> keys;
-  std::map<std::string, size_t> first_with_key;
-  for (const plan::Step& step : program.steps) {
-    keys.push_back(pipeline_key(step));
-    first_with_key.emplace(keys.back(), keys.size() - 1);
-  }
-  std::vector<std::shared_ptr<const Pipeline>> pipelines(keys.size());
-  parallel_for(std::ssize(keys), [&](int64_t i) {
-    const plan::Step& step = program.steps[i];
-    try {
-      check_limits(step, context_.properties.basic.limits);
-      if (first_with_key.at(keys[i]) == static_cast<size_t>(i)) pipelines[i] = find_or_create(step, keys[i]);
-    } catch (const Error& error) {
-      throw runtime::StepError(error.fault(), i, fmt::format("{}: {}", step.kernel, error.what()));
-    }
-  });
-  for (size_t i = 0; i < keys.size(); ++i) pipelines[i] = pipelines[first_with_key.at(keys[i])];
-  return pipelines;
-}
-
-std::shared_ptr<const Pipeline> Pipelines::find_or_create(const plan::Step& step, const std::string& key) {
-  std::unique_lock lock(mutex_);
-  if (auto known = known_[key].lock()) return known;
-  lock.unlock();
-  auto made = std::make_shared<const Pipeline>(create(step, key));
-  lock.lock();
-  std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
-  known_[key] = made;
-  return made;
+  return pool_.load(
+      program, [this](const plan::Step& step) { check_limits(step, context_.properties.basic.limits); },
+      [this](const plan::Step& step, const std::string& key) { return create(step, key); });
 }
 
 Pipeline Pipelines::create(const plan::Step& step, const std::string& key) {

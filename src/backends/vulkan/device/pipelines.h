@@ -1,14 +1,18 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <mutex>
 
+#include "backends/shared/pipeline_pool.h"
 #include "backends/vulkan/device/context.h"
 #include "plan/program.h"
 #include "runtime/disk_cache.h"
 
 namespace nnpass::backends::vulkan {
+
+using shared::bindings_of;
+using shared::count_bindings;
+using shared::dispatch_of;
+using shared::label_of;
 
 struct Pipeline {
   uint32_t bindings = 0;
@@ -27,19 +31,12 @@ class Pipelines {
   std::vector<std::shared_ptr<const Pipeline>> load(const plan::Program& program);
 
  private:
-  std::shared_ptr<const Pipeline> find_or_create(const plan::Step& step, const std::string& key);
   Pipeline create(const plan::Step& step, const std::string& key);
   Owned<VkPipeline> compile(const plan::Dispatch& dispatch, VkPipelineLayout layout, const std::string& key);
 
   const Context& context_;
   runtime::DiskCache disk_ = runtime::DiskCache::from_environment();
-  std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<const Pipeline>> known_;
+  shared::PipelinePool<Pipeline> pool_;
 };
-
-const plan::Dispatch& dispatch_of(const plan::Step& step);
-int bindings_of(const plan::Step& step, size_t buffer);
-/// "conv1, relu1 (shared.matrix_product)"
-std::string label_of(const plan::Step& step);
 
 }  // namespace nnpass::backends::vulkan

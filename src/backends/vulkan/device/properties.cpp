@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/shared/vendor.h"
 #include "base/bytes.h"
 #include "base/error.h"
 
@@ -76,15 +77,6 @@ Target::MatrixTile choose_matrix_tile(const Functions& vk, VkPhysicalDevice phys
   return best;
 }
 
-std::string vendor_name(uint32_t id) {
-  switch (id) {
-    case 0x10de: return "nvidia";
-    case 0x1002: return "amd";
-    case 0x8086: return "intel";
-    default: return fmt::format("vendor-{:x}", id);
-  }
-}
-
 int within_int(uint32_t value) { return static_cast<int>(std::min<uint32_t>(value, INT32_MAX)); }
 
 }  // namespace
@@ -116,7 +108,7 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
       vk, physical, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES);
   Target& target = summary.target;
   target.api = Api::vulkan;
-  target.architecture = summary.is_software ? "software" : vendor_name(basic.vendorID);
+  target.architecture = summary.is_software ? "software" : shared::vendor_name(basic.vendorID);
   target.processors = count_processors(vk, physical, basic.deviceType);
   target.max_workgroup_size =
       within_int(std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]));

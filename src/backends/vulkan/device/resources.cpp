@@ -1,7 +1,6 @@
 #include "backends/vulkan/device/resources.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -66,25 +65,6 @@ void Buffer::allocate(const VkBufferCreateInfo& info, Place place) {
 
 Buffer::~Buffer() {
   if (context_.allocator.create) context_.allocator.destroy(allocated_);
-}
-
-uint64_t Resources::add(const Resource& resource) {
-  // One count for all devices, so that none knows another's handles.
-  static std::atomic<uint64_t> last_handle = 0;
-  const std::lock_guard lock(mutex_);
-  return resources_.emplace(++last_handle, resource).first->first;
-}
-
-void Resources::remove(uint64_t handle) noexcept {
-  const std::lock_guard lock(mutex_);
-  resources_.erase(handle);
-}
-
-Resource Resources::find(uint64_t handle) const {
-  const std::lock_guard lock(mutex_);
-  const auto found = resources_.find(handle);
-  require(found != resources_.end(), "the memory was released, or belongs to another device");
-  return found->second;
 }
 
 BufferResource Resources::find_buffer(uint64_t handle, VkBufferUsageFlags usage) const {

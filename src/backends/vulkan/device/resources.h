@@ -1,10 +1,9 @@
 // The buffers and textures that tensors lie in.
 #pragma once
 
-#include <map>
-#include <mutex>
 #include <variant>
 
+#include "backends/shared/handle_table.h"
 #include "backends/vulkan/device/context.h"
 #include "runtime/device.h"
 
@@ -58,19 +57,10 @@ struct ImageResource {
 
 using Resource = std::variant<BufferResource, ImageResource>;
 
-/// What the handles of Regions stand for. Unlike Vulkan's own they are never used twice, so a buffer made
-/// in place of another is not taken for it. Threads may share it.
-class Resources {
+class Resources : public shared::HandleTable<Resource> {
  public:
-  uint64_t add(const Resource& resource);
-  void remove(uint64_t handle) noexcept;
-  Resource find(uint64_t handle) const;
   /// Throws an Error that names `usage`, which is one bit or none, if it lacks that.
   BufferResource find_buffer(uint64_t handle, VkBufferUsageFlags usage) const;
-
- private:
-  mutable std::mutex mutex_;
-  std::map<uint64_t, Resource> resources_;
 };
 
 }  // namespace nnpass::backends::vulkan

@@ -5,7 +5,6 @@
 #include "backends/vulkan/device/textures.h"
 #include "base/error.h"
 #include "base/integers.h"
-#include "ir/rewrite.h"
 
 namespace nnpass::backends::vulkan {
 namespace {
@@ -74,15 +73,8 @@ void Runner::set(const runtime::Arguments& arguments) {
 
   for (size_t i = 0; i < launches_.size(); ++i) {
     const plan::Dispatch& dispatch = dispatch_of(program.steps[i]);
-    for (size_t axis = 0; axis < 3; ++axis) {
-      launches_[i].groups.at(axis) =
-          static_cast<uint32_t>(std::max<int64_t>(evaluate(dispatch.grid.at(axis), arguments.sizes), 0));
-    }
-    for (size_t j = 0; j < dispatch.scalars.size(); ++j) {
-      const int64_t value = evaluate(dispatch.scalars[j], arguments.sizes);
-      require(value == static_cast<int32_t>(value), "a size or stride of {} is too large for a GPU", value);
-      launches_[i].scalars[j] = static_cast<int32_t>(value);
-    }
+    launches_[i].groups = shared::groups_at(dispatch, arguments.sizes);
+    shared::scalars_at(dispatch, arguments.sizes, launches_[i].scalars);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "backends/vulkan/device/textures.h"
 
+#include "backends/shared/dispatches.h"
 #include "base/error.h"
 
 namespace nnpass::backends::vulkan {
@@ -36,29 +37,13 @@ std::string_view format_name(VkFormat format) {
   }
 }
 
-std::string range_text(const ir::Interval& range) {
-  return range.min == range.max ? std::to_string(range.min) : fmt::format("{}..{}", range.min, range.max);
-}
-
 }  // namespace
 
 const TextureFormat& texture_format_of(VkFormat format) { return texture_format(format_name(format)); }
 
 void check_texture(const ImageResource& image, const plan::Port& port, bool is_output) {
-  const std::string_view format = format_name(image.format);
-  require(port.texture != nullptr, "it is a texture; compile with the option texture={}={}", port.name,
-          format);
-  require(port.texture->name == format, "it is {}, but the program takes {}; put {} in its texture option",
-          format, port.texture->name, format);
-  const auto [width, height] = image.rectangle.extent;
-  const ir::Interval widths = port.shape[1].bounds();
-  const ir::Interval heights = port.shape[0].bounds();
-  if (width < widths.min || width > widths.max || height < heights.min || height > heights.max) {
-    fail(Fault::invalid,
-         "it is {} wide and {} high, but the program takes {} by {}; bind a rectangle of that size, or "
-         "change the shape option",
-         width, height, range_text(widths), range_text(heights));
-  }
+  shared::check_texture_port(port, format_name(image.format), image.rectangle.extent.width,
+                             image.rectangle.extent.height);
   const char* direction = is_output ? "DST" : "SRC";
   require(
       (image.usage & (is_output ? VK_IMAGE_USAGE_TRANSFER_DST_BIT : VK_IMAGE_USAGE_TRANSFER_SRC_BIT)) != 0,

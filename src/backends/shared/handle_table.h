@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+
+namespace nnpass::backends::shared {
+
+/// What the handles of Regions stand for. Unlike an API's own they are never used twice, so a buffer made
+/// in place of another is not taken for it. Threads may share it.
+template <class Resource>
+class HandleTable {
+ public:
+  uint64_t add(const Resource& resource) {
+    // One count for all devices, so that none knows another's handles.
+    static std::atomic<uint64_t> last_handle = 0;
+    const std::lock_guard lock(mutex_);
+    return resources_.emplace(++last_handle, resource).first->first;
+  }
+
+  void remove(uint64_t handle) noexcept {
+    const std::lock_guard lock(mutex_);
+    resources_.erase(handle);
+  }
+
+  Resource find(uint64_t handle) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = resources_.find(handle);
+    require(found != resources_.end(), "the memory was released, or belongs to another device");
+    return found->second;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<uint64_t, Resource> resources_;
+};
+
+}  // namespace nnpass::backends::shared
