@@ -25,6 +25,18 @@ else()
   add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 endif()
 
+if(WIN32)
+  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _WIN32_WINNT=0x0A00)
+endif()
+if(MINGW)
+  # No run-time DLL has to be shipped, and the files are named as MSVC names them.
+  add_link_options(-static)
+  set(CMAKE_SHARED_LIBRARY_PREFIX "")
+  # GCC spills AVX registers with aligned moves, to a stack that it cannot align on Windows.
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Wa,-muse-unaligned-vector-move>)
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Wa,-mbig-obj>)
+endif()
+
 # With CMAKE_UNITY_BUILD each folder is one unit, since most of a file's time goes to the headers.
 function(nnpass_add_sources target)
   target_sources(${target} PRIVATE ${ARGN})
@@ -56,6 +68,19 @@ function(nnpass_add_folders target)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   nnpass_add_sources(${target} ${sources})
+endfunction()
+
+# On Windows, gives a program its arguments in UTF-8, and as much stack as it has on Linux.
+function(nnpass_set_up_program target)
+  set(manifest ${PROJECT_SOURCE_DIR}/cmake/utf8.manifest)
+  if(MSVC)
+    target_sources(${target} PRIVATE ${manifest})
+    target_link_options(${target} PRIVATE /STACK:8388608)
+  elseif(MINGW)
+    file(CONFIGURE OUTPUT manifest.rc CONTENT "1 24 \"${manifest}\"\n")
+    target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/manifest.rc)
+    target_link_options(${target} PRIVATE LINKER:--stack,8388608)
+  endif()
 endfunction()
 
 # Parsing these takes longer than most of the project's own files.

@@ -4,8 +4,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(g++ cmake ninja-build python3-venv libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev
   libprotozero-dev libvulkan-dev libxxhash-dev nlohmann-json3-dev spirv-headers)
-TEST_PACKAGES=(glslang-tools libgmock-dev libgtest-dev librapidcheck-dev libvulkan1 mesa-vulkan-drivers spirv-tools
-  vulkan-validationlayers)
+TEST_PACKAGES=(glslang-tools libgmock-dev libgtest-dev librapidcheck-dev libvkd3d-dev libvulkan1 mesa-vulkan-drivers
+  spirv-tools vulkan-validationlayers)
 LINT_PACKAGES=(clang-format-14 clang-tidy-14 git)
 VULKAN_PACKAGES=(mesa-lavapipe=26.2 spirv-tools vulkan-validation-layers=1.4.341)
 CUDA_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96)
@@ -69,6 +69,43 @@ provide_vulkan() {
   export VK_ICD_FILENAMES VK_LAYER_PATH=$root/layers SPIRV_VAL=$root/env/bin/spirv-val
   # The layer needs a newer one than a program built here would load.
   VULKAN_PRELOAD=$root/env/lib/libstdc++.so.6
+}
+
+debian_mirror() {
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Identifier: Packages' 'Component: main' 'Release: bookworm' |
+    awk 'NR == 1 { print } END { if (!NR) exit 1 }' || { echo "This needs apt, with Debian 12 among its sources." >&2 && return 1; }
+}
+
+# debian_fetch FOLDER deb|deb-src SUITE ARGUMENTS... runs apt-get there, with a state of its own, so that the
+# system's packages and lists stay as they are.
+debian_fetch() (
+  local state=$1/apt mirror
+  mirror=$(debian_mirror)
+  mkdir -p "$state/lists/partial"
+  touch "$state/status"
+  echo "$2 [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $3 main" >"$state/sources.list"
+  local apt=(apt-get -qq -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$state/lists" -o "Dir::State::Status=$state/status" -o "Dir::Cache=$state"
+    -o Acquire::Languages=none -o "APT::Sandbox::User=$(id -un)")
+  cd "$1"
+  "${apt[@]}" update --error-on=any
+  "${apt[@]}" "${@:4}" >/dev/null
+  rm -r "$state"
+)
+
+# Debian 12's vkd3d cannot compile compute shaders. The one from sid can, and runs on its own C library.
+provide_hlsl() {
+  local root=$PWD/.hlsl package
+  if [[ ! -x $root/compile ]]; then
+    if ! debian_mirror >/dev/null 2>&1 && [[ -z ${CI:-} ]]; then
+      echo "This is not Debian 12, so Direct3D is tested only if NNPASS_HLSL_COMPILER is set."
+      return
+    fi
+    step "Unpacking vkd3d-compiler into .hlsl"
+    debian_fetch "$root" deb sid download vkd3d-compiler libvkd3d-shader1 libc6 libtinfo6
+    for package in "$root"/*.deb; do dpkg-deb --extract "$package" "$root" && rm "$package"; done
+    install cmake/run-vkd3d-compiler "$root/compile"
+  fi
 }
 
 # Takes CMake's arguments.

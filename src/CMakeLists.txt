@@ -19,6 +19,7 @@ target_link_libraries(nnpass_core
 
 include(backends/cpu/settings.cmake)
 include(backends/vulkan/settings.cmake)
+include(backends/d3d12/settings.cmake)
 
 file(GLOB_RECURSE cuda_headers CONFIGURE_DEPENDS *.cuh)
 if(cuda_headers)

@@ -1,4 +1,16 @@
-find_package(PNG REQUIRED)
+add_library(renderer_shell STATIC)
+file(GLOB sources pictures.cpp shell.cpp)
+nnpass_add_sources(renderer_shell ${sources})
+target_include_directories(renderer_shell PUBLIC ..)
+target_link_libraries(renderer_shell PUBLIC nnpass::nnpass PRIVATE PNG::PNG)
+
+if(NNPASS_HAS_D3D12)
+  add_subdirectory(d3d12)
+endif()
+if(NOT NNPASS_HAS_VULKAN OR NOT Vulkan_FOUND)
+  message(STATUS "The Vulkan renderer: left out (it needs the Vulkan back end, Vulkan's loader and glslangValidator)")
+  return()
+endif()
 
 # Plain Vulkan, which the tests of the API use too.
 add_library(renderer_gpu STATIC gpu.cpp)
@@ -6,7 +18,7 @@ target_include_directories(renderer_gpu PUBLIC ..)
 target_link_libraries(renderer_gpu PUBLIC Vulkan::Vulkan)
 
 add_executable(renderer)
-file(GLOB sources main.cpp pictures.cpp scene.cpp)
+file(GLOB sources main.cpp scene.cpp)
 nnpass_add_sources(renderer ${sources})
 foreach(stage vert frag)
   add_custom_command(OUTPUT scene_${stage}.h DEPENDS scene.${stage}
@@ -17,4 +29,5 @@ endforeach()
 add_custom_target(renderer_shaders DEPENDS ${shaders})
 add_dependencies(renderer renderer_shaders)
 target_include_directories(renderer SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(renderer PRIVATE nnpass::nnpass renderer_gpu PNG::PNG)
+target_link_libraries(renderer PRIVATE renderer_gpu renderer_shell)
+nnpass_set_up_program(renderer)

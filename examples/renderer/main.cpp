@@ -1,29 +1,12 @@
 // Draws a moving scene at low resolution, and upscales each frame in the same command buffer.
-#include <algorithm>
-#include <cstdio>
-#include <filesystem>
 #include <memory>
 #include <nnpass/nnpass_vulkan.hpp>
-#include <optional>
 
-#include "renderer/pictures.h"
 #include "renderer/scene.h"
+#include "renderer/shell.h"
 
 namespace renderer {
 namespace {
-
-constexpr int kFramesInFlight = 3;
-constexpr const char* kUsage =
-    "usage: renderer MODEL FOLDER|--check [FRAMES [WIDTHxHEIGHT]]\n"
-    "Upscales 100 frames of 480x270 with a model such as demo/upscale.onnx. It writes them to FOLDER as PNG\n"
-    "files, or checks each against the CPU's result.\n";
-
-struct Arguments {
-  std::string model;
-  std::string folder;  ///< Empty for a check.
-  int frames = 100;
-  VkExtent2D size = {480, 270};
-};
 
 struct Frame {
   Commands commands;
@@ -35,7 +18,7 @@ struct Frame {
   Buffer large_copy;
 };
 
-// ---- All that takes nnpass: these three functions, and the two `record` calls below. ----
+// ---- All that takes nnpass: these two functions, `options_for`, and the two `record` calls below. ----
 
 nnpass::Device create_and_adopt(Gpu& gpu) {
   const auto request = nnpass::vulkan::request_features(
@@ -46,12 +29,6 @@ nnpass::Device create_and_adopt(Gpu& gpu) {
                                 .device = gpu.device,
                                 .create_info = &gpu.create_info,
                                 .has_debug_utils = VK_TRUE});
-}
-
-nnpass::CompileOptions options_for(VkExtent2D size) {
-  return {.precision = nnpass::Precision::f16,
-          .shapes = {"1x3x" + std::to_string(size.height) + "x" + std::to_string(size.width)},
-          .textures = {"input=rgba8", "output=rgba8"}};
 }
 
 nnpass::Bindings bind(const nnpass::Device& device, const nnpass::Program& program, const Image& in,
@@ -102,69 +79,29 @@ void render(const Arguments& arguments) {
   Gpu gpu(VK_QUEUE_GRAPHICS_BIT | VK_QUEUE_COMPUTE_BIT);
   const nnpass::Device device = create_and_adopt(gpu);
   const nnpass::Program program = device.compile(graph, options_for(arguments.size));
-  const Scene scene(gpu, arguments.size);
+  const Scene scene(gpu, {arguments.size.width, arguments.size.height});
   std::vector<Frame> frames;
   for (int i = 0; i < kFramesInFlight; ++i) frames.push_back(make_frame(gpu, scene, device, program));
   // However this function ends, the GPU is done before the bindings go.
   const std::shared_ptr<VkDevice_T> idle_at_end(gpu.device, vkDeviceWaitIdle);
 
-  std::optional<CpuCheck> cpu;
-  if (arguments.folder.empty()) cpu.emplace(graph, options_for(arguments.size));
-  if (!cpu) std::filesystem::create_directories(arguments.folder);
-  const auto finish = [&](const Frame& frame, int number) {
-    gpu.wait(frame.commands);
-    const std::string name = "frame" + std::to_string(100000 + number).substr(1);
-    if (!cpu) {
-      write_png(arguments.folder + "/" + name + ".png", frame.large_copy.bytes, frame.large.extent().width,
-                frame.large.extent().height);
-    } else if (const int levels = cpu->difference(frame.small_copy.bytes, frame.large_copy.bytes);
-               levels > 1) {
-      throw std::runtime_error(name + " is " + std::to_string(levels) + " levels from the CPU's result");
-    }
-  };
-
+  const Results results(graph, arguments);
   for (int number = 0; number < arguments.frames + kFramesInFlight; ++number) {
     const Frame& frame = frames[number % kFramesInFlight];
-    if (number >= kFramesInFlight) finish(frame, number - kFramesInFlight);
+    if (number >= kFramesInFlight) {
+      gpu.wait(frame.commands);
+      results.take(number - kFramesInFlight, frame.small_copy.bytes, frame.large_copy.bytes,
+                   {frame.large.extent().width, frame.large.extent().height});
+    }
     if (number >= arguments.frames) continue;
     gpu.begin(frame.commands);
     record_frame(scene, program, frame, number);
     gpu.submit(frame.commands);
   }
-  std::printf("%d frames on %s %s%s\n", arguments.frames, device.info().name,
-              cpu ? "are each within one level of the CPU's" : "are in ", arguments.folder.c_str());
-}
-
-std::optional<Arguments> parse(int count, char** words) {
-  if (count < 3 || count > 5) return std::nullopt;
-  Arguments arguments = {words[1], words[2]};
-  if (arguments.folder == "--check") {
-    arguments.folder.clear();
-  } else if (arguments.folder.empty() || arguments.folder[0] == '-') {
-    return std::nullopt;
-  }
-  char more = 0;
-  if (count > 3 && std::sscanf(words[3], "%5d%c", &arguments.frames, &more) != 1) return std::nullopt;
-  if (count > 4 &&
-      std::sscanf(words[4], "%4ux%4u%c", &arguments.size.width, &arguments.size.height, &more) != 2)
-    return std::nullopt;
-  const auto [least, most] = std::minmax(arguments.size.width, arguments.size.height);
-  return arguments.frames > 0 && least > 0 && most <= 2048 ? std::optional(arguments) : std::nullopt;
+  results.report(device);
 }
 
 }  // namespace
 }  // namespace renderer
 
-int main(int count, char** words) {
-  const auto arguments = renderer::parse(count, words);
-  if (!arguments) {
-    std::fputs(renderer::kUsage, stderr);
-    return 2;
-  }
-  try {
-    renderer::render(*arguments);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "renderer: %s\n", error.what());
-    return 1;
-  }
-}
+int main(int count, char** words) { return renderer::run(count, words, renderer::render); }

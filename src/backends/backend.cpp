@@ -2,6 +2,7 @@
 
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
+#include "backends/d3d12/backend.h"
 #include "backends/vulkan/backend.h"
 
 namespace nnpass::backends {
@@ -13,6 +14,9 @@ std::span<const Backend> all() {
 #endif
 #ifdef NNPASS_HAS_VULKAN
       vulkan::backend(),
+#endif
+#ifdef NNPASS_HAS_D3D12
+      d3d12::backend(),
 #endif
       cpu::backend(),
   };

@@ -4,6 +4,7 @@ find_package(PNG REQUIRED)
 
 add_executable(nnpass_cli)
 nnpass_add_folders(nnpass_cli .)
+nnpass_set_up_program(nnpass_cli)
 set_target_properties(nnpass_cli PROPERTIES OUTPUT_NAME nnpass)
 target_include_directories(nnpass_cli SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 # Optimising CLI11 takes longer than all the rest of the command line.

@@ -53,7 +53,7 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
                [&](const std::string& file) { arguments.inputs.push_back(file); });
   command
       .add_option("--device", arguments.device,
-                  "cpu, cuda or vulkan, with :N for a number; default: the best")
+                  "cpu, cuda, vulkan or d3d12, with :N for a number; default: the best")
       ->type_name("API[:N]");
   add_setting(command, arguments.device_settings, "threads", "N", "CPU threads; default: one for each core")
       ->check(CLI::Range(0, 1024).description(""));

@@ -22,6 +22,13 @@ Placement end_to_end(std::span<const Lifetime> blocks) {
   return placement;
 }
 
+int64_t staging_bytes(const Port& port, Api api) {
+  const int64_t rows = port.shape[0].bounds().max;
+  const int64_t row = port.shape[1].bounds().max * port.texture->elements * byte_size(port.type);
+  // Direct3D copies rows that lie a multiple of 256 bytes apart, from a multiple of 512 on.
+  return api == Api::d3d12 ? rows * round_up(row, 256) + 512 : rows * row;
+}
+
 /// An image is not plain memory, so its texels pass through scratch memory.
 void add_staging(Program& program) {
   if (program.target.api == Api::cpu || program.target.api == Api::cuda) return;
@@ -29,8 +36,7 @@ void add_staging(Program& program) {
     for (Port& port : *ports) {
       if (port.texture == nullptr) continue;
       port.staging_offset = program.scratch_bytes;
-      program.scratch_bytes +=
-          round_up(element_count(port.shape).bounds().max * byte_size(port.type), kAlignment);
+      program.scratch_bytes += round_up(staging_bytes(port, program.target.api), kAlignment);
     }
   }
 }

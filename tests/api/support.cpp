@@ -37,18 +37,4 @@ std::vector<float> OnEachDevice::run(const Bindings& bindings, const Tensor& x) 
   return y.download<float>();
 }
 
-Graph two_step_graph() {
-  Graph graph;
-  const auto matrix = graph.constant({2, 2}, std::vector<float>{1, 2, 3, 4});
-  graph.output("y",
-               graph.node("MatMul", {graph.node("MatMul", {graph.input("x", f32, {1, 2}), matrix}), matrix}));
-  return graph;
-}
-
-Graph relu_graph(const TensorDesc& x) {
-  Graph graph;
-  graph.output("y", relu(graph.input("x", x)));
-  return graph;
-}
-
 }  // namespace nnpass::api_test

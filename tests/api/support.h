@@ -37,9 +37,20 @@ std::string refusal(const Work& work, nnpass_status status = NNPASS_ERROR_INVALI
   return "it was not refused";
 }
 
-/// y = relu(x)
-Graph relu_graph(const TensorDesc& x);
 /// y = x * [[1, 2], [3, 4]] * [[1, 2], [3, 4]], for one row: it has weights, and needs scratch memory.
-Graph two_step_graph();
+inline Graph two_step_graph() {
+  Graph graph;
+  const auto matrix = graph.constant({2, 2}, std::vector<float>{1, 2, 3, 4});
+  graph.output("y",
+               graph.node("MatMul", {graph.node("MatMul", {graph.input("x", f32, {1, 2}), matrix}), matrix}));
+  return graph;
+}
+
+/// y = relu(x)
+inline Graph relu_graph(const TensorDesc& x) {
+  Graph graph;
+  graph.output("y", relu(graph.input("x", x)));
+  return graph;
+}
 
 }  // namespace nnpass::api_test

@@ -158,6 +158,7 @@ TEST(TextureOption, FusesIntoTheFirstAndLastKernels) {
   for (const std::string& id : device_ids()) {
     const Program program = compile_for_target(id == "cuda"     ? "cuda:sm_90a"
                                                : id == "vulkan" ? "vulkan:nvidia"
+                                               : id == "d3d12"  ? "d3d12:baseline"
                                                                 : id,
                                                graph, options);
     EXPECT_THAT(program.inputs()[0].desc.sizes, ElementsAre(1080, 1920, 4));

@@ -6,6 +6,10 @@ namespace nnpass::vulkan_test {
 
 bool is_ci() { return environment_variable("CI").has_value(); }
 
+const harness::TestDevice* shader_device() {
+  return harness::find_device(environment_variable("NNPASS_TEST_DEVICES") == "d3d12" ? "d3d12" : "vulkan");
+}
+
 void OnVulkan::SetUp() {
   if (vulkan != nullptr) return;
   ASSERT_FALSE(is_ci()) << "CI needs a Vulkan device";

@@ -4,12 +4,16 @@
 
 namespace nnpass::vulkan_test {
 
-/// For tests on the first Vulkan device. Without one they are skipped, and in CI they fail.
+/// The first Vulkan device, or the Direct3D one if NNPASS_TEST_DEVICES names only that: it runs the same
+/// narrowed kernels.
+const harness::TestDevice* shader_device();
+
+/// For tests on it. Without one they are skipped, and in CI they fail.
 class OnVulkan : public testing::Test {
  protected:
   void SetUp() override;
 
-  const harness::TestDevice* vulkan = harness::find_device("vulkan");
+  const harness::TestDevice* vulkan = shader_device();
 };
 
 /// Whether a missing tool or feature is a failure.

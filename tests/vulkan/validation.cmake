@@ -15,10 +15,13 @@ elseif(DEFINED ENV{CI})
   message(FATAL_ERROR "CI needs the renderer example")
 endif()
 
-set_property(TEST ${validated} APPEND PROPERTY ENVIRONMENT
-  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
-  VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
-  VK_KHRONOS_VALIDATION_VALIDATE_SYNC=true
-  VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC=true)
-# Old releases of the layer need VK_LAYER_ENABLES, and new ones warn of it, as VALIDATION-SETTINGS.
-set_property(TEST ${validated} PROPERTY FAIL_REGULAR_EXPRESSION "Validation (Error|Warning: . ([^V]|V[^A]))")
+function(validate_vulkan)
+  set_property(TEST ${ARGN} APPEND PROPERTY ENVIRONMENT
+    VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+    VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
+    VK_KHRONOS_VALIDATION_VALIDATE_SYNC=true
+    VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC=true)
+  # Old releases of the layer need VK_LAYER_ENABLES, and new ones warn of it, as VALIDATION-SETTINGS.
+  set_property(TEST ${ARGN} PROPERTY FAIL_REGULAR_EXPRESSION "Validation (Error|Warning: . ([^V]|V[^A]))")
+endfunction()
+validate_vulkan(${validated})

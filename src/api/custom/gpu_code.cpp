@@ -27,18 +27,35 @@ void require_of_spirv(bool condition, fmt::format_string<Arguments...> format, A
     fail(Fault::unsupported, "its SPIR-V {}", fmt::format(format, std::forward<Arguments>(arguments)...));
 }
 
-}  // namespace
-
-plan::Code checked_cuda(plan::Code code, size_t buffers) {
+void trim_source(plan::Code& code) {
   // `sizeof` a string literal counts the zero at its end.
   code.source.erase(code.source.find_last_not_of('\0') + 1);
   if (code.source.starts_with("\xEF\xBB\xBF")) code.source.erase(0, 3);
+}
+
+}  // namespace
+
+plan::Code checked_cuda(plan::Code code, size_t buffers) {
+  trim_source(code);
   code.source += fmt::format(R"(
 template <class> constexpr int nnpass_parameter_count = -1;
 template <class... P> constexpr int nnpass_parameter_count<void(P...)> = sizeof...(P);
 static_assert(nnpass_parameter_count<decltype({})> == {}, "the kernel needs one parameter for each buffer");
 )",
                              code.entry, buffers);
+  return code;
+}
+
+plan::Code checked_for_d3d12(plan::Code code) {
+  if (!code.source.starts_with("DXBC")) {
+    trim_source(code);
+    return code;
+  }
+  constexpr size_t kSizeField = 24;
+  uint32_t size = 0;
+  if (code.source.size() > kSizeField + sizeof(size))
+    std::memcpy(&size, &code.source[kSizeField], sizeof(size));
+  if (size != code.source.size()) fail(Fault::unsupported, "its bytecode is not a whole container");
   return code;
 }
 

@@ -194,7 +194,9 @@ class CustomSteps {
       dispatch.code = checked_cuda(dispatch.code, signature.buffers().size());
       dispatch.code.source.insert(0, prelude);
     } else {
-      check_spirv(dispatch, signature.buffers().size(), builder_.target().subgroup_size);
+      if (api == Api::vulkan)
+        check_spirv(dispatch, signature.buffers().size(), builder_.target().subgroup_size);
+      if (api == Api::d3d12) dispatch.code = checked_for_d3d12(dispatch.code);
       require_one_binding_each(signature);
     }
     builder_.add_step(signature, std::move(dispatch));

@@ -21,10 +21,10 @@ std::string full_operator_name(const char* op_type, const char* domain) {
 }
 
 Api api_named(std::string_view name) {
-  for (const Api api : {Api::cpu, Api::cuda, Api::vulkan}) {
+  for (const Api api : {Api::cpu, Api::cuda, Api::vulkan, Api::d3d12}) {
     if (to_string(api) == name) return api;
   }
-  fail(Fault::invalid, "api {} is not one of cpu, cuda, vulkan", quote(name));
+  fail(Fault::invalid, "api {} is not one of cpu, cuda, vulkan, d3d12", quote(name));
 }
 
 /// Copies of the options share a registry, so a change is made to a new one.

@@ -6,6 +6,7 @@
 #include "base/integers.h"
 #include "ir/rewrite.h"
 #include "kernel/cuda_emitter.h"
+#include "kernel/hlsl_emitter.h"
 #include "kernel/narrow/narrow.h"
 #include "kernel/spirv/emitter.h"
 
@@ -52,6 +53,13 @@ void Step::finish(kernel::Writer&& writer) {
       break;
     }
 #endif
+    case Api::d3d12: {
+      const kernel::Function narrowed = narrow(function, target());
+      dispatch.code.source = emit_hlsl(narrowed, target());
+      dispatch.scalars = narrowed.sizes;
+      dispatch.bindings = bindings_of(function, target());
+      break;
+    }
     default: fail(Fault::unsupported, "the kernel language has no emitter for {}", to_string(target().api));
   }
   builder_.add_step(signature_, std::move(dispatch));

@@ -1,0 +1,21 @@
+# Plain Direct3D, which the tests use too.
+add_library(renderer_d3d12_gpu STATIC gpu.cpp)
+target_include_directories(renderer_d3d12_gpu PUBLIC ../..)
+target_link_libraries(renderer_d3d12_gpu PUBLIC nnpass_d3d12_headers)
+if(WIN32)
+  target_link_libraries(renderer_d3d12_gpu PUBLIC d3d12 d3dcompiler)
+else()
+  find_library(NNPASS_VKD3D_LIBRARY vkd3d REQUIRED)
+  target_link_libraries(renderer_d3d12_gpu PUBLIC ${NNPASS_VKD3D_LIBRARY})
+endif()
+
+file(READ scene.hlsl scene)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS scene.hlsl)
+file(CONFIGURE OUTPUT scene_hlsl.h CONTENT "constexpr const char* scene_hlsl = R\"hlsl(@scene@)hlsl\";\n" @ONLY)
+
+add_executable(renderer_d3d12)
+file(GLOB sources main.cpp scene.cpp)
+nnpass_add_sources(renderer_d3d12 ${sources})
+target_include_directories(renderer_d3d12 SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(renderer_d3d12 PRIVATE renderer_d3d12_gpu renderer_shell)
+nnpass_set_up_program(renderer_d3d12)

@@ -1,0 +1,31 @@
+#include "backends/d3d12/backend.h"
+
+#include "backends/d3d12/device.h"
+#include "backends/shared/kernels.h"
+
+namespace nnpass::backends::d3d12 {
+namespace {
+
+std::vector<DeviceSummary> list_devices() {
+  require_compiler();
+  std::vector<DeviceSummary> summaries;
+  for (const Adapter& adapter : list_adapters()) summaries.push_back(summary_of(adapter));
+  return summaries;
+}
+
+std::shared_ptr<runtime::Device> open_device(const DeviceOptions& options) {
+  return std::make_shared<Device>(create_device(options.index));
+}
+
+Target target_named(std::string_view architecture) {
+  require(architecture == "baseline", "Direct3D target {} is not one of baseline", quote(architecture));
+  Target target = summary_of({}).target;
+  target.architecture = architecture;
+  return target;
+}
+
+}  // namespace
+
+Backend backend() { return {Api::d3d12, list_devices, open_device, target_named, shared::kernels}; }
+
+}  // namespace nnpass::backends::d3d12

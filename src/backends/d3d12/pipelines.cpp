@@ -1,0 +1,65 @@
+#include "backends/d3d12/pipelines.h"
+
+#include "base/integers.h"
+
+namespace nnpass::backends::d3d12 {
+namespace {
+
+/// The scalars and the first group, in the whole registers that a shader declares.
+UINT count_constants(const plan::Dispatch& dispatch) {
+  return static_cast<UINT>(round_up(std::ssize(dispatch.scalars) + 1, 4));
+}
+
+void check_limits(const plan::Step& step) {
+  const plan::Dispatch& dispatch = shared::dispatch_of(step);
+  const size_t buffers = shared::count_bindings(step);
+  if (2 * buffers + count_constants(dispatch) > D3D12_MAX_ROOT_COST) {
+    fail(Fault::unsupported, "its {} buffers and {} sizes do not fit in a root signature", buffers,
+         dispatch.scalars.size());
+  }
+  for (const ir::Expr& extent : dispatch.grid) {
+    if (extent.bounds().max > 65535)
+      fail(Fault::unsupported, "it needs {} workgroups, and the device allows 65535", extent.bounds().max);
+  }
+}
+
+Com<ID3D12RootSignature> create_signature(const Context& context, const plan::Step& step) {
+  std::vector<D3D12_ROOT_PARAMETER> parameters(shared::count_bindings(step), {D3D12_ROOT_PARAMETER_TYPE_UAV});
+  for (UINT i = 0; i < parameters.size(); ++i) parameters[i].Descriptor = {i, 0};
+  parameters.push_back({D3D12_ROOT_PARAMETER_TYPE_32BIT_CONSTANTS});
+  parameters.back().Constants = {0, 0, count_constants(shared::dispatch_of(step))};
+  const Com<ID3DBlob> blob = serialize({static_cast<UINT>(parameters.size()), parameters.data()});
+  return context.create<ID3D12RootSignature>("make a root signature", &ID3D12Device::CreateRootSignature, 0,
+                                             blob->GetBufferPointer(), blob->GetBufferSize());
+}
+
+}  // namespace
+
+std::vector<std::shared_ptr<const Pipeline>> Pipelines::load(const plan::Program& program) {
+  return pool_.load(program, check_limits,
+                    [this](const plan::Step& step, const std::string&) { return create(step); });
+}
+
+Pipeline Pipelines::create(const plan::Step& step) {
+  const Bytes bytecode = bytecode_of(shared::dispatch_of(step).code);
+  Pipeline made = {create_signature(context_, step)};
+  const D3D12_COMPUTE_PIPELINE_STATE_DESC desc = {made.signature.get(), {bytecode.data(), bytecode.size()}};
+  made.state =
+      context_.create<ID3D12PipelineState>("load a shader", &ID3D12Device::CreateComputePipelineState, &desc);
+  set_name(made.state.get(), shared::label_of(step));
+  return made;
+}
+
+Bytes Pipelines::bytecode_of(const plan::Code& code) {
+  if (code.source.starts_with("DXBC")) return Bytes::of<char>(code.source);
+  std::unique_lock lock(version_mutex_);
+  if (compiler_version_.empty()) compiler_version_ = compiler_version();
+  const std::string key = fmt::format("d3d12 {} {} {}", compiler_version_, code.entry, digest(code.source));
+  lock.unlock();
+  if (auto saved = disk_.find(key)) return *saved;
+  Bytes bytecode = compile_hlsl(code);
+  disk_.store(key, bytecode.span());
+  return bytecode;
+}
+
+}  // namespace nnpass::backends::d3d12

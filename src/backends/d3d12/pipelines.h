@@ -1,0 +1,36 @@
+#pragma once
+
+#include <mutex>
+
+#include "backends/d3d12/context.h"
+#include "backends/shared/pipeline_pool.h"
+#include "runtime/disk_cache.h"
+
+namespace nnpass::backends::d3d12 {
+
+/// Its root parameters are a view for each binding, and then the scalars and the first group as constants.
+struct Pipeline {
+  Com<ID3D12RootSignature> signature;
+  Com<ID3D12PipelineState> state;
+};
+
+/// Shares pipeline states between programs, and keeps bytecode on disk. Threads may share it.
+class Pipelines {
+ public:
+  explicit Pipelines(const Context& context) : context_(context) {}
+
+  /// One for each step. Throws a runtime::StepError for a step that the device cannot take.
+  std::vector<std::shared_ptr<const Pipeline>> load(const plan::Program& program);
+
+ private:
+  Pipeline create(const plan::Step& step);
+  Bytes bytecode_of(const plan::Code& code);
+
+  const Context& context_;
+  runtime::DiskCache disk_ = runtime::DiskCache::from_environment();
+  shared::PipelinePool<Pipeline> pool_;
+  std::mutex version_mutex_;
+  std::string compiler_version_;
+};
+
+}  // namespace nnpass::backends::d3d12

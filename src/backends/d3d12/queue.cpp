@@ -1,0 +1,84 @@
+#include "backends/d3d12/queue.h"
+
+#include "base/error.h"
+
+namespace nnpass::backends::d3d12 {
+
+Queue::Batch::Batch(Queue& queue, const char* action) : queue_(queue) {
+  require(queue.exists(),
+          "cannot {}: the Direct3D device was adopted without a queue; give one, or record instead", action);
+  queue.context_.require_present(action);
+  parts_.push_back(queue.open_list());
+}
+
+void Queue::Batch::make_room(double operations) {
+  if (operations_ > 0 && operations_ + operations > queue_.context_.operations_in_submission) {
+    parts_.push_back(queue_.open_list());
+    operations_ = 0;
+  }
+  operations_ += operations;
+}
+
+uint64_t Queue::Batch::submit() && {
+  for (const Commands& part : parts_) check(part.list->Close(), "record commands");
+  ID3D12CommandQueue* target = queue_.context_.queue.get();
+  const std::lock_guard lock(queue_.mutex_);
+  for (Commands& part : parts_) {
+    ID3D12CommandList* list = part.list.get();
+    part.submission = queue_.last_submission_ + 1;
+    queue_.submitted_.push_back(part);
+    target->ExecuteCommandLists(1, &list);
+    check(target->Signal(queue_.fence_.get(), part.submission), "submit work");
+    queue_.last_submission_ = part.submission;
+  }
+  return queue_.last_submission_;
+}
+
+Queue::Queue(const Context& context) : context_(context) {
+  if (exists())
+    fence_ =
+        context.create<ID3D12Fence>("make a fence", &ID3D12Device::CreateFence, 0, D3D12_FENCE_FLAG_NONE);
+}
+
+Queue::Commands Queue::open_list() {
+  std::unique_lock lock(mutex_);
+  Commands commands;
+  if (!submitted_.empty() && is_done(submitted_.front().submission)) {
+    commands = std::move(submitted_.front());
+    submitted_.pop_front();
+    lock.unlock();
+    check(commands.allocator->Reset(), "record commands");
+    check(commands.list->Reset(commands.allocator.get(), nullptr), "record commands");
+    return commands;
+  }
+  lock.unlock();
+  const D3D12_COMMAND_LIST_TYPE type = context_.queue->GetDesc().Type;
+  commands.allocator = context_.create<ID3D12CommandAllocator>("make a command list",
+                                                               &ID3D12Device::CreateCommandAllocator, type);
+  commands.list = context_.create<CommandList>("make a command list", &ID3D12Device::CreateCommandList, 0,
+                                               type, commands.allocator.get(), nullptr);
+  set_name(commands.list.get(), "nnpass");
+  return commands;
+}
+
+bool Queue::is_done(uint64_t submission) const {
+  const bool has_ended = fence_->GetCompletedValue() >= submission;
+  context_.require_present("finish the run");
+  return has_ended;
+}
+
+void Queue::wait(uint64_t submission) const {
+  wait_for(context_.device.get(), fence_.get(), submission);
+  if (!is_done(submission)) fail(Fault::device, "cannot wait for the run");
+}
+
+void Queue::drain() noexcept {
+  if (exists()) wait_for(context_.device.get(), fence_.get(), submissions());
+}
+
+uint64_t Queue::submissions() {
+  const std::lock_guard lock(mutex_);
+  return last_submission_;
+}
+
+}  // namespace nnpass::backends::d3d12

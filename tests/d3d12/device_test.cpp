@@ -1,0 +1,99 @@
+// What an application cannot see: submissions, pipeline states and the cache.
+#include "backends/d3d12/device.h"
+
+#include <filesystem>
+#include <fstream>
+
+#include "backends/d3d12/backend.h"
+#include "backends/d3d12/executable.h"
+#include "base/system.h"
+#include "d3d12/support.h"
+#include "harness/harness.h"
+#include "harness/model_builder.h"
+
+namespace nnpass::d3d12_test {
+namespace {
+
+namespace direct3d = backends::d3d12;
+
+/// Sets an environment variable for as long as it lives.
+class Variable {
+ public:
+  Variable(const char* name, const std::string& value) : name_(name), before_(environment_variable(name)) {
+    setenv(name, value.c_str(), 1);
+  }
+  ~Variable() { before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+class OwnDevice : public WithCompiler {
+ protected:
+  static harness::Outcome run_on(const std::shared_ptr<direct3d::Device>& device) {
+    harness::ModelBuilder m;
+    const std::string y = m.max_pool(m.op("Sigmoid", {m.input({1, 4, 64, 128})}));
+    return harness::run({"d3d12", device, direct3d::backend().kernels()}, m.finish({y}));
+  }
+
+  static std::shared_ptr<direct3d::Device> open() {
+    return std::make_shared<direct3d::Device>(direct3d::create_device(0));
+  }
+};
+
+TEST_F(OwnDevice, CutsEvenOneKernelIntoShortSubmissions) {
+  const auto usual = open();
+  const harness::Outcome whole = run_on(usual);
+  ASSERT_TRUE(whole.matches);
+  int64_t groups = 0;
+  for (const plan::Step& step : whole.program.steps)
+    groups += backends::shared::dispatch_of(step).grid[0].bounds().max;
+  ASSERT_GT(groups, std::ssize(whole.program.steps));
+
+  direct3d::Handles handles = direct3d::create_device(0);
+  handles.operations_in_submission = 1;
+  const auto impatient = std::make_shared<direct3d::Device>(handles);
+  EXPECT_TRUE(run_on(impatient).matches);
+  EXPECT_GE(impatient->queue().submissions(), usual->queue().submissions() + groups - 1);
+}
+
+TEST_F(OwnDevice, SharesPipelineStatesAndNamesThem) {
+  const auto device = open();
+  const auto program = std::make_shared<const plan::Program>(run_on(device).program);
+  const std::array executables = {device->load(program), device->load(program)};
+  const auto state_of = [&](size_t i) {
+    return static_cast<direct3d::Executable&>(*executables.at(i)).passes().back().pipeline->state.get();
+  };
+  EXPECT_EQ(state_of(0), state_of(1));
+
+  constexpr GUID kDebugObjectName = {
+      0x429b8c22, 0x9188, 0x4b0c, {0x87, 0x42, 0xac, 0xb0, 0xbf, 0x85, 0xc2, 0x00}};
+  std::array<char, 200> name = {};
+  UINT size = name.size() - 1;
+  EXPECT_EQ(state_of(0)->GetPrivateData(kDebugObjectName, &size, name.data()), S_OK);
+  EXPECT_THAT(name.data(), testing::HasSubstr("MaxPool"));
+}
+
+TEST_F(OwnDevice, KeepsBytecodeOnDisk) {
+  const std::string folder = fmt::format("{}nnpass-bytecode-{}", testing::TempDir(), getpid());
+  std::filesystem::create_directories(folder);
+  const std::string refuser = folder + "/refuser";
+  std::ofstream(refuser) << "#!/bin/sh\n[ $1 = --version ] && exec '" << std::getenv("NNPASS_HLSL_COMPILER")
+                         << "' $1\necho no, thanks >&2\nexit 1\n";
+  std::filesystem::permissions(refuser, std::filesystem::perms::owner_all);
+  const Variable cache("NNPASS_CACHE_DIR", folder);
+  const auto run_with = [](const std::string& compiler) {
+    const Variable chosen("NNPASS_HLSL_COMPILER", compiler);
+    return run_on(open()).matches;
+  };
+  EXPECT_THAT(run_with(folder + "/missing").message(),
+              testing::HasSubstr("NNPASS_HLSL_COMPILER: cannot run"));
+  EXPECT_THAT(run_with(refuser).message(), testing::HasSubstr("the HLSL compiler failed: no, thanks"));
+  EXPECT_TRUE(run_on(open()).matches);
+  EXPECT_TRUE(run_with(refuser));
+  std::filesystem::remove_all(folder);
+}
+
+}  // namespace
+}  // namespace nnpass::d3d12_test

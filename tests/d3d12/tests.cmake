@@ -1,0 +1,28 @@
+# Runs tests on Direct3D, through vkd3d and under Vulkan's validation. Only these are given an HLSL compiler, so
+# no others see the device. Those of the configuration "Slow" are for scripts/test-d3d12.
+find_program(NNPASS_HLSL_COMPILER compile PATHS ${PROJECT_SOURCE_DIR}/.hlsl NO_DEFAULT_PATH)
+if(TARGET d3d12_test)
+  target_link_libraries(d3d12_test PRIVATE nnpass renderer_d3d12_gpu)
+  # The wrapper reuses some of the library's own names.
+  set_source_files_properties(d3d12/recording_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
+if(NOT TARGET d3d12_test OR NOT NNPASS_HLSL_COMPILER OR NOT NNPASS_HAS_VULKAN)
+  if(DEFINED ENV{CI})
+    message(FATAL_ERROR "CI needs the Direct3D back end, its example and an HLSL compiler")
+  endif()
+  return()
+endif()
+
+set(model ${PROJECT_SOURCE_DIR}/demo/upscale.onnx)
+add_test(NAME d3d12_devices COMMAND devices_test --gtest_filter=*_f16:-*without*)
+add_test(NAME d3d12_arithmetic COMMAND vulkan_test --gtest_filter=Arithmetic.*:*SplitsDispatches*)
+add_test(NAME d3d12_api COMMAND api_test --gtest_filter=*OnEachDevice*/d3d12)
+add_test(NAME d3d12_renderer COMMAND renderer_d3d12 ${model} --check 10 24x14)
+add_test(NAME d3d12_slow_devices COMMAND devices_test CONFIGURATIONS Slow)
+add_test(NAME d3d12_slow_textures COMMAND api_test --gtest_filter=*Textures*/d3d12 CONFIGURATIONS Slow)
+
+set(on_d3d12 d3d12 d3d12_devices d3d12_arithmetic d3d12_api d3d12_renderer d3d12_slow_devices d3d12_slow_textures)
+# vkd3d 1.2 would switch that extension on without the one that it depends on.
+set_property(TEST ${on_d3d12} APPEND PROPERTY ENVIRONMENT NNPASS_HLSL_COMPILER=${NNPASS_HLSL_COMPILER}
+             NNPASS_TEST_DEVICES=d3d12 VKD3D_DISABLE_EXTENSIONS=VK_EXT_debug_marker GALLIVM_PERF=nopt)
+validate_vulkan(${on_d3d12})
