@@ -43,6 +43,9 @@ std::vector<harness::Case> cases_to_compile() {
 class Instances {
  public:
   explicit Instances(const Target& target) : target_(target), kernels_(cuda::backend().kernels()) {
+    // It is for cooperative matrices, which CUDA's targets do not describe.
+    std::erase_if(kernels_,
+                  [](const plan::Kernel& kernel) { return kernel.name == "shared.matrix_product"; });
     const std::vector<harness::Case> cases = cases_to_compile();
     for (const harness::Case& each : cases) add(each, "");
     // Those that others outrank here.
