@@ -205,6 +205,13 @@ std::optional<Expr> expanded_math(Op op, const Expr& x, const Expr& y) {
   }
 }
 
+Expr corrected_quotient(const Expr& x, const Expr& y) {
+  const Expr rough = x / y;
+  const Expr correction = (x + -rough * y) * (1 / y);
+  const Expr helps = lt(0, magnitude(correction)) & lt(magnitude(correction), ir::number(x.type(), INFINITY));
+  return select(helps, rough + correction, rough);
+}
+
 Expr f16_bits(const Expr& x) {
   // As float_to_f16 in base/half.h.
   const Expr size = bitcast(DataType::u32, x) & 0x7fffffff;

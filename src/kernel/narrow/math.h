@@ -11,6 +11,10 @@ namespace nnpass::kernel {
 /// Nothing if shader languages have `op` in that type. A function of one argument ignores `y`.
 std::optional<ir::Expr> expanded_math(ir::Op op, const ir::Expr& x, const ir::Expr& y);
 
+/// A float32 quotient with one step of correction, in fused multiply-adds. A shader's own may be 2.5 places
+/// off, which moves a quantised value across a tie.
+ir::Expr corrected_quotient(const ir::Expr& x, const ir::Expr& y);
+
 /// The bits of the nearest float16, as a uint32.
 ir::Expr f16_bits(const ir::Expr& x);
 

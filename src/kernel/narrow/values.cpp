@@ -242,6 +242,10 @@ Words ValueNarrower::on_floats(const Expr& expr, const Words& a, const Words& b)
     return {w_.call(Call::Callee::low_f16, {both & (shift_word_right(both, 16) | 0x8000)})};
   }
   const DataType type = expr.arg(0).type();
+  // A CPU's division is exact already.
+  if (op == Op::div && type == DataType::f32 && target_.api == Api::vulkan &&
+      target_.architecture != "software")
+    return {corrected_quotient(a.low, b.low)};
   if (op >= Op::mod || op == Op::round_bf16) {
     // Stand-ins keep a loop in the expansion from capturing the variables of one around it.
     const Expr x = stand_in(type, a);
