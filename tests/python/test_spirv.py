@@ -17,7 +17,7 @@ def test_kernels_for_gpus_validate(target):
         pytest.skip("SPIRV_VAL does not name a spirv-val that knows cooperative matrices")
     options = ["--precision", "f16", "--shape", "1x3x360..1080x640..1920"]
     textures = ["-O", "texture=input=r11g11b10f", "-O", "texture=output=bgra8-srgb"]
-    report = nnpass(
+    nnpass(
         "explain",
         ROOT / "demo/upscale.onnx",
         "--target",
@@ -27,8 +27,8 @@ def test_kernels_for_gpus_validate(target):
         *options,
         *textures,
     )
-    assert ("shared.matrix_product" in report) == (target == "nvidia")
     shaders = list(Path("code").glob("*.spv"))
     assert len(shaders) == 9
+    assert any("matrix_product" in shader.name for shader in shaders) == (target == "nvidia")
     for shader in shaders:
         subprocess.run([validator, "--target-env", "vulkan1.2", shader], check=True)
