@@ -16,12 +16,11 @@ endif()
 set(model ${PROJECT_SOURCE_DIR}/demo/upscale.onnx)
 add_test(NAME d3d12_devices COMMAND devices_test --gtest_filter=*_f16:-*without*)
 add_test(NAME d3d12_arithmetic COMMAND vulkan_test --gtest_filter=Arithmetic.*:*SplitsDispatches*)
-add_test(NAME d3d12_api COMMAND api_test --gtest_filter=*OnEachDevice*/d3d12)
+add_test(NAME d3d12_api COMMAND api_test --gtest_filter=*/d3d12)
 add_test(NAME d3d12_renderer COMMAND renderer_d3d12 ${model} --check 10 24x14)
 add_test(NAME d3d12_slow_devices COMMAND devices_test CONFIGURATIONS Slow)
-add_test(NAME d3d12_slow_textures COMMAND api_test --gtest_filter=*Textures*/d3d12 CONFIGURATIONS Slow)
 
-set(on_d3d12 d3d12 d3d12_devices d3d12_arithmetic d3d12_api d3d12_renderer d3d12_slow_devices d3d12_slow_textures)
+set(on_d3d12 d3d12 d3d12_devices d3d12_arithmetic d3d12_api d3d12_renderer d3d12_slow_devices)
 # vkd3d 1.2 would switch that extension on without the one that it depends on.
 set_property(TEST ${on_d3d12} APPEND PROPERTY ENVIRONMENT NNPASS_HLSL_COMPILER=${NNPASS_HLSL_COMPILER}
              NNPASS_TEST_DEVICES=d3d12 VKD3D_DISABLE_EXTENSIONS=VK_EXT_debug_marker GALLIVM_PERF=nopt)
