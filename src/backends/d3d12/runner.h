@@ -23,7 +23,7 @@ class Runner final : public runtime::Runner {
 
  private:
   struct Launch {
-    std::vector<D3D12_GPU_VIRTUAL_ADDRESS> buffers;
+    std::vector<uint64_t> buffers;  ///< Their addresses on the GPU.
     std::array<uint32_t, 3> groups = {};
     std::vector<int32_t> scalars;
   };
