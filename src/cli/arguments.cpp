@@ -218,6 +218,8 @@ std::variant<Arguments, ExitCode> parse_arguments(int count, const char* const* 
     };
     if (!arguments.nodes.empty() && std::ranges::none_of(arguments.compile_settings, is_for_a_node))
       throw CLI::ValidationError("--node", "it needs --pin, --knob or --max-registers");
+    if (arguments.format == "trace" && !arguments.target.empty())
+      throw CLI::ValidationError("--format trace", "it runs the model, and so excludes --target");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kDone : kBadUsage;
   }

@@ -66,11 +66,23 @@ void require_writable(const std::string& path) {
 }
 
 void bind_inputs(const Session& session, const std::vector<Port>& declared, const Inputs& inputs) {
-  for (const Port& port : session.program.inputs()) {
-    const auto same =
-        std::find_if(declared.begin(), declared.end(), [&](const Port& p) { return p.name == port.name; });
-    const auto& given = inputs.at(static_cast<size_t>(same - declared.begin()));
-    session.bindings.set(port.name, upload_for(session.device, port, given ? *given : random_array(port)));
+  const std::vector<Port> ports = session.program.inputs();
+  Inputs given(ports.size());
+  for (size_t i = 0; i < declared.size(); ++i) {
+    if (!inputs[i]) continue;
+    const Array& array = *inputs[i];
+    // The file was read for the model's input, and options may have made something else of that.
+    const auto port = std::ranges::find(ports, declared[i].name, &Port::name);
+    require(port != ports.end() && data_type_of(*port) == array.type &&
+                (port->has_free_rank || port->desc.sizes.size() == array.sizes.size()),
+            "input {} cannot take a file of {}: it was made a texture, or --shape gave it another rank",
+            quote(declared[i].name), shape_text(array.sizes));
+    given[static_cast<size_t>(port - ports.begin())] = array;
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Port& port = ports[i];
+    session.bindings.set(port.name,
+                         upload_for(session.device, port, given[i] ? *given[i] : random_array(port)));
   }
 }
 
@@ -140,7 +152,9 @@ Session open_session(const Arguments& arguments, MissingInputs missing, const De
                   .compile_seconds = taken.count()};
   session.output_files = files_for(session.outputs, arguments.outputs, "output");
   for (const std::string& path : session.output_files) {
-    if (!path.empty()) require_writable(path);
+    if (path.empty()) continue;
+    require_writable(path);
+    require(std::ranges::count(session.output_files, path) == 1, "{} is given to two outputs", quote(path));
   }
   bind_inputs(session, declared, inputs);
   bind_outputs(session);

@@ -51,6 +51,7 @@ def test_files_go_by_name_and_then_in_order(two_by_two, device):
         ("-i a.npy -i b.npy -o t.txt", "must end in"),
         ("-i a.npy -i b.npy -o nowhere/t.npy", 'cannot write "nowhere/t.npy"'),
         ("-i a.npy -i b.npy -o s.npy -o nowhere/t.npy", 'cannot write "nowhere/t.npy"'),
+        ("-i a.npy -i b.npy -o s.npy -o s.npy", '"s.npy" is given to two outputs'),
         ("-i a.npy -i b.npy --device abacus", '"abacus"'),
         ("-i a.npy -i b.npy --device cpu:7", '"cpu:7"'),
         ("-i a.npy -i b.npy --without magic", '"magic"'),
@@ -98,6 +99,7 @@ def test_a_bad_model_is_named_with_its_fault(command):
         "run m --node conv1",
         "run m --mean 1,,2",
         "explain m --profile --target cuda:sm_80",
+        "explain m --format trace --target cuda:sm_80",
     ],
 )
 def test_bad_usage_exits_with_2(words):
@@ -122,6 +124,14 @@ def test_sizes_come_from_the_input_or_lie_in_the_declared_range():
     assert_array_equal(seen_by(model, "x.npy", "--shape", "2x5..6"), x)
     assert "6..9" in refusal("run", model, "-i", "x.npy", "--shape", "x=2x6..9")
     assert "--shape" in refusal("bench", model)
+
+
+@pytest.mark.parametrize("texture", ["rgba8", "rgba32f", "rgba8,name=colour"])
+def test_a_texture_can_be_timed_but_takes_no_file(texture):
+    np.save("x.npy", np.ones((1, 3, 4, 5), np.float32))
+    words = [identity("float[1, 3, 4, 5]"), "--device", "cpu", "-O", f"texture=x={texture}"]
+    assert "it was made a texture" in refusal("run", *words, "-i", "x.npy")
+    assert len(json.loads(nnpass("explain", *words, "--format", "trace"))["traceEvents"]) == 1
 
 
 @pytest.mark.parametrize("shape", ["2x3x4x5", "2x3x1..8x1..8"])
