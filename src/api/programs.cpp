@@ -45,7 +45,6 @@ nnpass_program program_handle(const std::shared_ptr<const plan::Program>& progra
 /// Its inputs are as they were declared, and of its outputs only the names are known.
 nnpass_program deferred_handle(const nnpass_device& device, const nnpass_graph& graph,
                                const compile::Options& options, const std::string& reason) {
-  require(options.textures.empty(), "a program with textures cannot compile as it runs: {}", reason);
   if (!options.textures.empty())
     fail(Fault::unsupported, "textures need a model that is compiled ahead: {}", reason);
   const auto outline =

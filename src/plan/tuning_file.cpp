@@ -49,7 +49,7 @@ TuningEntry entry_from(const TuningJson& json) {
 
 TuningJson parse_json(std::string_view text) {
   require(text.find("\n<<<<<<< ") == std::string_view::npos,
-          "it has the marks of a merge conflict; keep the lines of both sides");
+          "it has the marks of a merge conflict; keep the entries of both sides, with commas between");
   const auto limit_depth = [](int depth, TuningJson::parse_event_t, TuningJson&) {
     require(depth < 16, "it is not a tuning file: it nests too deeply");
     return true;
