@@ -243,8 +243,7 @@ Words ValueNarrower::on_floats(const Expr& expr, const Words& a, const Words& b)
   }
   const DataType type = expr.arg(0).type();
   // A CPU's division is exact already.
-  if (op == Op::div && type == DataType::f32 && target_.api == Api::vulkan &&
-      target_.architecture != "software")
+  if (op == Op::div && type == DataType::f32 && target_.architecture != "software")
     return {corrected_quotient(a.low, b.low)};
   if (op >= Op::mod || op == Op::round_bf16) {
     // Stand-ins keep a loop in the expansion from capturing the variables of one around it.
