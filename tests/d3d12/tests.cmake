@@ -14,13 +14,17 @@ if(NOT TARGET d3d12_test OR NOT NNPASS_HLSL_COMPILER OR NOT NNPASS_HAS_VULKAN)
 endif()
 
 set(model ${PROJECT_SOURCE_DIR}/demo/upscale.onnx)
+set(small ${model} --device d3d12 --precision f16 --shape 1x3x14x24)
 add_test(NAME d3d12_devices COMMAND devices_test --gtest_filter=*_f16:-*without*)
 add_test(NAME d3d12_arithmetic COMMAND vulkan_test --gtest_filter=Arithmetic.*:*SplitsDispatches*)
 add_test(NAME d3d12_api COMMAND api_test --gtest_filter=*/d3d12)
 add_test(NAME d3d12_renderer COMMAND renderer_d3d12 ${model} --check 10 24x14)
+add_test(NAME d3d12_profile COMMAND nnpass_cli explain ${small} --profile)
+add_test(NAME d3d12_slow_tune COMMAND nnpass_cli tune ${small} --budget 10 -o d3d12_tuning.json CONFIGURATIONS Slow)
 add_test(NAME d3d12_slow_devices COMMAND devices_test CONFIGURATIONS Slow)
 
-set(on_d3d12 d3d12 d3d12_devices d3d12_arithmetic d3d12_api d3d12_renderer d3d12_slow_devices)
+set(on_d3d12 d3d12 d3d12_devices d3d12_arithmetic d3d12_api d3d12_renderer d3d12_profile d3d12_slow_tune
+    d3d12_slow_devices)
 # vkd3d 1.2 would switch that extension on without the one that it depends on.
 set_property(TEST ${on_d3d12} APPEND PROPERTY ENVIRONMENT NNPASS_HLSL_COMPILER=${NNPASS_HLSL_COMPILER}
              NNPASS_TEST_DEVICES=d3d12 VKD3D_DISABLE_EXTENSIONS=VK_EXT_debug_marker GALLIVM_PERF=nopt)

@@ -128,10 +128,20 @@ def check_case(case, device, options=""):
             compare(case, named, outputs[value.name], library.as_array(want))
 
 
+def has_float64(case):
+    graph = case.model.graph
+    types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
+    types += [
+        attribute.i for node in nodes_of(graph) for attribute in node.attribute if attribute.name == "to"
+    ]
+    return TensorProto.DOUBLE in types
+
+
 def failure_of(case, device, options=""):
     try:
         check_case(case, device, options)
     except (AssertionError, RuntimeError, library.Refused) as error:
         is_expected = case.name.startswith(REFUSED) and "does not support: the operator" in str(error)
+        is_expected |= device.startswith("d3d12") and has_float64(case) and "no float64" in str(error)
         return None if is_expected else " ".join(str(error).split())[:400]
     return None
