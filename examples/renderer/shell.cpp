@@ -34,7 +34,9 @@ std::optional<Arguments> parse(int count, char** words) {
 
 Results::Results(const nnpass::Graph& graph, const Arguments& arguments) : arguments_(arguments) {
   if (arguments.folder.empty()) cpu_.emplace(graph, options_for(arguments.size));
-  if (!cpu_) std::filesystem::create_directories(arguments.folder);
+  // On Windows a plain string would not be taken for UTF-8.
+  if (!cpu_)
+    std::filesystem::create_directories(std::u8string(arguments.folder.begin(), arguments.folder.end()));
 }
 
 void Results::take(int number, std::span<uint8_t> input, std::span<const uint8_t> output,

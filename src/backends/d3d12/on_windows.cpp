@@ -39,14 +39,12 @@ HRESULT create_device_on(IDXGIAdapter1* adapter, void** device) {
 Adapter describe_adapter(const Com<IDXGIAdapter1>& adapter) {
   DXGI_ADAPTER_DESC1 desc = {};
   check(adapter->GetDesc1(&desc), "describe the adapter");
-  // Under Wine, lavapipe does not have the flag.
-  constexpr UINT kMesa = 0x10005;
   const bool is_discrete = desc.DedicatedVideoMemory >= SIZE_T{1} << 30;
   return {.name = utf8_path(desc.Description),
           .vendor = desc.VendorId,
           .memory_bytes =
               static_cast<int64_t>(desc.DedicatedVideoMemory + (is_discrete ? 0 : desc.SharedSystemMemory)),
-          .is_software = (desc.Flags & DXGI_ADAPTER_FLAG_SOFTWARE) != 0 || desc.VendorId == kMesa,
+          .is_software = (desc.Flags & DXGI_ADAPTER_FLAG_SOFTWARE) != 0,
           .is_discrete = is_discrete,
           .create_device = [adapter] {
             Com<ID3D12Device> device;
