@@ -74,7 +74,8 @@ typedef void (*nnpass_cpu_function)(void* user, void* const* buffers, int64_t pi
 
 typedef struct nnpass_launch {
   size_t struct_size;
-  /** A CUDA kernel's parameters, the storage buffers of SPIR-V's set 0, or a CPU function's `buffers`. */
+  /** A CUDA kernel's parameters, the storage buffers of set 0, the UAVs from u0 on, or a CPU function's
+   * `buffers`. */
   const nnpass_buffer* buffers;
   size_t buffer_count;
   /** In workgroups. Here and in the other two triples, 0 stands for 1. */
@@ -82,11 +83,11 @@ typedef struct nnpass_launch {
 
   nnpass_cpu_function function;
 
-  const void* code; /**< CUDA C++ with an `extern "C"` kernel, or SPIR-V. */
+  const void* code; /**< CUDA C++ with an `extern "C"` kernel, SPIR-V, or HLSL or its bytecode. */
   size_t code_bytes;
   const char* entry;
 
-  /* CUDA only. SPIR-V states its own workgroup. */
+  /* CUDA only. A shader states its own workgroup. */
   int32_t workgroup[3];
   int32_t cluster[3];
   int32_t dynamic_shared_bytes;
@@ -109,7 +110,7 @@ NNPASS_API nnpass_status nnpass_site_set_output(const nnpass_site* site, size_t 
 typedef struct nnpass_kernel {
   size_t struct_size;
   const char* name; /**< Letters, digits, '_', '-' and '.'. No other kernel may have it. */
-  const char* api;  /**< "cpu", "cuda" or "vulkan" */
+  const char* api;  /**< "cpu", "cuda", "vulkan" or "d3d12" */
   const char* op_type;
   const char* domain; /**< NULL for ONNX's own operators. */
   /** Lower wins. The default is 0, and nnpass's own kernels have 10 to 100. */
