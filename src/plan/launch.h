@@ -20,18 +20,7 @@ struct Code {
   std::string source;  ///< CUDA C++ or HLSL, or the bytes of SPIR-V.
 };
 
-/// A tiled view of a buffer for CUDA's copy engine, with zeros outside it. Innermost dimension first.
-struct TensorMap {
-  int buffer = 0;
-  ir::Expr byte_offset = 0;
-  int element_bytes = 2;
-  ir::Shape sizes;
-  ir::Shape byte_strides;  ///< Of every dimension but the first.
-  std::vector<int> box;
-  std::vector<int> steps;  ///< Between the elements taken, in each dimension. Empty for all 1.
-};
-
-/// A kernel's parameters are the step's buffers, then `tensor_maps`, then `scalars` as 32-bit integers.
+/// A kernel's parameters are the step's buffers, then `scalars` as 32-bit integers.
 struct Dispatch {
   Code code;
   std::array<ir::Expr, 3> grid = {1, 1, 1};  ///< In workgroups. An empty one is skipped.
@@ -47,7 +36,6 @@ struct Dispatch {
   // CUDA only.
   int dynamic_shared_bytes = 0;
   std::array<int, 3> cluster = {1, 1, 1};
-  std::vector<TensorMap> tensor_maps;
   /// The kernel itself waits for the one before it (`griddepcontrol.wait`), so it may be started early.
   bool starts_early = false;
   /// The user's cap for each thread, or 0. The planner sets it, and whoever compiles the code applies it.
