@@ -228,9 +228,10 @@ std::vector<Expr> Builder::elements(const Operand& x, std::string_view what) {
   if (auto list = known_.elements(x)) return std::move(*list);
   require(ir::element_count(x.shape).bounds().min <= kMaxListedElements, "{} has too many elements", what);
   if (known_.depends_on_data(x.element)) {
-    await_inputs(fmt::format(
-        "{} depends on data, so the model runs in stages that the host waits for, and cannot be recorded",
-        what));
+    await_inputs(
+        fmt::format("{} depends on data, so the model runs in stages that the host waits for, and cannot be "
+                    "recorded or timed kernel by kernel",
+                    what));
   }
   await_sizes(what);
 }

@@ -163,8 +163,8 @@ TEST(TextureOption, FusesIntoTheFirstAndLastKernels) {
                                                graph, options);
     EXPECT_THAT(program.inputs()[0].desc.sizes, ElementsAre(1080, 1920, 4));
     EXPECT_THAT(program.outputs()[0].desc.sizes, ElementsAre(2160, 3840, 4));
-    // The two convolutions, and one that writes alpha.
-    EXPECT_EQ(count_kernels(program), 3) << program.explain({{"format", "table"}});
+    // The two convolutions, which CUDA makes one kernel of, and one that writes alpha.
+    EXPECT_EQ(count_kernels(program), id == "cuda" ? 2 : 3) << program.explain({{"format", "table"}});
   }
 }
 

@@ -90,15 +90,6 @@ def within_two_steps(case, inputs, got, want):
     expect_close(got, want, 2**-9, 0)
 
 
-def with_either_side_of_a_tie(case, inputs, got, want):
-    """Vulkan lets a driver's division be 2.5 steps off, and one quotient here is exactly -127.5."""
-    if want.dtype == np.uint8 and want.ndim == 1:
-        is_tie = inputs["x"] == -2.5
-        assert np.abs(got[is_tie].astype(int) - want[is_tie]).max() <= 1
-        got, want = got[~is_tie], want[~is_tie]
-    as_onnx_says(case, inputs, got, want)
-
-
 # The cases that are not met to the letter, and what is asked of each instead. docs/operators.md lists them.
 INSTEAD = {
     r"test_cast(like)?_FLOAT(16)?_to_U?INT4": where_it_is_defined,
@@ -111,7 +102,6 @@ INSTEAD = {
 INSTEAD_IF_UNFUSED = {
     r"test_logsoftmax_small_log_probability_float16.*_expanded(_ver18)?$": up_to_its_own_rounding
 }
-INSTEAD_ON_VULKAN = {r"test_dynamicquantizelinear(_expanded)?$": with_either_side_of_a_tie}
 REFUSED = "test_image_decoder"
 KNOWN = re.compile("|".join([*INSTEAD, REFUSED]))
 
@@ -119,7 +109,6 @@ KNOWN = re.compile("|".join([*INSTEAD, REFUSED]))
 def check_case(case, device, options=""):
     graph = case.model.graph
     rules = INSTEAD | (INSTEAD_IF_UNFUSED if options == "without=all" else {})
-    rules |= INSTEAD_ON_VULKAN if device.startswith("vulkan") else {}
     compare = next((rule for name, rule in rules.items() if re.match(name, case.name)), as_onnx_says)
     for inputs, expected in case.data_sets:
         named = dict(zip((value.name for value in graph.input), inputs, strict=True))

@@ -232,6 +232,18 @@ AS_ONNXRUNTIME = [
         outputs="y,h,c",
     ),
     single("GRU", f(7, 2, 3), f(1, 15, 3), f(1, 15, 5), f(1, 30), hidden_size=5, outputs="y,h"),
+    single(
+        "LSTM",
+        f(3, 2, 3),
+        f(1, 8, 3),
+        f(1, 8, 2),
+        None,
+        np.int32([0, 2]),
+        f(1, 2, 2),
+        f(1, 2, 2),
+        hidden_size=2,
+        outputs="y,h,c",
+    ),
     single("CumSum", f(3, 1000), np.int64(1)),
     single("Einsum", f(2, 3, 4), f(4, 5), f(2, 5), equation="bij,jk,bk->ib", fed=3),
     single(

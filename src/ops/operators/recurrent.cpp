@@ -203,6 +203,10 @@ class Layer {
       outputs[t] =
           with_element(states[0], ir::select(ir::lt(t, end) | ir::le(length, end), states[0].element, 0));
     }
+    // ONNX is silent on a sequence of length 0. ONNX Runtime gives zeros, not the initial state.
+    for (int s = 0; s < states_ && call_.has_input(4); ++s) {
+      states[s] = with_element(states[s], ir::select(ir::lt(0, end), states[s].element, 0));
+    }
     states.insert(states.begin(),
                   call_.wants(0) ? sliced(stacked(graph_, outputs), 0, 0, length) : Operand());
     return states;
