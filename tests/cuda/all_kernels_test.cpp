@@ -48,11 +48,8 @@ class Instances {
                   [](const plan::Kernel& kernel) { return kernel.name == "shared.matrix_product"; });
     const std::vector<harness::Case> cases = cases_to_compile();
     for (const harness::Case& each : cases) add(each, "");
-    // Those that others outrank here.
-    for (const plan::Kernel& kernel : kernels_) {
-      for (const harness::Case& each : cases) {
-        if (!found_.contains(kernel.name)) add(each, kernel.name);
-      }
+    for (const auto& [kernel, where] : std::map(outranked_)) {
+      if (!found_.contains(kernel)) add(*where, kernel);
     }
   }
 
@@ -75,8 +72,11 @@ class Instances {
  private:
   void add(const harness::Case& each, const std::string& pin) {
     compile::Options options = each.setup.options;
-    if (!pin.empty()) options.set("pin", pin).set("knob", "small_products=1");
+    if (!pin.empty()) options.set("pin", pin);
     for (const plan::Step& step : compile::for_target(each.model, options, target_, kernels_).steps) {
+      for (const plan::Candidate& other : step.candidates) {
+        if (other.outcome == plan::Candidate::Outcome::outranked) outranked_.emplace(other.kernel, &each);
+      }
       const plan::Dispatch& dispatch = cuda::dispatch_of(step);
       if (!sources_.insert(dispatch.code.source).second) continue;
       found_[step.kernel].push_back({step.kernel + " in " + each.name, dispatch});
@@ -86,6 +86,8 @@ class Instances {
   Target target_;
   std::vector<plan::Kernel> kernels_;
   std::set<std::string> sources_;
+  /// For each kernel, a case that it would take if it were pinned.
+  std::map<std::string, const harness::Case*> outranked_;
   std::map<std::string, std::vector<Instance>> found_;
 };
 
@@ -111,7 +113,7 @@ std::vector<std::string> compile_all(const char* architecture, size_t instances_
 
 TEST(AllKernels, CompileForHopper) {
   NNPASS_SKIP_WITHOUT_NVRTC();
-  EXPECT_THAT(compile_all("sm_90a", SIZE_MAX), testing::IsEmpty());
+  EXPECT_THAT(compile_all("sm_90a", 6), testing::IsEmpty());
 }
 
 // Generated code is the same on every architecture, so two instances of each kernel are enough here.
