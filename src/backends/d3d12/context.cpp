@@ -29,7 +29,8 @@ DeviceSummary summary_of(const Adapter& adapter) {
       .has_float64 = false,
       .has_float16 = false,
       .has_8bit_storage = false,
-      .has_16bit_storage = false};
+      .has_16bit_storage = false,
+      .can_keep_nans = false};
   return {adapter.name, target, adapter.memory_bytes, adapter.is_software};
 }
 

@@ -248,7 +248,11 @@ Words ValueNarrower::on_floats(const Expr& expr, const Words& a, const Words& b)
   if (op >= Op::mod || op == Op::round_bf16) {
     // Stand-ins keep a loop in the expansion from capturing the variables of one around it.
     const Expr x = stand_in(type, a);
-    if (const auto expansion = expanded_math(op, x, stand_in(type, b))) return (*this)(*expansion);
+    if (const auto expansion = expanded_math(op, x, stand_in(type, b))) {
+      // A driver that need not keep NaNs turns a comparison with a constant into its own minimum or maximum.
+      const bool may_lose_nan = !target_.can_keep_nans && (op == Op::min || op == Op::max) && b.low.as_real();
+      return (*this)(may_lose_nan ? select(eq(x, x), *expansion, x) : *expansion);
+    }
   }
   return {expr.args().size() == 1 ? make(op, {a.low}) : make(op, {a.low, b.low})};
 }
