@@ -25,7 +25,7 @@ void release_to_rivals(const ir::Graph& graph, const std::vector<Choice>& choice
   }
   if (released.candidates.empty()) return;
   released.notes = chooser.notes_on_choices();
-  throw released;
+  throw Released(std::move(released));
 }
 
 Program plan_once(ir::Graph graph, const Request& request) {

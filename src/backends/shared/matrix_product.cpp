@@ -164,8 +164,8 @@ class MatrixPlan {
 
   /// Of the rows that are computed.
   double useful_share() const {
-    const double rows = static_cast<double>(element_count(node_.domain).bounds().max / sizes_[column_axis()]);
-    return rows / static_cast<double>(row_blocks()) / block.rows();
+    const int64_t rows = element_count(node_.domain).bounds().max / sizes_[column_axis()];
+    return static_cast<double>(rows) / static_cast<double>(row_blocks()) / block.rows();
   }
 
   bool fits() const {

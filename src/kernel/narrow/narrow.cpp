@@ -91,7 +91,7 @@ class Narrower {
     w_.loop(as_signed(value_(loop.extent).low), body, loop.unroll);
   }
 
-  void rewrite(MoveTile move) {
+  void rewrite(const MoveTile& move) {
     const std::vector<Part> parts = parts_of(move.first);
     NNPASS_ASSERT(parts.size() == 1);
     const Expr stride = value_(move.stride).low;
