@@ -103,6 +103,14 @@ Reduce Reduce::maximum(Shape over, const Expr& element) {
   return reduce_by(Op::max, std::move(over), element, element.type() == DataType::boolean ? 0 : -INFINITY);
 }
 
+bool Conv::is_pointwise(const Shape& domain) const {
+  for (size_t i = 0; i < strides.size(); ++i) {
+    if (!weights.shape[i + 2].is(1) || strides[i] != 1 || !pads_before[i].is(0)) return false;
+    if (sources[0].shape[i + 2] != domain[i + 2]) return false;
+  }
+  return true;
+}
+
 Operand Conv::input() const { return Concat{1, sources}.joined(); }
 
 Operand Concat::joined() const {

@@ -54,6 +54,8 @@ struct Conv {
 
   /// The joined input.
   Operand input() const;
+  /// Whether each pixel of the domain reads the input pixel at its own place, and no other.
+  bool is_pointwise(const Shape& domain) const;
   bool operator==(const Conv&) const = default;
 };
 

@@ -168,11 +168,9 @@ class SeparableStep {
   kernel::Memory tile_;
 };
 
-bool only_mixes(const ir::Node& node, const ir::Shape& input) {
+bool only_mixes(const ir::Node& node) {
   const ir::Conv& conv = *node.as<ir::Conv>();
-  return conv.groups == 1 && (conv.weights.shape[2] * conv.weights.shape[3]).is(1) &&
-         conv.strides == std::vector<int64_t>{1, 1} && conv.pads_before == ir::Shape{0, 0} &&
-         node.domain[2] == input[2] && node.domain[3] == input[3];
+  return conv.groups == 1 && conv.is_pointwise(node.domain);
 }
 
 }  // namespace
@@ -191,7 +189,7 @@ plan::Answer offer_separable(plan::Site& site) {
   if ((conv->weights.shape[2] * conv->weights.shape[3]).bounds().max > kMostSeparableTaps)
     return plan::Decline{"too many taps"};
   const auto next = convolution_after(site);
-  if (!next || !only_mixes(site.graph.nodes[*next], node.domain))
+  if (!next || !only_mixes(site.graph.nodes[*next]))
     return plan::Decline{"not followed by a 1x1 convolution alone"};
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
   if (conv->groups > 128 || site.graph.nodes[*next].domain[1].bounds().max > 128)

@@ -184,11 +184,7 @@ bool is_expansion(const ir::Graph& graph, const ir::Node& node) {
   const ir::Conv* conv = as_float_conv(node);
   if (conv == nullptr || conv->groups != 1 || conv->sources.size() != 1 || node.stores.size() != 1)
     return false;
-  for (size_t i = 0; i < conv->strides.size(); ++i) {
-    const bool keeps_pixels = conv->strides[i] == 1 && conv->pads_before[i].is(0) &&
-                              conv->sources[0].shape[i + 2] == node.domain[i + 2];
-    if (!keeps_pixels || !conv->weights.shape[i + 2].is(1)) return false;
-  }
+  if (!conv->is_pointwise(node.domain)) return false;
   const ir::Store& store = node.stores[0];
   const auto element = SimpleElement::of(graph, store.element, node.domain[1]);
   return element && !element->residual && store.index == ir::axes(node.domain) &&

@@ -21,11 +21,6 @@ int64_t within_limit(const char* what, int64_t value, int64_t least, int64_t mos
 
 }  // namespace
 
-const plan::Dispatch& dispatch_of(const plan::Step& step) {
-  NNPASS_ASSERT(std::holds_alternative<plan::Dispatch>(step.launch));
-  return std::get<plan::Dispatch>(step.launch);
-}
-
 void check_dispatch(const plan::Dispatch& dispatch, const Target& target) {
   const bool has_clusters = target.compute_capability >= 90;
   within_limit("the block's size", volume(dispatch.workgroup), 1, target.max_workgroup_size);

@@ -5,12 +5,13 @@
 #include <cstdint>
 #include <vector>
 
+#include "backends/shared/dispatches.h"
 #include "plan/program.h"
 #include "runtime/device.h"
 
 namespace nnpass::backends::cuda {
 
-const plan::Dispatch& dispatch_of(const plan::Step& step);
+using shared::dispatch_of;
 
 inline int volume(const std::array<int, 3>& extents) { return extents[0] * extents[1] * extents[2]; }
 

@@ -135,14 +135,6 @@ int64_t Convolution::input_chunks() const {
   return chunks;
 }
 
-bool Convolution::is_pointwise() const {
-  for (size_t i = 0; i < spatial_rank(); ++i) {
-    if (taps(i) != 1 || conv.strides[i] != 1 || !conv.pads_before[i].is(0)) return false;
-    if (conv.sources[0].shape[i + 2] != domain[i + 2]) return false;
-  }
-  return true;
-}
-
 Expr Convolution::weight_or_zero(const Expr& group, Index index, const Expr& exists) const {
   const Expr wanted = exists & lt(index[0], outputs_per_group()) & lt(index[1], inputs_per_group());
   index[0] = group * outputs_per_group() + index[0];

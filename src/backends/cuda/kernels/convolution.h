@@ -34,8 +34,7 @@ struct Convolution {
   int64_t input_chunks() const;
   bool is_depthwise() const { return inputs_per_group() == 1 && outputs_per_group() == 1; }
 
-  /// Whether each output pixel reads the input pixel at its own place, and no other.
-  bool is_pointwise() const;
+  bool is_pointwise() const { return conv.is_pointwise(domain); }
 
   /// The weight, or zero where `index` lies beyond the channels.
   ir::Expr weight_or_zero(const ir::Expr& group, ir::Index index,
