@@ -4,6 +4,8 @@ NAME_f32 is NAME in float32, and NAME_x2 is NAME at twice the width and height.
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -112,12 +114,104 @@ def minilm() -> nn.Module:
     return Bert(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
 
 
+class WhisperEncoder(nn.Module):
+    """Whisper-tiny's, for 30 seconds of sound."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        from transformers import WhisperConfig, WhisperModel
+
+        self.model = WhisperModel(WhisperConfig()).encoder
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x).last_hidden_state
+
+
+class HeadedAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.last = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, context: Tensor) -> Tensor:
+        parts = (self.query(x), self.key(context), self.value(context))
+        query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
+        return self.last(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+
+
+class DiffusionBlock(nn.Module):
+    """A residual block and a transformer, as on the second level of Stable Diffusion 1.5's U-Net.
+
+    A workload has one input, so parts of that stand for the time step and for the prompt's 77 tokens.
+    """
+
+    def __init__(self, width: int = 640, heads: int = 8) -> None:
+        super().__init__()
+        self.first, self.second = (
+            nn.Sequential(nn.GroupNorm(32, width), nn.SiLU(), conv3x3(width, width)) for _ in range(2)
+        )
+        self.time = nn.Sequential(nn.SiLU(), nn.Linear(width, width))
+        self.enter = nn.Sequential(nn.GroupNorm(32, width), nn.Conv2d(width, width, 1))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        self.own, self.cross = HeadedAttention(width, heads), HeadedAttention(width, heads)
+        self.widen, self.narrow = nn.Linear(width, 8 * width), nn.Linear(4 * width, width)
+        self.leave = nn.Conv2d(width, width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        prompt = x.flatten(2)[:, :, :77].transpose(1, 2)
+        x = x + self.second(self.first(x) + self.time(x[:, :, 0, 0])[:, :, None, None])
+        tokens = self.enter(x).flatten(2).transpose(1, 2)
+        normal = self.norms[0](tokens)
+        tokens = tokens + self.own(normal, normal)
+        tokens = tokens + self.cross(self.norms[1](tokens), prompt)
+        value, gate = self.widen(self.norms[2](tokens)).chunk(2, -1)
+        tokens = tokens + self.narrow(value * F.gelu(gate))
+        return x + self.leave(tokens.transpose(1, 2).unflatten(2, x.shape[2:]))
+
+
+class FourBitLinear(nn.Module):
+    """Exported as MatMulNBits, in blocks of 32. PyTorch itself multiplies by the expanded weights."""
+
+    levels: Tensor
+    scales: Tensor
+    weight: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.sizes = {"K": inputs, "N": outputs, "bits": 4, "block_size": 32}
+        levels = torch.randint(1, 16, (outputs, inputs // 32, 32), dtype=torch.uint8)
+        scales = ((torch.rand(outputs, inputs // 32, 1) + 0.5) / (4.5 * inputs**0.5)).half().float()
+        self.register_buffer("levels", levels[..., ::2] | levels[..., 1::2] << 4)
+        self.register_buffer("scales", scales.flatten())
+        self.register_buffer("weight", ((levels.float() - 8) * scales).flatten(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.onnx.is_in_onnx_export():
+            return F.linear(x, self.weight)
+        inputs, shape = (x, self.levels, self.scales), (*x.shape[:-1], self.sizes["N"])
+        return torch.onnx.ops.symbolic(
+            "com.microsoft::MatMulNBits", inputs, self.sizes, dtype=x.dtype, shape=shape, version=1
+        )
+
+
+def row_products(layer: Callable[[int, int], nn.Module]) -> Workload:
+    """One row through four matrices of 4096x14336, which even at 4 bits overflow a GPU's cache."""
+    sizes = [(4096, 14336), (14336, 4096)] * 2
+    return Workload(lambda: nn.Sequential(*(layer(*pair) for pair in sizes)), (1, 4096))
+
+
 OTHERS = {
     "regnety_8gf_b1": Workload(classifier("regnet_y_8gf"), (1, 3, 224, 224)),
     "efficientnet_b0_b1": Workload(classifier("efficientnet_b0"), (1, 3, 224, 224)),
     "detector_640": FoldedWorkload(Detector, (1, 3, 640, 640)),
     "unet_1000x776": Workload(TransposedUNet, (1, 3, 776, 1000)),
     "minilm_b1": dataclasses.replace(WORKLOADS["bert_b1"], make=minilm),
+    "bert_b32": dataclasses.replace(WORKLOADS["bert_b1"], shape=(32, 128)),
+    "whisper_tiny_encoder": Workload(WhisperEncoder, (1, 80, 3000)),
+    "diffusion_block": Workload(DiffusionBlock, (2, 640, 32, 32)),
+    "row_float16": row_products(functools.partial(nn.Linear, bias=False)),
+    "row_4bit": row_products(FourBitLinear),
 }
 
 
