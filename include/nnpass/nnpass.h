@@ -216,6 +216,9 @@ NNPASS_API nnpass_status nnpass_graph_add_output(nnpass_graph* graph, const char
 NNPASS_API size_t nnpass_graph_input_count(const nnpass_graph* graph);
 NNPASS_API nnpass_status nnpass_graph_get_input(const nnpass_graph* graph, size_t index, const char** name,
                                                 nnpass_tensor_desc* desc);
+/** Checks the operators, their attributes, types and shapes as compiling with these options would, but
+ *  quickly and with no device. It stops, with success, at a size that is free or depends on data. */
+NNPASS_API nnpass_status nnpass_graph_check(const nnpass_graph* graph, const nnpass_options* options);
 NNPASS_API void nnpass_graph_release(nnpass_graph* graph);
 
 /* ---- Programs ---- */

@@ -5,7 +5,7 @@
 #include "nnpass/nnpass_d3d12.h"
 
 namespace nnpass {
-inline namespace v0_1 {
+inline namespace NNPASS_WRAPPER {
 namespace d3d12 {
 
 using DeviceDesc = nnpass_d3d12_device_desc;
@@ -44,5 +44,5 @@ inline void record(ID3D12GraphicsCommandList* commands, const Bindings& bindings
 }
 
 }  // namespace d3d12
-}  // namespace v0_1
+}  // namespace NNPASS_WRAPPER
 }  // namespace nnpass

@@ -5,7 +5,7 @@
 #include "nnpass/nnpass_vulkan.h"
 
 namespace nnpass {
-inline namespace v0_1 {
+inline namespace NNPASS_WRAPPER {
 namespace vulkan {
 
 using DeviceDesc = nnpass_vulkan_device_desc;
@@ -53,5 +53,5 @@ inline void record(VkCommandBuffer commands, const Bindings& bindings) {
 }
 
 }  // namespace vulkan
-}  // namespace v0_1
+}  // namespace NNPASS_WRAPPER
 }  // namespace nnpass

@@ -137,6 +137,17 @@ runtime::Region memory_for(const runtime::LoadedProgram& program, const nnpass_t
 
 using namespace nnpass::api;
 
+nnpass_status nnpass_graph_check(const nnpass_graph* graph, const nnpass_options* options) {
+  return guard([&] {
+    const auto settings = compile_options(given(graph, "graph"), options);
+    try {
+      nnpass::compile::lower(graph->model, settings);
+    } catch (const nnpass::ops::NeedsInputs&) {
+      // The rest is checked when it runs.
+    }
+  });
+}
+
 nnpass_status nnpass_compile(const nnpass_device* device, const nnpass_graph* graph,
                              const nnpass_options* options, nnpass_program** program) {
   return create(program, [&] {

@@ -8,7 +8,7 @@
 #include "nnpass/nnpass_cuda.h"
 
 namespace nnpass {
-inline namespace v0_1 {
+inline namespace NNPASS_WRAPPER {
 namespace cuda {
 
 /// Without a context, the stream's own.
@@ -34,5 +34,5 @@ inline uint64_t pointer(const Tensor& tensor) {
 }
 
 }  // namespace cuda
-}  // namespace v0_1
+}  // namespace NNPASS_WRAPPER
 }  // namespace nnpass

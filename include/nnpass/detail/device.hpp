@@ -8,7 +8,7 @@
 #include "nnpass/detail/program.hpp"
 
 namespace nnpass {
-inline namespace v0_1 {
+inline namespace NNPASS_WRAPPER {
 
 /// As JSON.
 inline std::string list_devices() { return detail::text(nnpass_list_devices); }
@@ -53,16 +53,12 @@ class Device : public detail::Handle<nnpass_device> {
   std::string tune(const Graph& graph, const std::string& path, const CompileOptions& options = {},
                    std::function<bool(const std::string&)> progress = {}) const {
     const nnpass_progress_function call = [](void* user, const char* line) -> int32_t {
-      try {
-        return (*static_cast<decltype(progress)*>(user))(line) ? 0 : 1;
-      } catch (...) {
-        return 1;
-      }
+      return detail::goes_on([&] { return (*static_cast<decltype(progress)*>(user))(line); }) ? 0 : 1;
     };
     return detail::text(nnpass_tune, get(), graph.get(), detail::compile_options(options).get(), path.c_str(),
                         progress ? call : nullptr, static_cast<void*>(&progress));
   }
 };
 
-}  // namespace v0_1
+}  // namespace NNPASS_WRAPPER
 }  // namespace nnpass

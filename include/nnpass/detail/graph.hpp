@@ -13,7 +13,7 @@
 #include "nnpass/detail/tensor.hpp"
 
 namespace nnpass {
-inline namespace v0_1 {
+inline namespace NNPASS_WRAPPER {
 
 /// `{"axis", 1}`, `{"alpha", 0.1}`, `{"mode", "linear"}`, `{"pads", {1, 1, 1, 1}}`
 class Attribute {
@@ -156,7 +156,7 @@ inline void Graph::add_node(const std::string& op_type, const std::vector<Value>
   for (const auto* values : {&inputs, &outputs}) {
     for (const Value& value : *values) {
       if (value.graph.get() != get())
-        throw Exception(NNPASS_ERROR_INVALID, op_type + ": a value is another graph's");
+        return detail::fail(NNPASS_ERROR_INVALID, op_type + ": a value is another graph's");
       names.push_back(value.name.c_str());
     }
   }
@@ -213,5 +213,5 @@ inline Value operator-(const Value& a, const Value& b) { return a.graph.node("Su
 inline Value operator*(const Value& a, const Value& b) { return a.graph.node("Mul", {a, b}); }
 inline Value operator/(const Value& a, const Value& b) { return a.graph.node("Div", {a, b}); }
 
-}  // namespace v0_1
+}  // namespace NNPASS_WRAPPER
 }  // namespace nnpass

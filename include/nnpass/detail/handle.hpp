@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -9,9 +10,20 @@
 
 #include "nnpass/nnpass.h"
 
-// The inline namespace lets code that was built with different releases of the wrapper share a process.
+#if !defined(NNPASS_NO_EXCEPTIONS) && !defined(__cpp_exceptions) && !defined(_CPPUNWIND)
+#define NNPASS_NO_EXCEPTIONS
+#endif
+
+// The inline namespace lets code that was built with different releases or modes of the wrapper share a
+// process.
+#ifdef NNPASS_NO_EXCEPTIONS
+#define NNPASS_WRAPPER v0_1_no_exceptions
+#else
+#define NNPASS_WRAPPER v0_1
+#endif
+
 namespace nnpass {
-inline namespace v0_1 {
+inline namespace NNPASS_WRAPPER {
 
 class Exception : public std::runtime_error {
  public:
@@ -28,8 +40,37 @@ using Settings = std::vector<std::pair<std::string, std::string>>;
 
 namespace detail {
 
-inline void check(nnpass_status status) {
-  if (status != NNPASS_OK) throw Exception(status, nnpass_last_error());
+#ifdef NNPASS_NO_EXCEPTIONS
+inline std::optional<Exception>& first_error() {
+  thread_local std::optional<Exception> error;
+  return error;
+}
+
+/// Later failures usually follow from the first, so that is the one to keep.
+inline void fail(nnpass_status status, const std::string& message) {
+  if (!first_error()) first_error().emplace(status, message);
+}
+#else
+inline void fail(nnpass_status status, const std::string& message) { throw Exception(status, message); }
+#endif
+
+inline bool check(nnpass_status status) {
+  if (status != NNPASS_OK) fail(status, nnpass_last_error());
+  return status == NNPASS_OK;
+}
+
+/// What the application's callback answers, or false if it throws.
+template <class Callback>
+bool goes_on(const Callback& callback) {
+#if defined(__cpp_exceptions) || defined(_CPPUNWIND)
+  try {
+    return callback();
+  } catch (...) {
+    return false;
+  }
+#else
+  return callback();
+#endif
 }
 
 template <class Struct>
@@ -65,6 +106,8 @@ class Handle {
   explicit Handle(std::shared_ptr<Object> object) : object_(std::move(object)) {}
   /// For the C API.
   Object* get() const { return object_.get(); }
+  /// Without exceptions, a call that fails gives an empty object.
+  explicit operator bool() const { return get() != nullptr; }
 
  private:
   std::shared_ptr<Object> object_;
@@ -72,7 +115,12 @@ class Handle {
 
 }  // namespace detail
 
+#ifdef NNPASS_NO_EXCEPTIONS
+/// This thread's first failure since the last call of this function.
+inline std::optional<Exception> take_error() { return std::exchange(detail::first_error(), std::nullopt); }
+#endif
+
 inline std::string version() { return nnpass_version(); }
 
-}  // namespace v0_1
+}  // namespace NNPASS_WRAPPER
 }  // namespace nnpass

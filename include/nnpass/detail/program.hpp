@@ -10,7 +10,7 @@
 #include "nnpass/nnpass_kernels.h"
 
 namespace nnpass {
-inline namespace v0_1 {
+inline namespace NNPASS_WRAPPER {
 
 /// What float32 work may be rounded to.
 enum class Precision { f32, tf32, f16 };
@@ -165,5 +165,5 @@ class Bindings : public detail::Handle<nnpass_bindings> {
   }
 };
 
-}  // namespace v0_1
+}  // namespace NNPASS_WRAPPER
 }  // namespace nnpass

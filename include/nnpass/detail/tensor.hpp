@@ -9,7 +9,7 @@
 #include "nnpass/detail/handle.hpp"
 
 namespace nnpass {
-inline namespace v0_1 {
+inline namespace NNPASS_WRAPPER {
 
 enum Type : nnpass_type {
   f32 = NNPASS_FLOAT32,
@@ -53,7 +53,8 @@ struct TensorDesc {
   /// The result points into this description.
   nnpass_tensor_desc to_c() const {
     if (!strides.empty() && strides.size() != sizes.size()) {
-      throw Exception(NNPASS_ERROR_INVALID, "a tensor needs as many strides as sizes, or none");
+      detail::fail(NNPASS_ERROR_INVALID, "a tensor needs as many strides as sizes, or none");
+      return {};
     }
     auto desc = detail::sized<nnpass_tensor_desc>();
     desc.type = type;
@@ -96,7 +97,7 @@ std::vector<Port> ports(Function get, const Object* object, size_t count) {
   for (size_t index = 0; index < count; ++index) {
     const char* name = nullptr;
     auto desc = sized<nnpass_tensor_desc>();
-    check(get(object, index, &name, &desc));
+    if (!check(get(object, index, &name, &desc))) return {};
     result.push_back({name, TensorDesc::from_c(desc), desc.rank == NNPASS_FREE});
   }
   return result;
@@ -137,5 +138,5 @@ class Tensor : public detail::Handle<nnpass_tensor> {
   }
 };
 
-}  // namespace v0_1
+}  // namespace NNPASS_WRAPPER
 }  // namespace nnpass
