@@ -7,7 +7,8 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # Everything under the public API. The tests link it directly.
 add_library(nnpass_core STATIC)
-nnpass_add_folders(nnpass_core base target ir eval ops optimize kernel plan runtime compile backends tune onnx)
+set(core_folders base target ir eval ops optimize kernel plan runtime compile backends tune onnx saved)
+nnpass_add_folders(nnpass_core ${core_folders})
 nnpass_optimize_folders(nnpass_core eval backends/cpu)
 nnpass_precompile_headers(nnpass_core)
 target_include_directories(nnpass_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -17,6 +18,7 @@ target_link_libraries(nnpass_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 
+include(saved/settings.cmake)
 include(backends/cpu/settings.cmake)
 include(backends/vulkan/settings.cmake)
 include(backends/d3d12/settings.cmake)

@@ -37,7 +37,8 @@ enum {
   NNPASS_ERROR_IO = 3,            /**< A file could not be read or written. */
   NNPASS_ERROR_OUT_OF_MEMORY = 4, /**< On the host or the device. */
   NNPASS_ERROR_DEVICE = 5,        /**< No such device, or its driver failed. */
-  NNPASS_ERROR_INTERNAL = 6       /**< A bug in nnpass. */
+  NNPASS_ERROR_INTERNAL = 6,      /**< A bug in nnpass. */
+  NNPASS_ERROR_CANCELLED = 7      /**< By the application's progress function. */
 };
 
 /** One line about this thread's latest failure. It lasts until the thread's next one. */
@@ -66,6 +67,11 @@ typedef void (*nnpass_log_function)(void* user, const char* message);
 /** For programs that are compiled with the option "debug"; `user` must outlive them. Without a function,
  * their messages go to the standard error. */
 NNPASS_API nnpass_status nnpass_options_set_log(nnpass_options* options, nnpass_log_function log, void* user);
+/** Gets the stage of a compile, such as "planning", and a share of the work that rises from 0 to 1. It is
+ *  called often, on the thread that called nnpass. Anything but 0 cancels the compile. */
+typedef int32_t (*nnpass_compile_progress_function)(void* user, const char* stage, double done);
+NNPASS_API nnpass_status nnpass_options_set_progress(nnpass_options* options,
+                                                     nnpass_compile_progress_function progress, void* user);
 NNPASS_API void nnpass_options_release(nnpass_options* options);
 
 /* ---- Devices ---- */

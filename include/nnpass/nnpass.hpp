@@ -7,4 +7,5 @@
 #include "nnpass/detail/device.hpp"
 #include "nnpass/detail/graph.hpp"
 #include "nnpass/detail/program.hpp"
+#include "nnpass/detail/saved.hpp"
 #include "nnpass/detail/tensor.hpp"

@@ -6,6 +6,7 @@
 
 #include "api/boundary.h"
 #include "api/handles.h"
+#include "base/progress.h"
 
 namespace nnpass::api {
 namespace {
@@ -38,6 +39,8 @@ nnpass_status status_of_current_exception() noexcept {
     throw;
   } catch (const Error& error) {
     return remember(status_of(error.fault()), error.what());
+  } catch (const Cancelled& cancelled) {
+    return remember(NNPASS_ERROR_CANCELLED, cancelled.what());
   } catch (const std::bad_alloc&) {
     return remember(NNPASS_ERROR_OUT_OF_MEMORY, "out of host memory");
   } catch (const std::length_error&) {
@@ -73,6 +76,14 @@ nnpass_status nnpass_options_set_log(nnpass_options* options, nnpass_log_functio
   return guard([&] {
     given(options, "options").log = log;
     options->log_user = user;
+  });
+}
+
+nnpass_status nnpass_options_set_progress(nnpass_options* options, nnpass_compile_progress_function progress,
+                                          void* user) {
+  return guard([&] {
+    given(options, "options").progress = progress;
+    options->progress_user = user;
   });
 }
 

@@ -53,7 +53,6 @@ nnpass_status nnpass_d3d12_adopt(const nnpass_d3d12_device_desc* desc, const nnp
   return create(device, [&] {
     nnpass::require(given_struct(desc, "desc").device != nullptr, "desc.device is NULL");
     nnpass::require(settings_of(options).empty(), "adopting a Direct3D device takes no options");
-    direct3d::require_compiler();
     return nnpass_device(std::make_shared<direct3d::Device>(
         direct3d::Handles{direct3d::Com(desc->device), direct3d::Com(desc->queue)}));
   });

@@ -1,3 +1,5 @@
+#include "api/graphs.h"
+
 #include <algorithm>
 
 #include "api/boundary.h"
@@ -13,19 +15,6 @@ std::vector<int64_t> declared_sizes(const ops::Input& input) {
   if (!input.shape) return sizes;
   for (const auto& dimension : *input.shape) sizes.push_back(dimension.size.value_or(NNPASS_FREE));
   return sizes;
-}
-
-nnpass_graph graph_of(ops::Model model) {
-  nnpass_graph graph{.model = std::move(model)};
-  for (const auto& input : graph.model.inputs) {
-    graph.input_sizes.push_back(declared_sizes(input));
-    graph.value_names.insert(input.name);
-  }
-  for (const auto& constant : graph.model.constants) graph.value_names.insert(constant.first);
-  for (const auto& operation : graph.model.operations) {
-    graph.value_names.insert(operation.outputs.begin(), operation.outputs.end());
-  }
-  return graph;
 }
 
 void require_unused(const nnpass_graph& graph, const std::string& name) {
@@ -110,6 +99,20 @@ plan::PortLayout declared_layout(const nnpass_tensor_desc& desc) {
 }
 
 }  // namespace
+
+nnpass_graph graph_of(ops::Model model) {
+  nnpass_graph graph{.model = std::move(model)};
+  for (const auto& input : graph.model.inputs) {
+    graph.input_sizes.push_back(declared_sizes(input));
+    graph.value_names.insert(input.name);
+  }
+  for (const auto& constant : graph.model.constants) graph.value_names.insert(constant.first);
+  for (const auto& operation : graph.model.operations) {
+    graph.value_names.insert(operation.outputs.begin(), operation.outputs.end());
+  }
+  return graph;
+}
+
 }  // namespace nnpass::api
 
 using namespace nnpass::api;
@@ -126,9 +129,7 @@ nnpass_status nnpass_graph_load_onnx(const char* path, nnpass_graph** graph) {
 }
 
 nnpass_status nnpass_graph_parse_onnx(const void* data, size_t bytes, nnpass_graph** graph) {
-  return create(graph, [&] {
-    return graph_of(nnpass::onnx::read_model(nnpass::Bytes::copy_of(given_bytes(data, bytes))));
-  });
+  return create(graph, [&] { return graph_of(nnpass::onnx::read_model(given_bytes(data, bytes))); });
 }
 
 nnpass_status nnpass_graph_add_input(nnpass_graph* graph, const char* name, const nnpass_tensor_desc* desc) {

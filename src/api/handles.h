@@ -24,7 +24,8 @@ struct DebugLayer;
 
 namespace nnpass::api {
 struct Registry;
-}
+struct SavedParts;
+}  // namespace nnpass::api
 
 struct nnpass_text {
   std::string text;
@@ -35,6 +36,8 @@ struct nnpass_options {
   std::shared_ptr<const nnpass::api::Registry> registry;
   nnpass_log_function log = nullptr;
   void* log_user = nullptr;
+  nnpass_compile_progress_function progress = nullptr;
+  void* progress_user = nullptr;
 };
 
 struct nnpass_device {
@@ -59,6 +62,7 @@ struct nnpass_graph {
   /// For each input, with NNPASS_FREE for what is free.
   std::vector<std::vector<int64_t>> input_sizes;
   std::set<std::string> value_names;
+  std::shared_ptr<const nnpass::api::SavedParts> saved;  ///< If it came from a saved program.
 };
 
 struct nnpass_program {

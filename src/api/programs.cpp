@@ -6,6 +6,7 @@
 #include "api/devices.h"
 #include "api/handles.h"
 #include "api/report.h"
+#include "api/saved.h"
 #include "api/targets.h"
 #include "compile/compile.h"
 #include "compile/deferred_program.h"
@@ -14,15 +15,47 @@
 
 namespace nnpass::api {
 
-compile::Options compile_options(const nnpass_graph& graph, const nnpass_options* options) {
+compile::Options options_without_environment(const nnpass_graph& graph, const nnpass_options* options) {
   compile::Options result;
   result.plan.port_layouts = graph.input_layouts;
+  saved::Recipe recipe = recipe_for(graph, options);
+  for (const auto& [key, value] : recipe.settings) result.set(key, value);
+  result.plan.tuning = std::move(recipe.tuning);
   for (const auto& [key, value] : settings_of(options)) {
-    if (key != "plugin") result.set(key, value);
+    if (key == "debug") result.set(key, value);
   }
   if (const auto registry = load_registry(options)) result.extensions = {registry, &registry->extensions};
-  result.set_from_environment();
   return result;
+}
+
+compile::Options compile_options(const nnpass_graph& graph, const nnpass_options* options) {
+  return options_without_environment(graph, options).set_from_environment();
+}
+
+Progress::Listener progress_listener(const nnpass_options* options) {
+  if (options == nullptr || options->progress == nullptr) return nullptr;
+  return [options](const char* stage, double done) {
+    return options->progress(options->progress_user, stage, done) == 0;
+  };
+}
+
+std::optional<std::string> lower_or_defer(const ops::Model& model, const compile::Options& options,
+                                          ir::Graph& lowered) {
+  try {
+    lowered = compile::lower(model, options);
+  } catch (const ops::NeedsInputs& error) {
+    return error.what();
+  }
+  std::set<std::string_view> inputs;
+  for (const ir::Port& input : lowered.inputs) inputs.insert(input.name);
+  for (const ir::Port& output : lowered.outputs) {
+    if (!inputs.contains(output.name)) continue;
+    return fmt::format(
+        "output {} has an input's name, so it cannot be bound, and each run gives it memory; rename "
+        "it in order to record the model",
+        quote(output.name));
+  }
+  return std::nullopt;
 }
 
 namespace {
@@ -70,28 +103,34 @@ nnpass_program deferred_handle(const nnpass_device& device, const nnpass_graph& 
   return result;
 }
 
-nnpass_program device_handle(const nnpass_device& device, const nnpass_graph& graph,
-                             const compile::Options& options) {
-  ir::Graph lowered;
-  try {
-    lowered = compile::lower(graph.model, options);
-  } catch (const ops::NeedsInputs& error) {
-    return deferred_handle(device, graph, options, error.what());
-  }
-  for (const ir::Port& output : lowered.outputs) {
-    if (std::ranges::count(lowered.inputs, output.name, &ir::Port::name) == 0) continue;
-    return deferred_handle(device, graph, options,
-                           fmt::format("output {} has an input's name, so it cannot be bound, and each run "
-                                       "gives it memory; rename it in order to record the model",
-                                       quote(output.name)));
-  }
-  const auto kernels = backend_named(device.api).kernels();
-  const auto loaded = options.extensions != nullptr
-                          ? compile::for_device(graph.model, options, device.device, kernels)
-                          : compile::for_device(std::move(lowered), options, device.device, kernels);
+nnpass_program loaded_handle(const std::shared_ptr<runtime::LoadedProgram>& loaded) {
   nnpass_program result = program_handle({loaded, &loaded->program()});
   result.loaded = loaded;
   return result;
+}
+
+nnpass_program compiled_handle(const nnpass_device& device, const nnpass_graph& graph,
+                               const compile::Options& options, const std::string& note) {
+  ir::Graph lowered;
+  if (const auto reason = lower_or_defer(graph.model, options, lowered))
+    return deferred_handle(device, graph, options, *reason);
+  const auto kernels = backend_named(device.api).kernels();
+  const auto add_note = [&](plan::Program& program) {
+    if (!note.empty()) program.notes.push_back(note);
+  };
+  return loaded_handle(
+      options.extensions != nullptr
+          ? compile::for_device(graph.model, options, device.device, kernels, add_note)
+          : compile::for_device(std::move(lowered), options, device.device, kernels, add_note));
+}
+
+nnpass_program device_handle(const nnpass_device& device, const nnpass_graph& graph,
+                             const nnpass_options* options, const compile::Options& settings) {
+  std::string note;
+  if (const auto loaded = load_saved_code(device, graph, options, settings, note))
+    return loaded_handle(loaded);
+  if (note.empty()) return compiled_handle(device, graph, settings, note);
+  return with_context(note, [&] { return compiled_handle(device, graph, settings, note); });
 }
 
 nnpass_program with_debug_layer(nnpass_program program, compile::Debug debug, const nnpass_options* options) {
@@ -152,8 +191,10 @@ nnpass_status nnpass_compile(const nnpass_device* device, const nnpass_graph* gr
                              const nnpass_options* options, nnpass_program** program) {
   return create(program, [&] {
     const auto settings = compile_options(given(graph, "graph"), options);
-    return with_debug_layer(device_handle(given(device, "device"), *graph, settings), settings.debug,
-                            options);
+    const nnpass::Progress progress(progress_listener(options));
+    nnpass_program made = device_handle(given(device, "device"), *graph, options, settings);
+    nnpass::Progress::finish();
+    return with_debug_layer(std::move(made), settings.debug, options);
   });
 }
 
@@ -161,8 +202,10 @@ nnpass_status nnpass_compile_for_target(const char* target, const nnpass_graph* 
                                         const nnpass_options* options, nnpass_program** program) {
   return create(program, [&] {
     const auto settings = compile_options(given(graph, "graph"), options);
+    const nnpass::Progress progress(progress_listener(options));
     const auto planned = std::make_shared<nnpass::plan::Program>(
         plan_for_target(given_text(target, "target"), graph->model, settings));
+    nnpass::Progress::finish();
     return with_debug_layer(program_handle(planned), settings.debug, options);
   });
 }

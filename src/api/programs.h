@@ -1,11 +1,20 @@
 #pragma once
 
 #include "api/handles.h"
+#include "base/progress.h"
 #include "compile/options.h"
 
 namespace nnpass::api {
 
 /// The graph's own layouts, then the options, then the environment's.
 compile::Options compile_options(const nnpass_graph& graph, const nnpass_options* options);
+compile::Options options_without_environment(const nnpass_graph& graph, const nnpass_options* options);
+
+/// Empty if the options have no progress function.
+Progress::Listener progress_listener(const nnpass_options* options);
+
+/// Gives the reason if the model cannot be compiled ahead.
+std::optional<std::string> lower_or_defer(const ops::Model& model, const compile::Options& options,
+                                          ir::Graph& lowered);
 
 }  // namespace nnpass::api

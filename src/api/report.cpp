@@ -71,6 +71,8 @@ void dump_sources(const plan::Program& program, const std::string& folder) {
   for (size_t i = 0; i < program.steps.size(); ++i) {
     const auto* dispatch = std::get_if<plan::Dispatch>(&program.steps[i].launch);
     if (dispatch == nullptr) continue;
+    // A saved program has machine code in the place of its sources.
+    if (program.target.api != Api::vulkan && dispatch->code.source.find('\0') != std::string::npos) continue;
     write_text(fmt::format("{}.{}", file_stem(folder, program, i), code_extension(program.target.api)),
                dispatch->code.source);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -34,6 +35,11 @@ struct Backend {
   /// A typical device of an architecture ("sm_90a"), for compiling without one.
   Target (*target_named)(std::string_view architecture);
   std::vector<plan::Kernel> (*kernels)();
+
+  /// Turns a program's sources into code that loads with no compiler, or throws a runtime::StepError.
+  using Precompiler = std::function<void(plan::Program&)>;
+  /// Null if loading never needs a compiler. `is_present` if the target is of a device of this machine.
+  Precompiler (*precompiler)(const Target& target, bool is_present) = nullptr;
 };
 
 /// The back ends of this build, the preferred one first.

@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/progress.h"
+
 #ifdef __linux__
 #include <sched.h>
 #endif
@@ -35,6 +37,7 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
     nested = nested || count > 1;
     for (int64_t item = next++; item < count; item = next++) {
       try {
+        Progress::advance(Stage::loading, was_nested ? 0 : item, count);
         work(item);
       } catch (...) {
         const std::lock_guard lock(mutex);

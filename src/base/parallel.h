@@ -10,6 +10,7 @@ int available_cores();
 
 /// Calls `work(0)` to `work(count - 1)` on short-lived threads: for compiling, not for running.
 /// If calls throw, the one with the lowest number is rethrown, whatever the timing.
+/// Between calls it reports Progress, and can be cancelled.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& work);
 
 }  // namespace nnpass

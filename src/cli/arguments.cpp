@@ -48,7 +48,9 @@ void add_node_setting(CLI::App& command, Arguments& arguments, const std::string
 }
 
 void add_model_options(CLI::App& command, Arguments& arguments) {
-  command.add_option("MODEL", arguments.model, "An ONNX file")->required()->type_name("");
+  command.add_option("MODEL", arguments.model, "An ONNX file, or a saved program (.nnp)")
+      ->required()
+      ->type_name("");
   add_repeated(command, "-i,--input", "[NAME=]FILE", "A .npy, .pb, PNG or JPEG file for an input",
                [&](const std::string& file) { arguments.inputs.push_back(file); });
   command
@@ -148,6 +150,15 @@ void add_explain_options(CLI::App& command, Arguments& arguments) {
   command.add_flag("--quick", arguments.quick, "Leave out registers, occupancy and the roofline");
 }
 
+void add_compile_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("-o,--output", arguments.saved_file, "The saved program to write")
+      ->required()
+      ->type_name("FILE.nnp");
+  add_repeated(command, "--target", "API:ARCHITECTURE",
+               "Such as cuda:sm_90a, for any number of them; default: the device",
+               [&](const std::string& name) { arguments.targets.push_back(name); });
+}
+
 void add_tune_options(CLI::App& command, Arguments& arguments) {
   command.add_option("-o,--output", arguments.tuning_file, "The tuning file to make, or to add to")
       ->required()
@@ -173,19 +184,23 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& run = add("run", "Run a model on files", run_command);
   CLI::App& bench = add("bench", "Time a model; inputs that are not given are random", bench_command);
   CLI::App& explain = add("explain", "Show the kernel that each group of nodes gets", explain_command);
+  CLI::App& compile =
+      add("compile", "Save a program that loads quickly, and with no compiler", compile_command);
   CLI::App& tune = add("tune", "Search for the fastest kernels, knobs and register caps", tune_command);
   CLI::App& check = add("check", "Test a plug-in's kernels on random nodes", check_command);
 
-  for (CLI::App* command : {&run, &bench, &explain, &tune}) add_model_options(*command, arguments);
+  for (CLI::App* command : {&run, &bench, &explain, &compile, &tune}) add_model_options(*command, arguments);
   for (CLI::App* command : {&run, &bench}) add_output_option(*command, arguments);
   for (CLI::App* command : {&devices, &bench, &explain, &tune, &check})
     command->add_flag("--json", arguments.json, "Print JSON");
   add_explain_options(explain, arguments);
+  add_compile_options(compile, arguments);
   add_tune_options(tune, arguments);
   add_check_options(check, arguments);
   add_repeated(bench, "--against", "MODEL|KEY=VALUE", "Compare with another model, device or compile option",
                [&](const std::string& word) { arguments.against.push_back(word); });
-  for (CLI::App* command : {&run, &bench, &explain, &tune}) add_picture_options(*command, arguments);
+  for (CLI::App* command : {&run, &bench, &explain, &compile, &tune})
+    add_picture_options(*command, arguments);
 }
 
 /// CLI11 would list a misspelt command among unexpected arguments.

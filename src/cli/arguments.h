@@ -33,6 +33,10 @@ struct Arguments {
   /// For `tune`.
   std::string tuning_file;
 
+  // For `compile`.
+  std::string saved_file;
+  std::vector<std::string> targets;
+
   // For `explain`.
   std::string target;
   std::string dump_folder;

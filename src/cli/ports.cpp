@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/system.h"
 #include "cli/files/tensor_file.h"
+#include "cli/model_file.h"
 
 namespace nnpass::cli {
 namespace {
@@ -97,6 +98,8 @@ Inputs read_inputs(const std::vector<Port>& ports, const Arguments& arguments) {
 CompileOptions compile_options(const std::vector<Port>& ports, const Inputs& inputs,
                                const Arguments& arguments) {
   CompileOptions options{.settings = arguments.compile_settings};
+  // It has its own shapes, and others would not fit its code.
+  if (is_saved_program(arguments.model)) return options;
   for (size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
     if (!has_free_sizes(port) || declares_shape(options.settings, port)) continue;

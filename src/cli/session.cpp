@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/system.h"
 #include "cli/files/tensor_file.h"
+#include "cli/model_file.h"
 #include "cli/ports.h"
 
 namespace nnpass::cli {
@@ -81,6 +82,8 @@ void bind_inputs(const Session& session, const std::vector<Port>& declared, cons
   }
   for (size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
+    require(given[i] || (!port.has_free_rank && std::ranges::count(port.desc.sizes, free_size) == 0),
+            "input {} has free sizes: give it a file with -i, or its sizes with --shape", quote(port.name));
     session.bindings.set(port.name,
                          upload_for(session.device, port, given[i] ? *given[i] : random_array(port)));
   }
@@ -131,7 +134,7 @@ void Session::print_notes() const {
 }
 
 Session open_session(const Arguments& arguments, MissingInputs missing, const Device* opened) {
-  const Graph graph = load_onnx(arguments.model);
+  const Graph graph = load_model(arguments.model);
   const auto declared = graph.inputs();
   const Inputs inputs = read_inputs(declared, arguments);
   for (size_t i = 0; i < inputs.size() && missing == MissingInputs::refused; ++i) {

@@ -1,6 +1,7 @@
 #include "compile/compile.h"
 
 #include "base/error.h"
+#include "base/progress.h"
 #include "compile/extensions.h"
 #include "compile/planner.h"
 #include "compile/textures.h"
@@ -18,26 +19,39 @@ plan::Request request_for(const Options& options, const Target& target, std::spa
 std::shared_ptr<runtime::LoadedProgram> plan_and_load(
     const std::shared_ptr<runtime::Device>& device, const std::function<void(plan::Program&)>& before_loading,
     const std::function<plan::Program(const plan::Failures&)>& make_plan) {
+  std::shared_ptr<runtime::LoadedProgram> loaded;
+  plan_until_accepted(make_plan, [&](plan::Program& program) {
+    if (before_loading) before_loading(program);
+    loaded = std::make_shared<runtime::LoadedProgram>(device, program);
+  });
+  return loaded;
+}
+
+}  // namespace
+
+void plan_until_accepted(const std::function<plan::Program(const plan::Failures&)>& make_plan,
+                         const std::function<void(plan::Program&)>& accept) {
   plan::Failures failures;
   for (;;) {
     plan::Program program = make_plan(failures);
-    if (before_loading) before_loading(program);
+    Progress::begin(Stage::loading);
     try {
-      return std::make_shared<runtime::LoadedProgram>(device, program);
+      return accept(program);
     } catch (const runtime::StepError& error) {
+      // That is not the kernel's fault, and the choice of kernels must not depend on it.
+      if (error.fault() == Fault::out_of_memory) throw;
       const plan::Step& step = program.steps.at(error.step());
       failures[{step.problem, step.kernel}] = error.what();
     }
   }
 }
 
-}  // namespace
-
 ir::Graph lower(const ops::Model& model, const Options& options, const ops::Extension* extension) {
   if (extension == nullptr && options.extensions != nullptr) {
     const Claims new_operators(*options.extensions, std::nullopt);
     return lower(model, options, &new_operators);
   }
+  Progress::begin(Stage::lowering);
   ops::InputShapes shapes = options.shapes;
   if (auto unnamed = shapes.extract("")) {
     require(model.inputs.size() == 1, "the model has {} inputs, so a shape needs a name: NAME=1x3x540x960",
@@ -50,6 +64,7 @@ ir::Graph lower(const ops::Model& model, const Options& options, const ops::Exte
 }
 
 void optimize_graph(ir::Graph& graph, const Options& options) {
+  Progress::begin(Stage::optimising);
   optimize::run(graph, options.optimize, options.precision == Precision::f16);
   if (options.optimize.fusion) fuse_texture_decoding(graph, options.textures);
 }

@@ -9,6 +9,7 @@
 #include "ir/graph.h"
 #include "ops/model.h"
 #include "plan/kernel.h"
+#include "plan/planner.h"
 #include "plan/program.h"
 #include "runtime/loaded_program.h"
 #include "target/target.h"
@@ -27,6 +28,10 @@ plan::Program for_target(ir::Graph graph, const Options& options, const Target& 
                          std::span<const plan::Kernel> kernels);
 plan::Program for_target(const ops::Model& model, const Options& options, const Target& target,
                          std::span<const plan::Kernel> kernels);
+
+/// Plans again, without the kernel that is to blame, each time that `accept` throws a runtime::StepError.
+void plan_until_accepted(const std::function<plan::Program(const plan::Failures&)>& make_plan,
+                         const std::function<void(plan::Program&)>& accept);
 
 /// Plans for the device and loads the result. A kernel whose code fails to compile passes to the next.
 std::shared_ptr<runtime::LoadedProgram> for_device(

@@ -69,4 +69,11 @@ Bytes read_external_data(const std::string& model_path, const std::map<std::stri
   return content;
 }
 
+Bytes external_part(const Bytes& file, const std::map<std::string, std::string>& entries, int64_t size) {
+  const int64_t offset = number_among(entries, "offset", 0);
+  require(offset % kAlignment == 0 && size <= std::ssize(file.span()) - offset,
+          "its data is not in the file");
+  return file.slice(offset, size);
+}
+
 }  // namespace nnpass::onnx

@@ -13,4 +13,7 @@ namespace nnpass::onnx {
 Bytes read_external_data(const std::string& model_path, const std::map<std::string, std::string>& entries,
                          int64_t size);
 
+/// The same from a file that is in memory. It is not copied.
+Bytes external_part(const Bytes& file, const std::map<std::string, std::string>& entries, int64_t size);
+
 }  // namespace nnpass::onnx

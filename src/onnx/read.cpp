@@ -13,7 +13,7 @@
 namespace nnpass::onnx {
 namespace {
 
-std::string_view view_of(const Bytes& content) {
+std::string_view view_of(std::span<const std::byte> content) {
   return {reinterpret_cast<const char*>(content.data()), content.size()};
 }
 
@@ -30,6 +30,9 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {0, "\x80\2\x8a\n", "a PyTorch checkpoint; export the model with torch.onnx.export"},
     {0, "\x80\4\x95", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
     {8, "{\"", "a safetensors file, which holds weights but no graph; export the model to ONNX"},
+    {0, kSavedProgramMagic,
+     "a saved program, which holds code; if you trust it, give it a name that ends in .nnp, or use "
+     "nnpass_graph_load_saved"},
     {0, "GGUF", "a GGUF file; export the model to ONNX"},
     {4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"},
     {4, "ORTM", "in ONNX Runtime's own format; use the .onnx file that it was made from"},
@@ -46,19 +49,8 @@ bool begins_like_a_model(std::string_view bytes) {
 }
 
 [[noreturn]] void fail_as_other_file(std::string_view bytes) {
-  if (bytes.empty()) fail(Fault::invalid, "the file is empty");
-  for (const Signature& signature : kSignatures) {
-    if (bytes.substr(std::min(signature.offset, bytes.size())).starts_with(signature.magic)) {
-      fail(Fault::invalid, "the file is {}", signature.verdict);
-    }
-  }
-  if (begins_like_a_model(bytes))
-    fail(Fault::invalid, "the ONNX model is cut off or damaged; fetch it again");
-  std::string start(bytes.substr(0, 512));
-  for (char& letter : start) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (start.find("<!doctype html") != std::string::npos || start.find("<html") != std::string::npos) {
-    fail(Fault::invalid, "the file is an HTML page, not an ONNX model; download the raw file");
-  }
+  if (const auto verdict = describe_file(bytes)) fail(Fault::invalid, "the file is {}", *verdict);
+  require(!begins_like_a_model(bytes), "the ONNX model is cut off or damaged; fetch it again");
   fail(Fault::invalid, "the file is not an ONNX model");
 }
 
@@ -85,18 +77,36 @@ ops::Model parse_model(std::string_view bytes, Source source) {
 
 }  // namespace
 
-ops::Model read_model_file(const std::string& path) {
-  const Bytes content = read_file(path);
-  return with_context(quote(path), [&] { return parse_model(view_of(content), {path}); });
+std::optional<std::string_view> describe_file(std::string_view bytes) {
+  if (bytes.empty()) return "empty";
+  for (const Signature& signature : kSignatures) {
+    if (bytes.substr(std::min(signature.offset, bytes.size())).starts_with(signature.magic))
+      return signature.verdict;
+  }
+  if (begins_like_a_model(bytes)) return std::nullopt;
+  std::string start(bytes.substr(0, 512));
+  for (char& letter : start) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (start.find("<!doctype html") != std::string::npos || start.find("<html") != std::string::npos)
+    return "an HTML page, not an ONNX model; download the raw file";
+  return std::nullopt;
 }
 
-ops::Model read_model(const Bytes& content) { return parse_model(view_of(content), {}); }
+ops::Model read_model_file(const std::string& path) {
+  const Bytes content = read_file(path);
+  return with_context(quote(path), [&] { return parse_model(view_of(content.span()), {path}); });
+}
+
+ops::Model read_model(std::span<const std::byte> content) { return parse_model(view_of(content), {}); }
+
+ops::Model read_model_in(std::string_view model, const Bytes& file) {
+  return parse_model(model, {.file = file});
+}
 
 ops::Tensor read_tensor(const Bytes& content) {
   Source source;
   ops::Tensor tensor;
   try {
-    tensor = parse_tensor(view_of(content), source).tensor;
+    tensor = parse_tensor(view_of(content.span()), source).tensor;
   } catch (const protozero::exception&) {
     fail(Fault::invalid, "the file is cut off, or is not an ONNX tensor");
   }

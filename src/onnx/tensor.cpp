@@ -60,6 +60,11 @@ TensorFields parse_tensor_fields(std::string_view bytes) {
 /// The bytes as raw_data would hold them.
 Bytes stored_bytes(const TensorFields& fields, DataType type, int64_t size, const Source& source) {
   if (fields.is_external) {
+    if (source.file) {
+      const Bytes part = external_part(*source.file, fields.external, size);
+      // Flags are made 0 or 1 in place.
+      return type == DataType::boolean ? Bytes::copy_of(part.span()) : part;
+    }
     if (!source.path)
       fail(Fault::invalid, "its data is in another file, so the model must be loaded by its path");
     return read_external_data(*source.path, fields.external, size);

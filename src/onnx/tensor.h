@@ -13,6 +13,8 @@ namespace nnpass::onnx {
 struct Source {
   /// Absent for a model in memory, which cannot have external data.
   std::optional<std::string> path;
+  /// For the model of a saved program, the file that holds its external data.
+  std::optional<Bytes> file;
   /// What the model uses and nnpass lacks, so that all of it can be named at once.
   std::set<std::string> lacks;
 };

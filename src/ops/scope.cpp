@@ -3,6 +3,7 @@
 #include <functional>
 #include <queue>
 
+#include "base/progress.h"
 #include "ops/limits.h"
 #include "ops/operator.h"
 
@@ -83,7 +84,9 @@ std::vector<Binding> Scope::lower(const Model& model, const std::vector<Binding>
   for (const Operation* operation : order)
     for_each_read(*operation, [&](const std::string& name) { last_reader[name] = operation; });
   for (const std::string& name : model.outputs) last_reader[name] = nullptr;
+  int64_t done = 0;
   for (const Operation* operation : order) {
+    Progress::advance(Stage::lowering, outer_ == nullptr ? done++ : 0, std::ssize(order));
     const std::string place = place_of(*operation);
     Origin before = builder_.set_origin({name_of(*operation), place});
     with_context(place, [&] { lower(*operation); });

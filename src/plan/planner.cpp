@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/progress.h"
 #include "plan/chooser.h"
 #include "plan/concat.h"
 #include "plan/layouts.h"
@@ -29,6 +30,7 @@ void release_to_rivals(const ir::Graph& graph, const std::vector<Choice>& choice
 }
 
 Program plan_once(ir::Graph graph, const Request& request) {
+  Progress::begin(Stage::planning);
   const Options& options = request.options;
   Program program = {.target = request.target, .requirements = graph.requirements};
   add_ports(graph, options, program);
@@ -42,6 +44,7 @@ Program plan_once(ir::Graph graph, const Request& request) {
   std::vector<Choice> choices;
   std::vector<ir::NodeId> concats;
   for (ir::NodeId id = 0; id < nodes; ++id) {
+    Progress::advance(Stage::planning, id, 2 * int64_t{nodes});
     if (chooser.is_covered(id) || stores_nothing(graph, graph.nodes[id])) continue;
     if (is_plain_concat(graph, graph.nodes[id])) {
       concats.push_back(id);
@@ -60,6 +63,7 @@ Program plan_once(ir::Graph graph, const Request& request) {
   for (const Choice& choice : choices) ending_at[choice.nodes().back()] = &choice;
   StepBuilder builder(graph, layouts, chooser, request, program);
   for (ir::NodeId id = 0; id < nodes; ++id) {
+    Progress::advance(Stage::planning, nodes + id, 2 * int64_t{nodes});
     if (ending_at[id] != nullptr) builder.build(*ending_at[id]);
     if (const auto found = replacements.find(id); found != replacements.end()) {
       for (ir::Node& node : found->second) builder.add_node(std::move(node));

@@ -22,6 +22,7 @@ ORDER = [
     "backends",
     "tune",
     "onnx",
+    "saved",
     "api",
     "cli",
 ]

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,8 @@ struct CompileOptions {
   /// For the debug layer.
   nnpass_log_function log = nullptr;
   void* log_user = nullptr;
+  /// `done` rises from 0 to 1. Returning false, or throwing, cancels the compile.
+  std::function<bool(const char* stage, double done)> progress = {};
 
   // Each is for the kernel that computes `node`, or without one for all.
 
@@ -73,7 +76,14 @@ inline std::shared_ptr<nnpass_options> compile_options(const CompileOptions& giv
     check(nnpass_options_add_operator(result.get(), &op));
   }
   check(nnpass_options_set_log(result.get(), given.log, given.log_user));
-  return result;
+  if (!given.progress) return result;
+  using Progress = decltype(given.progress);
+  const auto held = std::make_shared<std::pair<Progress, decltype(result)>>(given.progress, result);
+  const nnpass_compile_progress_function call = [](void* user, const char* stage, double done) -> int32_t {
+    return goes_on([&] { return (*static_cast<Progress*>(user))(stage, done); }) ? 0 : 1;
+  };
+  check(nnpass_options_set_progress(result.get(), call, &held->first));
+  return {held, result.get()};
 }
 
 }  // namespace detail

@@ -2,10 +2,12 @@
 
 #include "backends/cuda/device/compiler.h"
 #include "backends/cuda/device/device.h"
+#include "backends/cuda/device/launch_values.h"
 #include "backends/cuda/device/nvrtc_library.h"
 #include "backends/cuda/device/targets.h"
 #include "backends/cuda/kernels/kernels.h"
 #include "backends/shared/kernels.h"
+#include "backends/shared/precompile.h"
 #include "base/error.h"
 #include "base/hash.h"
 
@@ -28,8 +30,11 @@ std::vector<DeviceSummary> list_gpus() {
   const Driver& driver = Driver::get();
   std::vector<DeviceSummary> gpus(count_gpus(driver));
   for (int i = 0; i < std::ssize(gpus); ++i) gpus[i] = describe(driver, gpu_at(driver, i));
-  // Without a compiler the GPU is of no use, and this says why.
-  if (!gpus.empty()) Nvrtc::find(gpus.front().target.compute_capability, driver.major_version());
+  // Without a compiler the GPU is not picked unless it is asked for, and this says why.
+  if (!gpus.empty()) {
+    with_context("it can run only saved programs",
+                 [&] { Nvrtc::find(gpus.front().target.compute_capability, driver.major_version()); });
+  }
   return gpus;
 }
 
@@ -64,9 +69,21 @@ std::vector<plan::Kernel> all_kernels() {
   return kernels;
 }
 
+Backend::Precompiler nvrtc_precompiler(const Target& target, bool is_present) {
+  const auto compiler =
+      std::make_shared<Compiler>(target, is_present ? Driver::get().major_version() : Nvrtc::kNewestMajor);
+  return [compiler](plan::Program& program) {
+    shared::precompile(
+        program, [&](const plan::Step& step) { check_dispatch(dispatch_of(step), program.target); },
+        [&](const plan::Dispatch& dispatch) {
+          return as_source(compiler->compile(dispatch.code, dispatch.max_registers));
+        });
+  };
+}
+
 }  // namespace
 
-Backend backend() { return {Api::cuda, list_gpus, open_gpu, target_named, all_kernels}; }
+Backend backend() { return {Api::cuda, list_gpus, open_gpu, target_named, all_kernels, nvrtc_precompiler}; }
 
 std::shared_ptr<runtime::Device> adopt(CUcontext context, CUstream stream) {
   return make_device(std::make_unique<Context>(Driver::get(), context, stream));

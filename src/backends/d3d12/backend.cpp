@@ -7,7 +7,7 @@ namespace nnpass::backends::d3d12 {
 namespace {
 
 std::vector<DeviceSummary> list_devices() {
-  require_compiler();
+  with_context("it can run only saved programs", require_compiler);
   std::vector<DeviceSummary> summaries;
   for (const Adapter& adapter : list_adapters()) summaries.push_back(summary_of(adapter));
   return summaries;
@@ -24,8 +24,15 @@ Target target_named(std::string_view architecture) {
   return target;
 }
 
+Backend::Precompiler hlsl_precompiler(const Target& /*target*/, bool /*is_present*/) {
+  require_compiler();
+  return [shaders = std::make_shared<Shaders>()](plan::Program& program) { shaders->precompile(program); };
+}
+
 }  // namespace
 
-Backend backend() { return {Api::d3d12, list_devices, open_device, target_named, shared::kernels}; }
+Backend backend() {
+  return {Api::d3d12, list_devices, open_device, target_named, shared::kernels, hlsl_precompiler};
+}
 
 }  // namespace nnpass::backends::d3d12

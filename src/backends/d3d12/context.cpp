@@ -35,7 +35,6 @@ DeviceSummary summary_of(const Adapter& adapter) {
 }
 
 Handles create_device(int index) {
-  require_compiler();
   const std::vector<Adapter> all = list_adapters();
   if (index < 0 || index >= std::ssize(all)) {
     fail(Fault::device, "there is no d3d12:{}; this machine has {} Direct3D 12 device{}", index, all.size(),

@@ -1,5 +1,8 @@
 #include "backends/d3d12/pipelines.h"
 
+#include <algorithm>
+
+#include "backends/shared/precompile.h"
 #include "base/integers.h"
 
 namespace nnpass::backends::d3d12 {
@@ -33,15 +36,19 @@ Com<ID3D12RootSignature> create_signature(const Context& context, const plan::St
                                              blob->GetBufferPointer(), blob->GetBufferSize());
 }
 
+bool is_bytecode(const plan::Code& code) { return code.source.starts_with("DXBC"); }
+
 }  // namespace
 
 std::vector<std::shared_ptr<const Pipeline>> Pipelines::load(const plan::Program& program) {
+  const auto has_source = [](const plan::Step& step) { return !is_bytecode(shared::dispatch_of(step).code); };
+  if (std::ranges::any_of(program.steps, has_source)) require_compiler();
   return pool_.load(program, check_limits,
                     [this](const plan::Step& step, const std::string&) { return create(step); });
 }
 
 Pipeline Pipelines::create(const plan::Step& step) {
-  const Bytes bytecode = bytecode_of(shared::dispatch_of(step).code);
+  const Bytes bytecode = shaders_.bytecode_of(shared::dispatch_of(step).code);
   Pipeline made = {create_signature(context_, step)};
   const D3D12_COMPUTE_PIPELINE_STATE_DESC desc = {made.signature.get(), {bytecode.data(), bytecode.size()}};
   made.state =
@@ -50,8 +57,15 @@ Pipeline Pipelines::create(const plan::Step& step) {
   return made;
 }
 
-Bytes Pipelines::bytecode_of(const plan::Code& code) {
-  if (code.source.starts_with("DXBC")) return Bytes::of<char>(code.source);
+void Shaders::precompile(plan::Program& program) {
+  shared::precompile(program, check_limits, [this](const plan::Dispatch& dispatch) {
+    const Bytes bytecode = bytecode_of(dispatch.code);
+    return std::string(bytecode.as<char>().data(), bytecode.size());
+  });
+}
+
+Bytes Shaders::bytecode_of(const plan::Code& code) {
+  if (is_bytecode(code)) return Bytes::of<char>(code.source);
   std::unique_lock lock(version_mutex_);
   if (compiler_version_.empty()) compiler_version_ = compiler_version();
   const std::string key = fmt::format("d3d12 {} {} {}", compiler_version_, code.entry, digest(code.source));

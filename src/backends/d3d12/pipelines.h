@@ -14,7 +14,21 @@ struct Pipeline {
   Com<ID3D12PipelineState> state;
 };
 
-/// Shares pipeline states between programs, and keeps bytecode on disk. Threads may share it.
+/// Compiles HLSL, and keeps the bytecode on disk. Threads may share it.
+class Shaders {
+ public:
+  /// The source may be bytecode already.
+  Bytes bytecode_of(const plan::Code& code);
+  /// Puts bytecode in the place of each step's source. It needs no device.
+  void precompile(plan::Program& program);
+
+ private:
+  runtime::DiskCache disk_ = runtime::DiskCache::from_environment();
+  std::mutex version_mutex_;
+  std::string compiler_version_;
+};
+
+/// Shares pipeline states between programs. Threads may share it.
 class Pipelines {
  public:
   explicit Pipelines(const Context& context) : context_(context) {}
@@ -24,13 +38,10 @@ class Pipelines {
 
  private:
   Pipeline create(const plan::Step& step);
-  Bytes bytecode_of(const plan::Code& code);
 
   const Context& context_;
-  runtime::DiskCache disk_ = runtime::DiskCache::from_environment();
+  Shaders shaders_;
   shared::PipelinePool<Pipeline> pool_;
-  std::mutex version_mutex_;
-  std::string compiler_version_;
 };
 
 }  // namespace nnpass::backends::d3d12

@@ -9,6 +9,7 @@ void devices_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void explain_command(const Arguments& arguments);
+void compile_command(const Arguments& arguments);
 void tune_command(const Arguments& arguments);
 void check_command(const Arguments& arguments);
 

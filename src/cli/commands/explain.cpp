@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/commands/commands.h"
+#include "cli/model_file.h"
 #include "cli/ports.h"
 #include "cli/session.h"
 
@@ -10,7 +11,7 @@ namespace {
 std::string explanation(const Arguments& arguments, const Settings& form) {
   if (arguments.profile || arguments.format == "trace")
     return open_session(arguments, MissingInputs::random).bindings.profile(form);
-  const Graph graph = load_onnx(arguments.model);
+  const Graph graph = load_model(arguments.model);
   const auto ports = graph.inputs();
   const CompileOptions options = compile_options(ports, read_inputs(ports, arguments), arguments);
   if (!arguments.target.empty()) return compile_for_target(arguments.target, graph, options).explain(form);

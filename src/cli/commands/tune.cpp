@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cli/commands/commands.h"
+#include "cli/model_file.h"
 #include "cli/ports.h"
 
 namespace nnpass::cli {
@@ -50,7 +51,7 @@ void print_tuning_report(const nlohmann::json& report, const std::string& file) 
 }  // namespace
 
 void tune_command(const Arguments& arguments) {
-  const Graph graph = load_onnx(arguments.model);
+  const Graph graph = load_model(arguments.model);
   const auto ports = graph.inputs();
   const CompileOptions options = compile_options(ports, read_inputs(ports, arguments), arguments);
   const Device device = Device::open(arguments.device, arguments.device_settings);

@@ -1,6 +1,7 @@
 #include "backends/cuda/device/compiler.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "base/error.h"
 
@@ -48,7 +49,27 @@ Binary unpack_binary(const Bytes& packed) {
   return {packed.slice(0, zero), std::string(text.substr(zero + 1))};
 }
 
+constexpr std::string_view kPrecompiledMark = "\x7fnnpass machine code\n";
+
 }  // namespace
+
+std::string as_source(const Binary& binary) {
+  // The rest of the log has times in it, which differ from run to run.
+  std::string log;
+  std::istringstream lines(binary.log);
+  for (std::string line; std::getline(lines, line);) {
+    for (const char* words : {"entry function", " registers", " spill stores"}) {
+      if (line.find(words) != std::string::npos) log += line + "\n";
+    }
+  }
+  return std::string(kPrecompiledMark) + pack_binary({binary.image, log});
+}
+
+bool is_precompiled(const plan::Code& code) { return code.source.starts_with(kPrecompiledMark); }
+
+Binary precompiled_binary(const plan::Code& code) {
+  return unpack_binary(Bytes::of<char>(std::string_view(code.source).substr(kPrecompiledMark.size())));
+}
 
 std::vector<EmbeddedFile> included_headers(std::string_view source, std::span<const EmbeddedFile> available) {
   std::vector<EmbeddedFile> included;
@@ -71,6 +92,7 @@ Compiler::Compiler(const Target& target, int driver_major)
       cache_(runtime::DiskCache::from_environment()) {}
 
 Binary Compiler::compile(const plan::Code& code, int max_registers) {
+  if (is_precompiled(code)) return precompiled_binary(code);
   const std::string source = max_registers == 0 ? code.source : with_register_cap(code.source, max_registers);
   const std::vector<EmbeddedFile> headers = included_headers(source, cuda_headers());
   std::string key = fmt::format("cuda 1, NVRTC {}.{}", nvrtc_.major_version(), nvrtc_.minor_version());

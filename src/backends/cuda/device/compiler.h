@@ -17,6 +17,11 @@ namespace nnpass::backends::cuda {
 /// Those of `available` that `source` includes, directly or not.
 std::vector<EmbeddedFile> included_headers(std::string_view source, std::span<const EmbeddedFile> available);
 
+/// In a saved program, machine code stands in the place of Code::source.
+std::string as_source(const Binary& binary);
+bool is_precompiled(const plan::Code& code);
+Binary precompiled_binary(const plan::Code& code);
+
 /// Threads may share it.
 class Compiler {
  public:

@@ -57,8 +57,10 @@ std::map<std::string, int> write_listings(const Target& target, const plan::Disp
                                           const Binary& binary, const std::string& stem) {
   Target virtual_target = target;
   virtual_target.architecture = "compute" + target.architecture.substr(target.architecture.find('_'));
-  const Bytes ptx = Compiler(virtual_target).compile(dispatch.code, dispatch.max_registers).image;
-  write_file(stem + ".ptx", ptx.span().first(ptx.size() - 1));
+  if (!is_precompiled(dispatch.code)) {
+    const Bytes ptx = Compiler(virtual_target).compile(dispatch.code, dispatch.max_registers).image;
+    write_file(stem + ".ptx", ptx.span().first(ptx.size() - 1));
+  }
   write_file(stem + ".cubin", binary.image.span());
   if (!disassemble(utf8_path(std::filesystem::absolute(native_path(stem + ".cubin"))), stem + ".sass"))
     return {};

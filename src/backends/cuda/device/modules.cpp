@@ -1,5 +1,7 @@
 #include "backends/cuda/device/modules.h"
 
+#include <algorithm>
+
 #include "backends/cuda/device/launch_values.h"
 #include "base/error.h"
 #include "base/hash.h"
@@ -46,10 +48,13 @@ void blame_step(const plan::Program& program, size_t step, const Work& work) {
 
 }  // namespace
 
-Modules::Modules(const Context& context, const Target& target)
-    : context_(context), target_(target), compiler_(target, context.driver().major_version()) {}
+Modules::Modules(const Context& context, const Target& target) : context_(context), target_(target) {}
 
 std::vector<Function> Modules::load(const plan::Program& program) {
+  const auto has_source = [](const plan::Step& step) { return !is_precompiled(dispatch_of(step).code); };
+  if (const std::lock_guard lock(mutex_); !compiler_ && std::ranges::any_of(program.steps, has_source))
+    compiler_.emplace(target_, context_.driver().major_version());
+
   std::map<std::string, std::vector<size_t>> steps_by_key;
   for (size_t i = 0; i < program.steps.size(); ++i) {
     blame_step(program, i, [&](const plan::Dispatch& dispatch) { check_dispatch(dispatch, target_); });
@@ -75,7 +80,9 @@ Function Modules::find_or_load(const std::string& key, const plan::Dispatch& dis
   std::unique_lock lock(mutex_);
   if (Function function = loaded_[key].lock()) return function;
   lock.unlock();
-  const Binary binary = compiler_.compile(dispatch.code, dispatch.max_registers);
+  const Binary binary = is_precompiled(dispatch.code)
+                            ? precompiled_binary(dispatch.code)
+                            : compiler_->compile(dispatch.code, dispatch.max_registers);
   lock.lock();
   Function function = loaded_[key].lock();
   if (!function) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,7 @@ class Modules {
 
   const Context& context_;
   Target target_;
-  Compiler compiler_;
+  std::optional<Compiler> compiler_;  ///< Saved programs need none, so it is opened when it is first needed.
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<CUfunc_st>> loaded_;
 };

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "plan/program.h"
+
+namespace nnpass::backends::shared {
+
+/// Puts what `compile` makes of each step's code in the place of its source. Equal code is compiled once, and
+/// all in parallel. An Error from either function becomes a runtime::StepError.
+void precompile(plan::Program& program, const std::function<void(const plan::Step&)>& check,
+                const std::function<std::string(const plan::Dispatch&)>& compile);
+
+}  // namespace nnpass::backends::shared

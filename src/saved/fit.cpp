@@ -1,0 +1,46 @@
+#include "saved/fit.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "saved/plan_codec.h"
+
+namespace nnpass::saved {
+namespace {
+
+int64_t largest_buffer(const plan::Program& program) {
+  int64_t largest = 0;
+  for (const plan::Step& step : program.steps) {
+    for (const plan::BufferUse& use : step.buffers) largest = std::max(largest, use.bytes);
+  }
+  return largest;
+}
+
+/// All that is not known to be harmless must be equal.
+bool can_run(Target device, const plan::Program& program) {
+  const Target& planned = program.target;
+  // It guides the choice of tiles, and no kernel relies on it.
+  device.processors = planned.processors;
+  device.max_shared_bytes = std::min(device.max_shared_bytes, planned.max_shared_bytes);
+  if (planned.api == Api::d3d12 && planned.architecture == "baseline")
+    device.architecture = planned.architecture;
+  if (largest_buffer(program) <= std::min(device.max_binding_bytes, planned.max_binding_bytes))
+    device.max_binding_bytes = planned.max_binding_bytes;
+  return encode(device) == encode(planned);
+}
+
+}  // namespace
+
+const plan::Program* best_for(const Target& device, std::span<const plan::Program> programs) {
+  const auto distance = [&](const plan::Program& program) {
+    return std::pair(program.target.architecture != device.architecture,
+                     std::abs(int64_t{program.target.processors} - device.processors));
+  };
+  const plan::Program* best = nullptr;
+  for (const plan::Program& program : programs) {
+    if (can_run(device, program) && (best == nullptr || distance(program) < distance(*best))) best = &program;
+  }
+  return best;
+}
+
+}  // namespace nnpass::saved
