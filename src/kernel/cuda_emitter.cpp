@@ -2,7 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <span>
+
 #include "base/error.h"
+#include "ir/rewrite.h"
 #include "kernel/cuda_expressions.h"
 
 namespace nnpass::kernel {
@@ -25,13 +29,30 @@ class CudaEmitter {
   std::string source() {
     const std::string head = signature();
     code_.line("allow_next_kernel();");
-    code_.line("wait_for_previous_kernel();");
     declarations();
-    emit(function_.body);
+    const Block& body = function_.body;
+    const auto waiting =
+        std::ranges::find_if_not(body, [this](const Statement& s) { return may_run_early(s); });
+    emit_all({body.begin(), waiting});
+    code_.line("wait_for_previous_kernel();");
+    emit_all({waiting, body.end()});
     return fmt::format("#include \"scalar.cuh\"\n\n{} {{\n{}}}\n", head, code_.take());
   }
 
  private:
+  /// Whether it only computes, or reads constants.
+  bool may_run_early(const Statement& statement) const {
+    const auto is_constant = [&](const Expr& load) { return function_.buffers.at(load.id()).is_constant; };
+    const auto is_known = [&](const Expr& expr) { return std::ranges::all_of(loads_in(expr), is_constant); };
+    if (const auto* let = std::get_if<Let>(&statement.what)) return is_known(let->value);
+    if (const auto* call = std::get_if<Call>(&statement.what))
+      return std::ranges::all_of(call->args, is_known);
+    const auto* load = std::get_if<Load>(&statement.what);
+    return load != nullptr && !load->from.memory.is_shared &&
+           function_.buffers.at(load->from.memory.number).is_constant && is_known(load->from.position) &&
+           is_known(load->condition);
+  }
+
   std::string signature() {
     std::vector<std::string> parameters;
     for (const Buffer& buffer : function_.buffers) {
@@ -60,7 +81,7 @@ class CudaEmitter {
     }
   }
 
-  void emit(const Block& block) {
+  void emit_all(std::span<const Statement> block) {
     for (const Statement& statement : block) {
       std::visit([this](const auto& what) { this->emit(what); }, statement.what);
     }
@@ -126,7 +147,7 @@ class CudaEmitter {
 
   void emit_braced(const std::string& head, const Block& block) {
     code_.open(head);
-    emit(block);
+    emit_all(block);
     code_.close();
   }
 

@@ -16,7 +16,10 @@ void run(ir::Graph& graph, const Options& options, bool float16) {
   }
   if (float16) narrow_to_float16(graph);
   if (options.batch_norm) fold_batch_norm(graph);
-  if (options.fusion) merge_summed_convolutions(graph);
+  if (options.fusion) {
+    merge_summed_convolutions(graph);
+    merge_sibling_products(graph);
+  }
   if (options.constant_folding) hoist_constants(graph);
   if (options.dead_code) remove_dead_code(graph);
 }

@@ -33,6 +33,10 @@ void fold_batch_norm(ir::Graph& graph);
 /// The sum of two 1x1 convolutions, as where a residual block changes width, becomes one over both inputs.
 void merge_summed_convolutions(ir::Graph& graph);
 
+/// Products of one input with several matrices, as for queries, keys and values, become one with all their
+/// columns.
+void merge_sibling_products(ir::Graph& graph);
+
 /// Turns each part of a store that is constant but for one axis into a small tensor.
 void hoist_constants(ir::Graph& graph);
 

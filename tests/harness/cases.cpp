@@ -76,6 +76,12 @@ void add_products(CaseList& list) {
   list.add("product_one_row", kBoth, {1, 256}, [](M& m, Name x) {
     return m.op("MatMul", {x, m.weights({256, 40})});
   });
+  list.add("product_four_bit", kF32, {2, 64}, [](M& m, Name x) {
+    return m.op("MatMul", {x, m.op("DequantizeLinear", {"levels", m.scalar(0.1)})});
+  });
+  std::vector<uint8_t> levels(size_t{64} * 9);
+  std::ranges::generate(levels, [i = 0]() mutable { return i++ * 7 % 16; });
+  list.cases.back().model.constants["levels"] = {DataType::u8, {64, 9}, Bytes::of<uint8_t>(levels)};
   list.add("product_broadcast_batch", kBoth, {2, 1, 9, 16}, [](M& m, Name x) {
     return m.op("MatMul", {x, m.input({3, 16, 24})});
   });

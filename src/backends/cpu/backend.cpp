@@ -39,6 +39,7 @@ Target processor_named(std::string_view architecture) {
 std::vector<plan::Kernel> host_kernels() {
   return {
       {"cpu.conv_expand_depthwise", plan::priority::kChain, offer_expand_depthwise},
+      {"cpu.attention", plan::priority::kChain, offer_attention},
       {"cpu.conv_winograd", plan::priority::kSpecialised, offer_winograd},
       {"cpu.conv_depthwise", plan::priority::kSpecialised, offer_depthwise},
       {"cpu.conv", plan::priority::kTuned, offer_conv},

@@ -10,6 +10,9 @@ namespace nnpass::backends::shared {
 std::vector<plan::Kernel> kernels();
 
 // Each has a file of its name.
+plan::Answer offer_attention(plan::Site& site);
+plan::Answer offer_four_bit_product(plan::Site& site);
+plan::Answer offer_rows(plan::Site& site);
 plan::Answer offer_map(plan::Site& site);
 plan::Answer offer_separable(plan::Site& site);
 plan::Answer offer_matrix_product(plan::Site& site);

@@ -8,6 +8,7 @@ namespace nnpass::cpu {
 
 /// A pointwise convolution and the depthwise one after it.
 plan::Answer offer_expand_depthwise(plan::Site& site);
+plan::Answer offer_attention(plan::Site& site);
 plan::Answer offer_winograd(plan::Site& site);
 plan::Answer offer_depthwise(plan::Site& site);
 plan::Answer offer_conv(plan::Site& site);

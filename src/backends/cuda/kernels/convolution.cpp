@@ -164,8 +164,38 @@ std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Co
   return plan::Decline{"needs float16, bfloat16, or float32 with TF32 allowed"};
 }
 
+void wish_for_chunks(const ir::Graph& graph, const Expr& expr, int axis,
+                     std::map<ir::ValueId, plan::Arrangement>& wishes) {
+  for (const Expr& load : loads_in(expr)) {
+    const ir::Value& value = graph.values[load.id()];
+    const int block = kChunkBytes / byte_size(value.type);
+    const auto index_at = [&](int position) {
+      Index point(axis + 1);
+      point[axis] = position;
+      return substitute(index_of(load), ir::Variable::axis, point);
+    };
+    const Index first = index_at(0);
+    const Index second = index_at(1);
+    for (int i = 0; !value.constant && i < std::ssize(first); ++i) {
+      if (!(second[i] - first[i]).is(1) || !(value.shape[i] % block).is(0)) continue;
+      plan::Arrangement blocks = {plan::Arrangement::row_major(first.size()).order, i, block};
+      std::rotate(blocks.order.begin(), blocks.order.begin() + i, blocks.order.begin() + i + 1);
+      wishes.emplace(load.id(), std::move(blocks));
+    }
+  }
+}
+
 std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const ir::Graph& graph, const ir::Node& node) {
   std::map<ir::ValueId, plan::Arrangement> wishes;
+  if (const auto* product = node.as<ir::MatMul>();
+      product != nullptr && graph.is_constant(product->b.element)) {
+    const int last = static_cast<int>(node.domain.size()) - 1;
+    wish_for_chunks(graph, product->a.element, last, wishes);
+    for (const ir::Store& store : node.stores) {
+      wish_for_chunks(graph, graph.load(store.value, store.index), last, wishes);
+      wish_for_chunks(graph, store.element, last, wishes);
+    }
+  }
   if (node.as<ir::Conv>() == nullptr) return wishes;
   const auto consider = [&](ir::ValueId id, const Index& index) {
     const ir::Value& value = graph.values[id];

@@ -51,7 +51,12 @@ std::optional<Convolution> as_convolution(const ir::Node& node);
 std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Convolution& problem,
                                                 bool uses_wgmma);
 
-/// Blocks of 16 bytes of channels for each tensor that a Conv node reads or writes channel by channel.
+/// Adds a wish for blocks of 16 bytes along that axis, for each tensor that `expr` reads along it.
+void wish_for_chunks(const ir::Graph& graph, const ir::Expr& expr, int axis,
+                     std::map<ir::ValueId, plan::Arrangement>& wishes);
+
+/// Blocks of 16 bytes of channels for each tensor that a Conv node reads or writes channel by channel. The
+/// channels of a MatMul are its depth and its columns.
 std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const ir::Graph& graph, const ir::Node& node);
 
 /// shared::read_in_vectors, for chunks of 16 bytes.

@@ -9,6 +9,13 @@
 namespace nnpass::backends::cuda {
 namespace {
 
+std::optional<ir::Expr> argument_of_one_plus_erf(const ir::Expr& expr) {
+  for (size_t i = 0; expr.op() == ir::Op::add && expr.type() == DataType::f32 && i < 2; ++i) {
+    if (expr.arg(i).op() == ir::Op::erf && expr.arg(1 - i).as_real() == 1) return expr.arg(i).arg(0);
+  }
+  return std::nullopt;
+}
+
 class EpilogueWriter {
  public:
   EpilogueWriter(KernelWriter& writer, const Epilogue& epilogue)
@@ -90,8 +97,8 @@ class EpilogueWriter {
     writer_.function(type, name, "const Place& p", code);
   }
 
-  /// A 16-bit result does not show the difference, and SiLU costs half as much.
-  void use_quick_division(kernel::CudaExpressions& code) const {
+  /// A 16-bit result does not show the difference, and SiLU and GELU cost half as much.
+  void use_quick_functions(kernel::CudaExpressions& code) const {
     const ir::Graph& graph = writer_.builder().graph();
     for (const ir::Store& store : epilogue_.stores) {
       if (store.value < 0 || store.element.has_fold()) return;
@@ -100,6 +107,8 @@ class EpilogueWriter {
     }
     for (const ir::Store& store : stores_) {
       ir::visit(store.element, [&](const ir::Expr& part) {
+        if (const auto argument = argument_of_one_plus_erf(part))
+          code.bind(part, fmt::format("quick_one_plus_erf({})", code.text(*argument)));
         if (part.op() != ir::Op::div || part.type() != DataType::f32) return;
         const std::string dividend = code.text(part.arg(0));
         code.bind(part, fmt::format("quick_divide({}, {})", dividend, code.text(part.arg(1))));
@@ -116,7 +125,7 @@ class EpilogueWriter {
     for (int lane = 0; lane < epilogue_.run; ++lane) {
       code.bind(ir::result(lane, DataType::f32), fmt::format("sum[{}]", lane));
     }
-    use_quick_division(code);
+    use_quick_functions(code);
     if (epilogue_.keeps_values) {
       for (int lane = 0; lane < epilogue_.run; ++lane) {
         code.line(fmt::format("sum[{}] = {};", lane, code.text(stores_[lane].element)));

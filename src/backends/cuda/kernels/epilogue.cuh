@@ -28,6 +28,16 @@ NNPASS_INLINE void store_if(bool wanted, void* to, const T& value) {
   if (wanted) *static_cast<T*>(to) = value;
 }
 
+/// 1 + erf(x), as GELU needs it, within 1e-6. The polynomial is a minimax fit to log2(erfc(x)).
+NNPASS_INLINE float quick_one_plus_erf(float x) {
+  const float size = fabsf(x);
+  const float tail = quick_exp2(
+      size *
+      (-1.62788901f +
+       size * (-0.918509366f + size * (-0.148665626f + size * (0.0295900392f - size * 0.0029441569f)))));
+  return x < 0 ? tail : 2 - tail;
+}
+
 /// Of tensor-core sums, laid out as `mma` leaves them, the run that a thread has in one half of the rows.
 template <int Run>
 NNPASS_INLINE void take_run(float (&run)[Run], const float* sums, int number, int half) {

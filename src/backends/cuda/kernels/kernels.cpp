@@ -11,6 +11,8 @@ std::vector<plan::Kernel> tuned_kernels() {
       {"cuda.expand_depthwise", kChain + 1, offer_expand_depthwise},
       {"cuda.stem_rows_wgmma", kChain + 2, [](plan::Site& site) { return offer_stem_rows(site, true); }},
       {"cuda.stem_rows_mma", kChain + 3, [](plan::Site& site) { return offer_stem_rows(site, false); }},
+      {"cuda.attention", kChain + 4, offer_attention},
+      {"cuda.few_rows", kSpecialised - 2, offer_few_rows},
       {"cuda.depthwise", kSpecialised, offer_depthwise},
       {"cuda.conv_stem", kSpecialised + 1, offer_conv_stem},
       {"cuda.conv_rows_wgmma", kSpecialised + 2,

@@ -5,11 +5,13 @@
 
 namespace nnpass::backends::cuda {
 
+plan::Answer offer_attention(plan::Site& site);
 plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma);
 plan::Answer offer_conv_rows(plan::Site& site, bool uses_wgmma);
 plan::Answer offer_conv_stem(plan::Site& site);
 plan::Answer offer_depthwise(plan::Site& site);
 plan::Answer offer_expand_depthwise(plan::Site& site);
+plan::Answer offer_few_rows(plan::Site& site);
 plan::Answer offer_stem_rows(plan::Site& site, bool uses_wgmma);
 plan::Answer offer_separable(plan::Site& site);
 

@@ -88,6 +88,18 @@ NNPASS_INLINE float quick_divide(float a, float b) {
   return a;
 }
 
+/// Within two units in the last place. What would be subnormal is zero.
+NNPASS_INLINE float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// (a & mask) | more, as one instruction.
+NNPASS_INLINE unsigned and_then_or(unsigned a, unsigned mask, unsigned more) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(mask), "r"(more));
+  return a;
+}
+
 // Launches that overlap (Dispatch::starts_early). Before sm_90 there are none.
 
 /// Lets the next kernel start, up to its own wait.
@@ -135,6 +147,22 @@ NNPASS_INLINE void prefetch_to_l2(const void* pointer) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
 }
 
+// Constants that will not be read again, and so are kept out of L1.
+
+NNPASS_INLINE unsigned load_once(const unsigned* from) {
+  unsigned word;
+  asm volatile("ld.global.nc.L1::no_allocate.b32 %0, [%1];" : "=r"(word) : "l"(from));
+  return word;
+}
+
+NNPASS_INLINE uint4 load_once(const uint4* from) {
+  uint4 chunk;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+               : "l"(from));
+  return chunk;
+}
+
 #if __CUDA_ARCH__ >= 800
 
 /// Starts a copy of 16 bytes, or of 16 zeros if `wanted` is false. Then `from` is not read.
@@ -167,8 +195,24 @@ NNPASS_INLINE void load_matrices(unsigned (&to)[4], unsigned address) {
                : "memory");
 }
 
+/// The same, with each matrix of 16-bit elements transposed.
+NNPASS_INLINE void load_transposed_matrices(unsigned (&to)[4], unsigned address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(address)
+               : "memory");
+}
+
 /// What tensor cores multiply. Sums are float32.
 enum class Element { f16, bf16, tf32 };
+
+/// a * b + c, for each member of pairs of 16-bit floats.
+template <Element E>
+NNPASS_INLINE unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
+  if constexpr (E == Element::f16) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  if constexpr (E == Element::bf16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
 
 #define NNPASS_MMA(shape, type)                                                       \
   asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                \

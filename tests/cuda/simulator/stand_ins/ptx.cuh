@@ -26,6 +26,8 @@ inline unsigned bf16_pair(float first, float second) {
 inline float min_or_nan(float a, float b) { return a != a || a < b ? a : b; }
 inline float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
 inline float quick_divide(float a, float b) { return a / b; }
+inline float quick_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+inline unsigned and_then_or(unsigned a, unsigned mask, unsigned more) { return (a & mask) | more; }
 
 inline void allow_next_kernel() {}
 NNPASS_INSTRUCTION void wait_for_previous_kernel() { NNPASS_MACHINE.wait_for_previous_kernel(); }
@@ -53,6 +55,10 @@ NNPASS_INSTRUCTION unsigned shared_address(const void* pointer) {
   return NNPASS_MACHINE.shared_address(pointer);
 }
 inline void prefetch_to_l2(const void*) {}
+template <class T>
+T load_once(const T* from) {
+  return *from;
+}
 
 #if __CUDA_ARCH__ >= 800
 
@@ -70,7 +76,28 @@ NNPASS_INSTRUCTION void load_matrices(unsigned (&to)[4], unsigned address) {
   NNPASS_MACHINE.load_matrices(to, address);
 }
 
+NNPASS_INSTRUCTION void load_transposed_matrices(unsigned (&to)[4], unsigned address) {
+  load_matrices(to, address);
+  const int lane = ::nnpass::simulator::registers.lane;
+  for (int i = 0; i < 4; i += 2) {
+    const unsigned long long both = to[i] | static_cast<unsigned long long>(to[i + 1]) << 32;
+    const auto element = [&](int row) {
+      return shuffle(both, row * 4 + lane / 8) >> lane / 4 % 2 * 16 & 0xffff0000ffff;
+    };
+    const unsigned long long first = element(lane % 4 * 2);
+    const unsigned long long turned = first | element(lane % 4 * 2 + 1) << 16;
+    to[i] = turned, to[i + 1] = turned >> 32;
+  }
+}
+
 enum class Element { f16, bf16, tf32 };
+
+template <Element E>
+unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
+  const auto member = E == Element::f16 ? f16_of_pair : bf16_of_pair;
+  const auto result = [&](int i) { return fmaf(member(a, i), member(b, i), member(c, i)); };
+  return (E == Element::f16 ? f16_pair : bf16_pair)(result(0), result(1));
+}
 
 template <Element E>
 NNPASS_INSTRUCTION void mma(float* sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {

@@ -157,6 +157,29 @@ void repeat_values(float* out, const float* values, int64_t rows, int64_t column
   }
 }
 
+void weigh_scores(const SoftmaxRound& round) {
+  for (int64_t column = 0; column < round.columns; column += kLanes) {
+    float* const scores = round.scores + column;
+    const Vector before = load_vector(round.largest + column);
+    // A NaN need not win: it spoils the total anyway.
+    Vector largest = before;
+    for (int64_t row = 0; row < round.rows; ++row)
+      largest = at_least(largest, load_vector(scores + row * round.columns));
+    const Vector shift = hn::IfThenZeroElse(largest == splat(-INFINITY), largest);
+    const Vector scale = splat(round.scale);
+    const Vector shrink = vector_exp((before - shift) * scale);
+    Vector total = splat(0);
+    for (int64_t row = 0; row < round.rows; ++row) {
+      const Vector weight = vector_exp((load_vector(scores + row * round.columns) - shift) * scale);
+      store_vector(weight, scores + row * round.columns);
+      total += weight;
+    }
+    store_vector(largest, round.largest + column);
+    store_vector(shrink, round.shrink + column);
+    store_vector(hn::MulAdd(load_vector(round.totals + column), shrink, total), round.totals + column);
+  }
+}
+
 void widen_halves(float* out, const uint16_t* halves, int64_t count) {
   int64_t i = 0;
   for (; kConvertsHalves && i + kLanes <= count; i += kLanes) {
@@ -176,8 +199,8 @@ void narrow_floats(uint16_t* halves, const float* in, int64_t count) {
 }
 
 const FloatOps& float_table() {
-  static constexpr FloatOps kTable = {find_float_op, find_row_reduction, repeat_values, widen_halves,
-                                      narrow_floats};
+  static constexpr FloatOps kTable = {find_float_op, find_row_reduction, repeat_values,
+                                      weigh_scores,  widen_halves,       narrow_floats};
   return kTable;
 }
 

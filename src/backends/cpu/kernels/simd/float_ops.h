@@ -17,6 +17,22 @@ enum class Uniform : uint8_t { neither, first, second };
 /// Combines each row of a dense tile into one value.
 using RowReduction = void (*)(float* out, const float* tile, int64_t rows, int64_t columns);
 
+/// The next keys of an online softmax. A row is a key, and a column a query. Columns are whole vectors.
+struct SoftmaxRound {
+  /// Becomes the weights.
+  float* scores = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  /// Positive, and not yet applied to the scores.
+  float scale = 1;
+
+  // One for each column.
+  float* largest = nullptr;
+  float* totals = nullptr;
+  /// What the sums of earlier rounds are to be multiplied by.
+  float* shrink = nullptr;
+};
+
 struct FloatOps {
   /// Null for an operation, or a form of it, that has no vector code.
   LaneFunction (*find)(ir::Op op, Uniform uniform);
@@ -24,6 +40,7 @@ struct FloatOps {
 
   /// Writes each of `rows` values `columns` times over.
   void (*repeat)(float* out, const float* values, int64_t rows, int64_t columns);
+  void (*weigh)(const SoftmaxRound& round);
   // These touch exactly `count` elements.
   void (*widen)(float* out, const uint16_t* halves, int64_t count);
   void (*narrow)(uint16_t* halves, const float* in, int64_t count);

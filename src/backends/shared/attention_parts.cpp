@@ -1,0 +1,83 @@
+#include "backends/shared/attention_parts.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backends/shared/kernels.h"
+#include "ir/rewrite.h"
+
+namespace nnpass::backends::shared {
+namespace {
+
+using ir::Expr;
+using optimize::Attention;
+
+/// Joins tuples of (sum, total, largest).
+ir::Reduce joining_of_pieces(int pieces, std::vector<Expr> elements) {
+  const auto member = [](int i) { return ir::local(i, DataType::f32); };
+  const Expr largest = max(member(2), member(5));
+  const Expr first = make(ir::Op::exp, {member(2) - shift_for(largest)});
+  const Expr second = make(ir::Op::exp, {member(5) - shift_for(largest)});
+  const Expr zero = ir::number(DataType::f32, 0);
+  return {{pieces},
+          std::move(elements),
+          {zero, zero, ir::number(DataType::f32, -INFINITY)},
+          {member(0) * first + member(3) * second, member(1) * first + member(4) * second, largest}};
+}
+
+}  // namespace
+
+Expr shift_for(const Expr& largest) {
+  return select(eq(largest, ir::number(DataType::f32, -INFINITY)), 0, largest);
+}
+
+int usual_key_pieces(const Target& target, const Attention& attention, int64_t groups) {
+  constexpr int64_t kFewestKeys = 128;
+  constexpr int64_t kMostPieces = 32;
+  const int64_t pieces = std::min({target.processors / std::max<int64_t>(groups, 1),
+                                   attention.keys().bounds().max / kFewestKeys, kMostPieces});
+  // The step that joins them has to be paid for.
+  return pieces < 4 ? 1 : static_cast<int>(std::bit_floor(static_cast<uint64_t>(pieces)));
+}
+
+void add_in_key_pieces(plan::Builder& builder, const Attention& attention, int pieces,
+                       const std::function<void(const Attention&)>& add_step) {
+  if (pieces == 1) return add_step(attention);
+  const Expr batches = attention.batches() * pieces;
+  const Expr length = ceil_div(attention.keys(), pieces);
+  const Expr batch = ir::axis(0, batches) / pieces;
+  const Expr piece = ir::axis(0, batches) % pieces;
+  const auto moved = [](const Expr& expr, const ir::Index& point) {
+    return substitute(expr, ir::Variable::axis, point);
+  };
+
+  Attention part = attention;
+  part.query.element = moved(attention.query.element, {batch});
+  part.query.shape[0] = batches;
+  for (ir::Operand* operand : {&part.key, &part.value}) {
+    *operand = {operand->type,
+                {batches, length, operand->shape[2]},
+                moved(operand->element, {batch, piece * length + ir::axis(1, length)})};
+  }
+  part.score = moved(attention.score, {batch, Expr(), piece * length + ir::axis(2, length)});
+  part.key_end = clamp(moved(attention.key_end, {batch}) - piece * length, 0, length);
+
+  const ir::Shape domain = {attention.batches(), attention.queries(), attention.value_features()};
+  const ir::Index at = ir::axes({batches, domain[1], domain[2]});
+  const ir::ValueId sums = builder.workspace(DataType::f32, {batches, domain[1], domain[2]});
+  const ir::ValueId totals = builder.workspace(DataType::f32, {batches, domain[1], 2});
+  part.stores = {{sums, at, Attention::sum()},
+                 {totals, {at[0], at[1], 0}, Attention::total(), eq(at[2], 0)},
+                 {totals, {at[0], at[1], 1}, Attention::largest(), eq(at[2], 0)}};
+  add_step(part);
+
+  const Expr from = ir::axis(0, domain[0]) * pieces + ir::axis(3, pieces);
+  const ir::Graph& graph = builder.graph();
+  const std::vector<Expr> elements = {graph.load(sums, {from, at[1], at[2]}),
+                                      graph.load(totals, {from, at[1], 0}),
+                                      graph.load(totals, {from, at[1], 1})};
+  add_reduce(builder, {joining_of_pieces(pieces, elements), domain, attention.stores});
+}
+
+}  // namespace nnpass::backends::shared
