@@ -92,12 +92,24 @@ nnpass_status nnpass_d3d12_wrap_texture(const nnpass_device* device, const nnpas
                                         nnpass_tensor** tensor) {
   return create(tensor, [&] {
     const D3D12_RESOURCE_DESC whole = checked_resource(device, given_struct(texture, "texture").resource);
-    const direct3d::TexturePart part = direct3d::texture_part(
-        whole, {static_cast<DXGI_FORMAT>(texture->format), static_cast<D3D12_RESOURCE_STATES>(texture->state),
-                texture->mip, texture->layer, texture->x, texture->y, texture->width, texture->height});
-    const auto description = direct3d::staged_description(part);
-    return wrapped_resource(*device, description, {direct3d::Com(texture->resource), part}, 0,
-                            description.bytes());
+    const direct3d::TextureRequest request = {static_cast<DXGI_FORMAT>(texture->format),
+                                              static_cast<D3D12_RESOURCE_STATES>(texture->state),
+                                              texture->mip,
+                                              texture->layer,
+                                              texture->x,
+                                              texture->y,
+                                              texture->width,
+                                              texture->height};
+    const auto wrap = [&](const direct3d::TexturePart& part) {
+      const auto description = direct3d::staged_description(part);
+      return wrapped_resource(*device, description, {direct3d::Com(texture->resource), part}, 0,
+                              description.bytes());
+    };
+    const auto planes = direct3d::video_planes(whole, request);
+    if (!planes) return wrap(direct3d::texture_part(whole, request));
+    nnpass_tensor luma = wrap(planes->front());
+    luma.chroma = std::make_shared<nnpass_tensor>(wrap(planes->back()));
+    return luma;
   });
 }
 

@@ -54,6 +54,8 @@ struct nnpass_tensor {
   std::shared_ptr<nnpass::runtime::Allocation> allocation;  ///< None for the application's pointers.
   nnpass::runtime::Tensor tensor;                           ///< With explicit strides.
   bool is_image = false;
+  /// For an image of video, whose luma the rest stands for.
+  std::shared_ptr<const nnpass_tensor> chroma;
 };
 
 struct nnpass_graph {
@@ -102,6 +104,8 @@ inline std::span<const std::pair<std::string, std::string>> settings_of(const nn
   return options->settings;
 }
 
+/// Binds the port of that name, or both planes of a video frame, and keeps the memory alive.
+void bind_tensor(nnpass_bindings& bindings, std::string_view name, const nnpass_tensor& tensor);
 /// Refuses a program that compiles as it runs, and says why it does.
 runtime::Bindings& recordable(const nnpass_bindings& bindings);
 /// Null if the model runs in stages.

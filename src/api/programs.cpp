@@ -80,6 +80,8 @@ nnpass_program deferred_handle(const nnpass_device& device, const nnpass_graph& 
                                const compile::Options& options, const std::string& reason) {
   if (!options.textures.empty())
     fail(Fault::unsupported, "textures need a model that is compiled ahead: {}", reason);
+  if (!options.feedback.empty() || !options.plan.by_value.empty())
+    fail(Fault::unsupported, "feedback and by-value need a model that is compiled ahead: {}", reason);
   const auto outline =
       std::make_shared<plan::Program>(plan::Program{.target = device.device->target(), .notes = {reason}});
   nnpass_program result = {.program = outline};

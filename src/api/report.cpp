@@ -138,7 +138,7 @@ nnpass_text report_on(const plan::Program& program, const nnpass_options* option
   if (profiled != nullptr) {
     // A first run pays for cold memory, and leaves real data for steps that are timed apart.
     profiled->run()->wait();
-    findings.seconds = profiled->runner().time_steps();
+    findings.seconds = profiled->whole_runner().time_steps();
     if (is_thorough) add_roofline(program, profiled->program().device(), findings);
   }
 #ifdef NNPASS_HAS_CUDA

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <chrono>
 
 #include "api/boundary.h"
@@ -9,6 +10,64 @@
 #include "runtime/debug_layer.h"
 
 namespace nnpass::api {
+namespace {
+
+/// The port that is called `name` and then `suffix`.
+const plan::Port* port_named(const plan::Program& program, std::string_view name,
+                             std::string_view suffix = {}) {
+  for (const auto* ports : {&program.inputs, &program.outputs}) {
+    for (const plan::Port& port : *ports) {
+      if (port.name.starts_with(name) && std::string_view(port.name).substr(name.size()) == suffix)
+        return &port;
+    }
+  }
+  return nullptr;
+}
+
+/// A frame in plain memory has its rows of chroma right after those of luma, at the same pitch.
+std::array<runtime::Tensor, 2> planes_in(const nnpass_tensor& frame) {
+  if (frame.chroma != nullptr) return {frame.tensor, frame.chroma->tensor};
+  require(!frame.is_image, "it takes an image of NV12 or P010; bind other images to its planes, .y and .uv");
+  const runtime::TensorDescription& whole = frame.tensor.description;
+  const std::vector<int64_t>& sizes = whole.sizes;
+  require((sizes.size() == 2 || (sizes.size() == 3 && sizes[2] == 1)) && whole.stride(1) == 1 &&
+              sizes[0] % 3 != 1 && sizes[1] % 2 == 0 && whole.stride(0) % 2 == 0,
+          "a frame is one tensor of HEIGHT*3/2 x WIDTH, with an even width and pitch; bind any other by its "
+          "planes, .y and .uv");
+  const int64_t height = sizes[0] * 2 / 3;
+  const int64_t pitch = whole.stride(0);
+  runtime::Tensor luma = {{whole.type, {height, sizes[1], 1}, {pitch, 1, 1}}, frame.tensor.memory};
+  runtime::Tensor chroma = {{whole.type, {sizes[0] - height, sizes[1] / 2, 2}, {pitch, 2, 1}}, luma.memory};
+  luma.memory.bytes = std::min(height * pitch * byte_size(whole.type), luma.memory.bytes);
+  chroma.memory.offset += luma.memory.bytes;
+  chroma.memory.bytes -= luma.memory.bytes;
+  return {std::move(luma), std::move(chroma)};
+}
+
+void bind_frame(nnpass_bindings& bindings, const plan::Port& luma, const plan::Port& chroma,
+                const nnpass_tensor& frame) {
+  const auto planes = planes_in(frame);
+  bindings.bindings->check(chroma.name, planes[1]);
+  bind_tensor(bindings, luma.name, {frame.device, frame.allocation, planes[0], frame.is_image});
+  const auto& memory = frame.chroma != nullptr ? frame.chroma->allocation : frame.allocation;
+  bind_tensor(bindings, chroma.name, {frame.device, memory, planes[1], frame.is_image});
+}
+
+}  // namespace
+
+void bind_tensor(nnpass_bindings& bindings, std::string_view name, const nnpass_tensor& tensor) {
+  const plan::Program& program = bindings.bindings->program().program();
+  const plan::Port* port = port_named(program, name);
+  if (port == nullptr) {
+    const plan::Port* luma = port_named(program, name, kLumaSuffix);
+    const plan::Port* chroma = port_named(program, name, kChromaSuffix);
+    if (luma == nullptr || chroma == nullptr || luma->texture == nullptr)
+      fail(Fault::invalid, "the program has no input or output {}", quote(name));
+    return with_context("video " + quote(name), [&] { bind_frame(bindings, *luma, *chroma, tensor); });
+  }
+  bindings.bindings->set(name, tensor.tensor);
+  bindings.tensors[port->name] = tensor;
+}
 
 std::shared_ptr<runtime::Bindings> ready_to_run(const nnpass_bindings& bindings) {
   return bindings.deferred != nullptr ? bindings.deferred->ready() : bindings.bindings;
@@ -49,15 +108,14 @@ nnpass_status nnpass_bindings_create_with_scratch(const nnpass_program* program,
 nnpass_status nnpass_bindings_set(nnpass_bindings* bindings, const char* name, const nnpass_tensor* tensor) {
   const nnpass_status status = guard([&] {
     const auto& deferred = given(bindings, "bindings").deferred;
-    const std::string port = given_text(name, "name");
+    const std::string_view port = given_text(name, "name");
     const auto& device = deferred ? *deferred->program().device() : bindings->bindings->program().device();
     if (given(tensor, "tensor").device.get() != &device) {
       nnpass::fail(nnpass::Fault::invalid, "the tensor for {} is not of the program's device",
                    nnpass::quote(port));
     }
-    if (deferred != nullptr) return deferred->set(port, {tensor->tensor, tensor->allocation});
-    bindings->bindings->set(port, tensor->tensor);
-    bindings->tensors.insert_or_assign(port, *tensor);
+    if (deferred != nullptr) return deferred->set(std::string(port), {tensor->tensor, tensor->allocation});
+    bind_tensor(*bindings, port, *tensor);
   });
   if (status != NNPASS_OK && bindings != nullptr && bindings->debug)
     guard([&] { bindings->debug->log(nnpass_last_error()); });
@@ -89,16 +147,18 @@ nnpass_status nnpass_bindings_describe_output(nnpass_bindings* bindings, const c
   return guard([&] {
     const auto& deferred = given(bindings, "bindings").deferred;
     const auto& inner = deferred != nullptr ? *deferred->with_inputs() : *bindings->bindings;
-    const std::string wanted = given_text(name, "name");
+    const std::string_view wanted = given_text(name, "name");
     const auto& outputs = inner.program().program().outputs;
     const auto port =
         std::find_if(outputs.begin(), outputs.end(), [&](const auto& p) { return p.name == wanted; });
-    nnpass::require(port != outputs.end(), "the program has no output named {}", nnpass::quote(wanted));
-    auto description =
-        with_explicit_strides(inner.describe_output(static_cast<size_t>(port - outputs.begin())));
-    auto& kept = bindings->described_outputs[wanted];
-    // An equal one stays, since the caller may still hold pointers into it.
-    if (kept != description) kept = std::move(description);
+    if (port == outputs.end()) {
+      const bool is_video = port_named(inner.program().program(), wanted, nnpass::kChromaSuffix) != nullptr;
+      nnpass::fail(nnpass::Fault::invalid, "the program has no output named {}{}", nnpass::quote(wanted),
+                   is_video ? "; video is described by its planes, .y and .uv" : "");
+    }
+    // It is changed in place, since the caller may still hold pointers into it.
+    auto& kept = bindings->described_outputs[port->name];
+    inner.describe_output(static_cast<size_t>(port - outputs.begin()), kept);
     to_c(kept, desc);
   });
 }

@@ -72,6 +72,13 @@ nnpass_tensor wrapped(const nnpass_device* device, runtime::TensorDescription de
   return result;
 }
 
+nnpass_tensor wrapped_image(const nnpass_device* device, const vulkan::ImageResource& image) {
+  const TextureFormat& format = vulkan::texture_format_of(image.format);
+  const VkExtent2D size = image.rectangle.extent;
+  const auto description = with_explicit_strides({format.type, {size.height, size.width, format.elements}});
+  return wrapped(device, description, image, 0, description.bytes());
+}
+
 }  // namespace
 }  // namespace nnpass::api
 
@@ -145,10 +152,11 @@ nnpass_status nnpass_vulkan_wrap_texture(const nnpass_device* device,
     const vulkan::ImageResource image = {texture->image,        texture->format, texture->usage,
                                          texture->layout,       texture->mip,    texture->layer,
                                          rectangle_of(*texture)};
-    const nnpass::TextureFormat& format = vulkan::texture_format_of(image.format);
-    const VkExtent2D size = image.rectangle.extent;
-    const auto description = with_explicit_strides({format.type, {size.height, size.width, format.elements}});
-    return wrapped(device, description, image, 0, description.bytes());
+    const auto planes = vulkan::planes_of(image);
+    if (!planes) return wrapped_image(device, image);
+    nnpass_tensor luma = wrapped_image(device, planes->front());
+    luma.chroma = std::make_shared<nnpass_tensor>(wrapped_image(device, planes->back()));
+    return luma;
   });
 }
 

@@ -199,6 +199,12 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_check_options(check, arguments);
   add_repeated(bench, "--against", "MODEL|KEY=VALUE", "Compare with another model, device or compile option",
                [&](const std::string& word) { arguments.against.push_back(word); });
+  bench
+      .add_option("--slice-us", arguments.slice_microseconds,
+                  "Also cut a run into slices of this long, and time each")
+      ->type_name("MICROSECONDS")
+      ->check(CLI::Range(1e-3, 1e12).description(""))
+      ->excludes("--against");
   for (CLI::App* command : {&run, &bench, &explain, &compile, &tune})
     add_picture_options(*command, arguments);
 }

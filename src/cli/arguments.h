@@ -30,6 +30,8 @@ struct Arguments {
 
   /// For `bench`: a second model, or settings in which the second side differs.
   std::vector<std::string> against;
+  /// For `bench`: the GPU time that a slice may take, or 0.
+  double slice_microseconds = 0;
   /// For `tune`.
   std::string tuning_file;
 

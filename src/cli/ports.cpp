@@ -95,6 +95,12 @@ Inputs read_inputs(const std::vector<Port>& ports, const Arguments& arguments) {
   return inputs;
 }
 
+bool is_fed_back(const Arguments& arguments, const Port& input) {
+  return std::ranges::any_of(arguments.compile_settings, [&](const auto& setting) {
+    return setting.first == "feedback" && setting.second.starts_with(input.name + "=");
+  });
+}
+
 CompileOptions compile_options(const std::vector<Port>& ports, const Inputs& inputs,
                                const Arguments& arguments) {
   CompileOptions options{.settings = arguments.compile_settings};
@@ -102,7 +108,8 @@ CompileOptions compile_options(const std::vector<Port>& ports, const Inputs& inp
   if (is_saved_program(arguments.model)) return options;
   for (size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
-    if (!has_free_sizes(port) || declares_shape(options.settings, port)) continue;
+    if (!has_free_sizes(port) || declares_shape(options.settings, port) || is_fed_back(arguments, port))
+      continue;
     require(inputs[i].has_value(),
             "input {} has free sizes{}: give it a file with -i, or its sizes with --shape", quote(port.name),
             port.has_free_rank ? "" : " (" + shape_text(port.desc.sizes) + ")");

@@ -22,6 +22,8 @@ std::vector<std::string> files_for(const std::vector<Port>& ports, const std::ve
 using Inputs = std::vector<std::optional<Array>>;
 Inputs read_inputs(const std::vector<Port>& ports, const Arguments& arguments);
 
+bool is_fed_back(const Arguments& arguments, const Port& input);
+
 /// The user's settings, and the shapes of the files for inputs with free sizes that those leave open.
 CompileOptions compile_options(const std::vector<Port>& ports, const Inputs& inputs,
                                const Arguments& arguments);

@@ -12,6 +12,7 @@
 #include "cli/files/tensor_file.h"
 #include "cli/model_file.h"
 #include "cli/ports.h"
+#include "nnpass/nnpass_frames.hpp"
 
 namespace nnpass::cli {
 namespace {
@@ -66,7 +67,8 @@ void require_writable(const std::string& path) {
           "cannot write {}: there is no such folder", quote(path));
 }
 
-void bind_inputs(const Session& session, const std::vector<Port>& declared, const Inputs& inputs) {
+void bind_inputs(const Session& session, const std::vector<Port>& declared, const Inputs& inputs,
+                 MissingInputs missing) {
   const std::vector<Port> ports = session.program.inputs();
   Inputs given(ports.size());
   for (size_t i = 0; i < declared.size(); ++i) {
@@ -76,17 +78,32 @@ void bind_inputs(const Session& session, const std::vector<Port>& declared, cons
     const auto port = std::ranges::find(ports, declared[i].name, &Port::name);
     require(port != ports.end() && data_type_of(*port) == array.type &&
                 (port->has_free_rank || port->desc.sizes.size() == array.sizes.size()),
-            "input {} cannot take a file of {}: it was made a texture, or --shape gave it another rank",
+            "input {} cannot take a file of {}: it was made a texture or a history, or --shape gave it "
+            "another rank",
             quote(declared[i].name), shape_text(array.sizes));
     given[static_cast<size_t>(port - ports.begin())] = array;
   }
+  const auto explained = nlohmann::json::parse(session.program.explain()).at("inputs");
+  bool is_first_frame = false;
   for (size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
+    const auto is = [&](const char* key) { return i < explained.size() && explained[i].contains(key); };
+    if (!given[i] && missing == MissingInputs::refused) {
+      require(is("fed_back"), "input {} needs a file: give it one with -i", quote(port.name));
+      is_first_frame = true;
+      continue;
+    }
     require(given[i] || (!port.has_free_rank && std::ranges::count(port.desc.sizes, free_size) == 0),
             "input {} has free sizes: give it a file with -i, or its sizes with --shape", quote(port.name));
-    session.bindings.set(port.name,
-                         upload_for(session.device, port, given[i] ? *given[i] : random_array(port)));
+    const Array array = given[i] ? *given[i] : random_array(port);
+    if (is("by_value")) {
+      set_value(session.bindings, port.name,
+                std::vector(array.content.span().begin(), array.content.span().end()));
+    } else {
+      session.bindings.set(port.name, upload_for(session.device, port, array));
+    }
   }
+  if (is_first_frame) History(session.program).advance(session.bindings);
 }
 
 void bind_outputs(const Session& session) {
@@ -137,8 +154,11 @@ Session open_session(const Arguments& arguments, MissingInputs missing, const De
   const Graph graph = load_model(arguments.model);
   const auto declared = graph.inputs();
   const Inputs inputs = read_inputs(declared, arguments);
-  for (size_t i = 0; i < inputs.size() && missing == MissingInputs::refused; ++i) {
-    require(inputs[i].has_value(), "input {} needs a file: give it one with -i", quote(declared[i].name));
+  // Only a saved program's own options say which of its inputs are fed back.
+  const bool knows_needs = missing == MissingInputs::refused && !is_saved_program(arguments.model);
+  for (size_t i = 0; i < inputs.size() && knows_needs; ++i) {
+    require(inputs[i] || is_fed_back(arguments, declared[i]), "input {} needs a file: give it one with -i",
+            quote(declared[i].name));
   }
   const CompileOptions options = compile_options(declared, inputs, arguments);
 
@@ -159,7 +179,7 @@ Session open_session(const Arguments& arguments, MissingInputs missing, const De
     require_writable(path);
     require(std::ranges::count(session.output_files, path) == 1, "{} is given to two outputs", quote(path));
   }
-  bind_inputs(session, declared, inputs);
+  bind_inputs(session, declared, inputs, missing);
   bind_outputs(session);
   return session;
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "compile/edges.h"
 #include "compile/extensions.h"
 #include "compile/planner.h"
 #include "compile/textures.h"
@@ -58,7 +59,7 @@ ir::Graph lower(const ops::Model& model, const Options& options, const ops::Exte
             model.inputs.size());
     shapes[model.inputs[0].name] = std::move(unnamed.mapped());
   }
-  ir::Graph graph = lower_with_textures(model, std::move(shapes), options.textures, extension);
+  ir::Graph graph = lower_with_edges(model, std::move(shapes), options, extension);
   Claims::tidy(graph);
   return graph;
 }

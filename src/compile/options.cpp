@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "compile/feedback.h"
 #include "compile/textures.h"
 #include "plan/tuning_file.h"
 
@@ -112,10 +113,21 @@ void set_layout(Options& options, Text value) {
 void set_texture(Options& options, Text value) {
   const TextureOption& texture = options.textures.emplace_back(parse_texture(value));
   auto& layouts = options.plan.port_layouts;
-  if (std::ranges::count(options.textures, texture.port, &TextureOption::name) == 0)
-    layouts.erase(texture.port);
-  layouts[texture.name] = {.kind = plan::PortLayout::Kind::texture, .format = texture.format};
+  const auto old = layouts.find(texture.port);
+  if (old != layouts.end() && old->second.kind != plan::PortLayout::Kind::texture) layouts.erase(old);
+  for (const StoredTexture& stored : stored_textures(texture))
+    layouts[stored.name] = {.kind = plan::PortLayout::Kind::texture, .format = stored.format};
 }
+
+void set_feedback(Options& options, Text value) {
+  FeedbackOption feedback = parse_feedback(value);
+  require(options.plan.fed_by.emplace(feedback.input, feedback.next_name()).second,
+          "the input is fed back already");
+  options.plan.port_layouts.erase(feedback.input);
+  options.feedback.push_back(std::move(feedback));
+}
+
+void set_by_value(Options& options, Text value) { options.plan.by_value.emplace(value); }
 
 void set_without(Options& options, Text value) {
   for (const Text name :
@@ -190,6 +202,8 @@ constexpr auto kSetters = std::to_array<Setter>({
     {"precision", set_precision},
     {"layout", set_layout},
     {"texture", set_texture},
+    {"feedback", set_feedback},
+    {"by-value", set_by_value},
     {"without", set_without},
     {"disable-kernel", set_disabled},
     {"priority", set_priority},

@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "compile/feedback_option.h"
 #include "compile/texture_option.h"
 #include "ops/lower.h"
 #include "optimize/optimize.h"
@@ -30,6 +31,7 @@ struct Options {
   /// The application's own kernels and operators, if it has any.
   std::shared_ptr<const Extensions> extensions;
   std::vector<TextureOption> textures;
+  std::vector<FeedbackOption> feedback;
 
   /// Sets one option from text, or throws an Error that says what is wrong with it.
   ///
@@ -37,6 +39,8 @@ struct Options {
   ///     precision       f32 | tf32 | f16
   ///     layout          NAME=row-major | NAME=channels-last | NAME=any | NAME=STRIDE,STRIDE,...
   ///     texture         PORT=FORMAT[,KEY=VALUE]...
+  ///     feedback        INPUT=OUTPUT[,KEY=VALUE]...
+  ///     by-value        INPUT
   ///     without         OPTIMISATION,... | all
   ///     disable-kernel  KERNEL,...
   ///     priority        KERNEL=0.5

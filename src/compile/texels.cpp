@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "compile/pictures.h"
+
 namespace nnpass::compile {
 namespace {
 
@@ -10,9 +12,7 @@ using ir::Expr;
 using ir::Op;
 using Encoding = TextureFormat::Encoding;
 
-Expr single(double value) { return ir::number(DataType::f32, value); }
 Expr as_word(const Expr& value) { return cast(DataType::u32, value); }
-Expr as_single(const Expr& value) { return cast(DataType::f32, value); }
 Expr bits_up(const Expr& word, const Expr& count) { return make(Op::shift_left, {word, as_word(count)}); }
 Expr bits_down(const Expr& word, const Expr& count) { return make(Op::shift_right, {word, as_word(count)}); }
 Expr nearest_whole(const Expr& value) { return make(Op::round_even, {value}); }
@@ -73,7 +73,8 @@ TexelReader::TexelReader(ir::Graph& graph, ir::ValueId texels, const TextureForm
 Expr TexelReader::read(const Expr& y, const Expr& x, const Expr& channel) const {
   Expr stored = ir::load(texels_, format_->type, {y, x, is_packed(*format_) ? Expr(0) : channel});
   switch (format_->encoding) {
-    case Encoding::real: return stored;
+    case Encoding::real:
+    case Encoding::yuv420: return stored;
     case Encoding::depth24: return as_single(stored & 0xffffff) / single(0xffffff);
     case Encoding::rgb10a2:
       return as_single(bits_down(stored, channel * 10) & 1023) /

@@ -1,37 +1,46 @@
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
 #include "base/error.h"
+#include "compile/option_text.h"
 #include "compile/textures.h"
 
 namespace nnpass::compile {
 namespace {
 
-/// Takes the text up to the separator, and the separator, off the front.
-std::string_view take_until(std::string_view& text, char separator) {
-  const std::string_view front = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(front.size() + 1, text.size()));
-  return front;
-}
-
-template <class Number>
-Number texture_number(std::string_view text) {
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  require(error == std::errc() && end == text.data() + text.size() && std::isfinite(number),
-          "{} is not a {}number", quote(text), std::is_integral_v<Number> ? "whole " : "");
-  return number;
-}
+/// Twice the product of two sizes must have 32 bits.
+constexpr int64_t kLargestResized = 16384;
 
 std::vector<double> number_for_each_channel(std::string_view text) {
-  std::vector<double> numbers = {texture_number<double>(take_until(text, ':'))};
-  while (!text.empty()) numbers.push_back(texture_number<double>(take_until(text, ':')));
+  std::vector<double> numbers = {finite_number<double>(take_until(text, ':'))};
+  while (!text.empty()) numbers.push_back(finite_number<double>(take_until(text, ':')));
   return numbers;
 }
 
+ir::Interval resized_range(std::string_view key, std::string_view text) {
+  const size_t dots = text.find("..");
+  const auto min = finite_number<int64_t>(text.substr(0, dots));
+  const auto max = dots == std::string_view::npos ? min : finite_number<int64_t>(text.substr(dots + 2));
+  require(1 <= min && min <= max && max <= kLargestResized, "{} is a size or a range within 1..{}", key,
+          kLargestResized);
+  return {min, max};
+}
+
+void set_colour_key(VideoColour& colour, std::string_view key, std::string_view value) {
+  if (key == "range") {
+    colour.is_full_range = is_second(key, value, "limited", "full");
+  } else if (key == "matrix") {
+    require(value == "bt601" || value == "bt709" || value == "bt2020", "matrix is bt601, bt709 or bt2020");
+    colour.red = value == "bt601" ? 0.299 : value == "bt2020" ? 0.2627 : VideoColour().red;
+    colour.blue = value == "bt601" ? 0.114 : value == "bt2020" ? 0.0593 : VideoColour().blue;
+  } else {
+    require(value == "left" || value == "center" || value == "top-left",
+            "chroma is left, center or top-left");
+    colour.between_rows = value != "top-left";
+    colour.between_columns = value == "center";
+  }
+}
+
 void set_texture_key(TextureOption& texture, std::string_view key, std::string_view value) {
-  require(!value.empty(), "{} needs a value, as in KEY=VALUE", quote(key));
   if (key == "name") {
     texture.name = value;
   } else if (key == "channels") {
@@ -41,40 +50,53 @@ void set_texture_key(TextureOption& texture, std::string_view key, std::string_v
               "channels must be some of {}, each once", quote(known));
     }
     texture.channels = value;
-  } else if (key == "scale") {
-    texture.scale = number_for_each_channel(value);
-  } else if (key == "bias") {
-    texture.bias = number_for_each_channel(value);
+  } else if (key == "scale" || key == "bias") {
+    (key == "scale" ? texture.scale : texture.bias) = number_for_each_channel(value);
   } else if (key == "srgb") {
     require(texture.format->encoding == TextureFormat::Encoding::srgb, "{} is not an sRGB format",
             texture.format->name);
-    require(value == "linear" || value == "encoded", "srgb is linear or encoded");
-    texture.keeps_curve = value == "encoded";
+    texture.keeps_curve = is_second(key, value, "linear", "encoded");
   } else if (key == "pad") {
-    texture.pad = texture_number<int64_t>(value);
+    texture.pad = finite_number<int64_t>(value);
     require(texture.pad >= 1 && texture.pad <= 4096, "pad is from 1 to 4096");
+  } else if (key == "matrix" || key == "range" || key == "chroma") {
+    require(texture.format->is_video(), "{}= is for nv12 and p010", key);
+    set_colour_key(texture.colour, key, value);
+  } else if (key == "height" || key == "width") {
+    (key == "height" ? texture.height : texture.width) = resized_range(key, value);
+  } else if (key == "fit") {
+    texture.letterboxes = is_second(key, value, "stretch", "letterbox");
+  } else if (key == "fill") {
+    texture.fill = finite_number<double>(value);
   } else {
-    require(key == "alpha", "{} is not one of name, channels, scale, bias, srgb, pad, alpha", quote(key));
-    texture.alpha = value;
+    require(key == "alpha" || key == "like",
+            "{} is not one of name, channels, scale, bias, srgb, pad, alpha, matrix, range, chroma, height, "
+            "width, fit, fill, like",
+            quote(key));
+    (key == "alpha" ? texture.alpha : texture.like) = value;
   }
 }
 
 }  // namespace
 
 TextureOption parse_texture(std::string_view text) {
-  const size_t equals = text.substr(0, text.find(',', text.find('='))).rfind('=');
-  require(equals != std::string_view::npos && equals != 0, "it must be PORT=FORMAT, as in input=rgba8");
-  TextureOption texture = {.port = std::string(text.substr(0, equals)),
-                           .name = std::string(text.substr(0, equals))};
-  text.remove_prefix(equals + 1);
+  TextureOption texture = {.port = take_name(text, "PORT=FORMAT, as in input=rgba8")};
+  texture.name = texture.port;
   texture.format = &texture_format(take_until(text, ','));
-  while (!text.empty()) {
-    std::string_view setting = take_until(text, ',');
-    setting.remove_prefix(std::min(setting.find_first_not_of(' '), setting.size()));
-    const std::string_view key = take_until(setting, '=');
-    set_texture_key(texture, key, setting);
-  }
+  for_each_key(text,
+               [&](std::string_view key, std::string_view value) { set_texture_key(texture, key, value); });
+  require(texture.height.has_value() == texture.width.has_value(),
+          "give both height= and width=, or neither");
+  require(texture.height || !texture.letterboxes, "fit= needs the texture's own height= and width=");
+  require(!texture.height || texture.like.empty(), "give like=, or height= and width=, but not both");
   return texture;
+}
+
+std::vector<StoredTexture> stored_textures(const TextureOption& texture) {
+  const TextureFormat& format = *texture.format;
+  if (!format.is_video()) return {{texture.name, &format}};
+  return {{texture.name + std::string(kLumaSuffix), &luma_format(format)},
+          {texture.name + std::string(kChromaSuffix), &chroma_format(format)}};
 }
 
 }  // namespace nnpass::compile

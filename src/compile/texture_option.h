@@ -1,12 +1,25 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "ir/expr.h"
 #include "target/texture_format.h"
 
 namespace nnpass::compile {
+
+/// How video's luma and chroma stand for red, green and blue.
+struct VideoColour {
+  /// The shares of red and blue in luma. These are BT.709's.
+  double red = 0.2126;
+  double blue = 0.0722;
+  bool is_full_range = false;
+  /// Whether chroma is sampled between two rows, or columns, and not at the first of them.
+  bool between_rows = true;
+  bool between_columns = false;
+};
 
 /// A texture that stands for some channels of an input or output of 1 x C x H x W floats. Several for one
 /// port take its channels in turn.
@@ -25,6 +38,16 @@ struct TextureOption {
   int64_t pad = 1;
   /// For an output, the input texture whose alpha it gets.
   std::string alpha;
+  VideoColour colour;
+
+  /// The texture's own size, if it is resized to or from the model's.
+  std::optional<ir::Interval> height;
+  std::optional<ir::Interval> width;
+  /// Resizing keeps the picture's proportions, and the bars beside it get `fill`.
+  bool letterboxes = false;
+  double fill = 0;
+  /// For an output, the input texture whose resizing it undoes.
+  std::string like;
 };
 
 }  // namespace nnpass::compile

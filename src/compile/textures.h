@@ -5,18 +5,29 @@
 #include <span>
 #include <string_view>
 
+#include "compile/pictures.h"
 #include "compile/texture_option.h"
 #include "ir/graph.h"
-#include "ops/lower.h"
+#include "ops/model.h"
 
 namespace nnpass::compile {
 
 /// From "PORT=FORMAT,KEY=VALUE,...".
 TextureOption parse_texture(std::string_view text);
 
-/// Like ops::lower. `shapes` gives the sizes of the textures, before any padding.
-ir::Graph lower_with_textures(const ops::Model& model, ops::InputShapes shapes,
-                              std::span<const TextureOption> textures, const ops::Extension* extension);
+/// A port of the program.
+struct StoredTexture {
+  std::string name;
+  const TextureFormat* format;
+};
+
+/// One, or for video its luma and then its chroma.
+std::vector<StoredTexture> stored_textures(const TextureOption& texture);
+
+/// Throws an Error unless each is for a port of the model, and has a name of its own.
+void check_texture_names(const ops::Model& model, std::span<const TextureOption> textures);
+
+void add_textures(ir::Graph& graph, std::span<const TextureOption> textures, const InputExtents& extents);
 
 /// Has the readers of a decoded texture decode it themselves. It comes after the optimiser, which does more
 /// for plain loads.

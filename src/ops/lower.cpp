@@ -87,7 +87,7 @@ class InputSizes {
 };
 
 std::vector<Binding> add_inputs(Builder& builder, const Model& model, const InputShapes& declared,
-                                const InputMultiples& multiples = {}) {
+                                const ShapeChange& change = {}) {
   InputSizes sizes(builder);
   std::map<std::string, Shape> shapes;
   for (const Input& input : model.inputs) {
@@ -98,16 +98,19 @@ std::vector<Binding> add_inputs(Builder& builder, const Model& model, const Inpu
   for (const auto& [name, ranges] : declared)
     require(shapes.contains(name), "the model has no input {}", quote(name));
 
+  for (const Input& input : model.inputs) {
+    with_context("input " + quote(input.name), [&] {
+      if (!shapes.contains(input.name)) shapes.emplace(input.name, sizes.from_model(input));
+      const size_t rank = shapes.at(input.name).size();
+      require(rank <= kMaxRank, "its rank {} is above the limit of {}", rank, kMaxRank);
+    });
+  }
+  if (change) change(shapes);
+
   std::vector<Binding> inputs;
   for (const Input& input : model.inputs) {
     with_context("input " + quote(input.name), [&] {
-      Shape shape = shapes.contains(input.name) ? shapes.at(input.name) : sizes.from_model(input);
-      require(shape.size() <= kMaxRank, "its rank {} is above the limit of {}", shape.size(), kMaxRank);
-      if (const auto found = multiples.find(input.name); found != multiples.end()) {
-        for (size_t i = 0; i < std::min(shape.size(), found->second.size()); ++i)
-          shape[i] = ceil_div(shape[i], found->second[i]) * found->second[i];
-      }
-      inputs.push_back({builder.add_input(input.name, input.type, shape), input.four_bit});
+      inputs.push_back({builder.add_input(input.name, input.type, shapes.at(input.name)), input.four_bit});
     });
   }
   return inputs;
@@ -127,7 +130,7 @@ Model without_extension(Model model, const Extension& extension) {
 
 }  // namespace
 
-ir::Graph lower(const Model& model, const InputShapes& shapes, const InputMultiples& multiples,
+ir::Graph lower(const Model& model, const InputShapes& shapes, const ShapeChange& change,
                 const Extension* extension) {
   if (extension == nullptr) {
     check_support(model);
@@ -139,7 +142,7 @@ ir::Graph lower(const Model& model, const InputShapes& shapes, const InputMultip
   std::vector<Binding> outputs;
   try {
     outputs =
-        Scope(builder, model.opsets, extension).lower(model, add_inputs(builder, model, shapes, multiples));
+        Scope(builder, model.opsets, extension).lower(model, add_inputs(builder, model, shapes, change));
   } catch (const Error& error) {
     if (builder.awaits_inputs()) throw NeedsInputs(error);
     throw;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -14,12 +15,12 @@ class Extension;
 /// For an input, by name, the range of each dimension. One with equal ends is baked in.
 using InputShapes = std::map<std::string, std::vector<ir::Interval>>;
 
-/// For an input, by name, what the model sees each dimension rounded up to a multiple of.
-using InputMultiples = std::map<std::string, std::vector<int64_t>>;
+/// Changes the shapes that the model sees its inputs in, by name.
+using ShapeChange = std::function<void(std::map<std::string, ir::Shape>&)>;
 
 /// Checks each operation and rewrites it in primitives. Every input with a free dimension needs an entry
-/// in `shapes`. Each named size of the result is, by itself, a dimension of some input, before rounding.
-ir::Graph lower(const Model& model, const InputShapes& shapes = {}, const InputMultiples& multiples = {},
+/// in `shapes`. Each named size of the result is, by itself, a dimension of some input, before `change`.
+ir::Graph lower(const Model& model, const InputShapes& shapes = {}, const ShapeChange& change = {},
                 const Extension* extension = nullptr);
 
 /// Refuses an unknown operator or attribute, or a wrong number of inputs. `lower` does this too.

@@ -36,6 +36,8 @@ Json as_json(const std::vector<Port>& ports, const std::vector<std::string>& siz
                     {"type", to_string(port.type)},
                     {"shape", as_json(port.shape, size_names)},
                     {"strides", as_json(strides, size_names)}});
+    if (port.is_by_value()) list.back()["by_value"] = true;
+    if (port.fed_by >= 0) list.back()["fed_back"] = true;
   }
   return list;
 }

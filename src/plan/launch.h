@@ -26,6 +26,8 @@ struct Dispatch {
   std::array<ir::Expr, 3> grid = {1, 1, 1};  ///< In workgroups. An empty one is skipped.
   std::array<int, 3> workgroup = {1, 1, 1};
   std::vector<ir::Expr> scalars;
+  /// It may run as several dispatches, each of some workgroups along the first axis.
+  bool is_divisible = false;
 
   // Vulkan only.
   /// For each buffer, how many bindings it takes, each of Target::max_binding_bytes. Empty for one each.

@@ -51,6 +51,10 @@ struct TuningEntry {
 struct Options {
   /// By name. A port that is not listed is row-major.
   std::map<std::string, PortLayout> port_layouts;
+  /// Inputs whose elements are the kernels' own arguments.
+  std::set<std::string> by_value;
+  /// The names of inputs, and of the outputs that feed them.
+  std::map<std::string, std::string> fed_by;
 
   // Optimisations. Results agree, up to rounding, whichever are off.
   bool chains = true;   ///< One kernel may cover several nodes.

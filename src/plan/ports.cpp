@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "ir/shape.h"
+#include "plan/by_value.h"
 
 namespace nnpass::plan {
 namespace {
@@ -95,19 +96,28 @@ void add_ports(ir::Graph& graph, const Options& options, Program& program) {
     program.inputs.push_back(make_port(graph, port, options, program.target, false));
   for (const ir::Port& port : graph.outputs)
     program.outputs.push_back(make_port(graph, port, options, program.target, true));
+  for (Port& input : program.inputs) {
+    const auto fed = options.fed_by.find(input.name);
+    if (fed == options.fed_by.end()) continue;
+    const auto output = std::ranges::find(program.outputs, fed->second, &Port::name);
+    NNPASS_ASSERT(output != program.outputs.end());
+    require(!options.port_layouts.contains(input.name) && !options.port_layouts.contains(output->name),
+            "input {} is fed back, and its history takes no layout", quote(input.name));
+    input.fed_by = static_cast<int>(output - program.outputs.begin());
+  }
+  pass_by_value(graph, options.by_value, program.inputs);
 }
 
 bool keeps_elements_apart(std::span<const int64_t> sizes, std::span<const int64_t> strides) {
-  std::vector<std::pair<int64_t, int64_t>> inner_first;
+  if (std::ranges::count(sizes, 0) != 0) return true;
+  // Each stride must clear all that the smaller ones span. It runs for every frame, so it sorts no copy.
   for (size_t i = 0; i < sizes.size(); ++i) {
-    if (sizes[i] == 0) return true;
-    if (sizes[i] > 1) inner_first.emplace_back(strides[i], sizes[i]);
-  }
-  std::ranges::sort(inner_first);
-  int64_t span = 1;
-  for (const auto& [stride, size] : inner_first) {
-    if (stride < span) return false;
-    span = saturating_add(span, saturating_mul(stride, size - 1));
+    int64_t span = 1;
+    for (size_t inner = 0; inner < sizes.size(); ++inner) {
+      if (inner != i && strides[inner] <= strides[i])
+        span = saturating_add(span, saturating_mul(strides[inner], sizes[inner] - 1));
+    }
+    if (sizes[i] > 1 && strides[i] < span) return false;
   }
   return true;
 }

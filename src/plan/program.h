@@ -81,6 +81,12 @@ struct Port {
   const TextureFormat* texture = nullptr;
   /// Where in scratch memory the texels are copied, for an API whose images are not plain memory.
   int64_t staging_offset = 0;
+  /// For an input that is passed by value: its elements' bits are the named sizes from this one on.
+  int first_value_size = -1;
+  /// For an input that takes what an output was in the run before, that output.
+  int fed_by = -1;
+
+  bool is_by_value() const { return first_value_size >= 0; }
 };
 
 /// Content for persistent memory.
@@ -91,7 +97,7 @@ struct Weights {
 
 struct Program {
   Target target;
-  /// Each is, by itself, a dimension or a stride of some port, from which Bindings reads it.
+  /// Each is, by itself, a dimension or a stride of some port, or an element of one that is passed by value.
   std::vector<ir::NamedSize> sizes;
   std::vector<ir::Requirement> requirements;
   std::vector<Port> inputs;

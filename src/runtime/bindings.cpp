@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "plan/by_value.h"
 #include "plan/ports.h"
 
 namespace nnpass::runtime {
@@ -37,6 +38,7 @@ void about(const plan::Port& port, bool is_output, const Check& check) {
 }
 
 void check_alone(const plan::Port& port, const Tensor& tensor, bool is_output, const Device& device) {
+  require(!port.is_by_value(), "it is passed by value; give its elements with set_value");
   device.check_binding(&port, is_output, tensor.memory);
   const auto& [type, sizes, strides] = tensor.description;
   require(type == port.type, "it is {}, but the program takes {}", to_string(type), to_string(port.type));
@@ -55,14 +57,14 @@ void check_alone(const plan::Port& port, const Tensor& tensor, bool is_output, c
 }
 
 void read_pitch(const plan::Port& port, const TensorDescription& tensor, std::vector<int64_t>& named) {
-  const std::vector<int64_t> strides = tensor.full_strides();
   const int64_t texel = port.texture->elements;
-  const int64_t row = tensor.sizes[0] > 1 ? strides[0] : 0;
+  const int64_t row = tensor.sizes[0] > 1 ? tensor.stride(0) : 0;
   const bool has_dense_rows =
-      (tensor.sizes[1] <= 1 || strides[1] == texel) && (texel == 1 || strides[2] == 1);
-  require(has_dense_rows && row % texel == 0,
-          "its strides are {}, but a texture's are PITCH,{},1, with a pitch of whole texels",
-          fmt::join(strides, ","), texel);
+      (tensor.sizes[1] <= 1 || tensor.stride(1) == texel) && (texel == 1 || tensor.stride(2) == 1);
+  if (!has_dense_rows || row % texel != 0) {
+    fail(Fault::invalid, "its strides are {}, but a texture's are PITCH,{},1, with a pitch of whole texels",
+         fmt::join(tensor.full_strides(), ","), texel);
+  }
   const ir::Expr pitch = port.layout.axes[0].stride / texel;
   require(row / texel <= pitch.bounds().max, "its rows lie {} texels apart, above the limit of {}",
           row / texel, pitch.bounds().max);
@@ -77,10 +79,9 @@ void read_sizes(const plan::Port& port, const TensorDescription& tensor, std::ve
   for (size_t i = 0; i < port.shape.size(); ++i) read(port.shape[i], tensor.sizes[i]);
   if (port.texture != nullptr) read_pitch(port, tensor, named);
   if (!port.takes_any_strides) return;
-  const std::vector<int64_t> strides = tensor.full_strides();
-  for (size_t i = 0; i < strides.size(); ++i) {
+  for (size_t i = 0; i < port.shape.size(); ++i) {
     const ir::Expr& open = port.layout.axes[i].stride;
-    const int64_t stride = tensor.sizes[i] > 1 ? strides[i] : 0;
+    const int64_t stride = tensor.sizes[i] > 1 ? tensor.stride(i) : 0;
     require(stride <= open.bounds().max,
             "stride {} is {}, above the limit of {}; declare the strides instead", i, stride,
             open.bounds().max);
@@ -89,58 +90,85 @@ void read_sizes(const plan::Port& port, const TensorDescription& tensor, std::ve
 }
 
 void check_against(const plan::Port& port, const TensorDescription& tensor, std::span<const int64_t> named) {
-  const TensorDescription wanted = describe(port, named);
-  if (tensor.sizes != wanted.sizes) {
+  const auto has_size = [&](const ir::Expr& extent, int64_t size) { return evaluate(extent, named) == size; };
+  if (!std::ranges::equal(port.shape, tensor.sizes, has_size)) {
     fail(Fault::invalid, "it is {}, but the other tensors make it {}", shape_text(tensor.sizes),
-         shape_text(wanted.sizes));
+         shape_text(sizes_for(port.shape, named)));
   }
-  if (port.takes_any_strides || port.texture != nullptr || wanted.bytes() == 0) return;
-  const std::vector<int64_t> strides = tensor.full_strides();
-  for (size_t i = 0; i < strides.size(); ++i) {
-    require(tensor.sizes[i] == 1 || strides[i] == wanted.strides[i],
-            "its strides are {}, but the program was compiled for {}; declare its layout when compiling",
-            fmt::join(strides, ","), fmt::join(wanted.strides, ","));
+  if (port.takes_any_strides || port.texture != nullptr || tensor.bytes() == 0) return;
+  for (size_t i = 0; i < port.shape.size(); ++i) {
+    if (tensor.sizes[i] == 1 || tensor.stride(i) == evaluate(port.layout.axes[i].stride, named)) continue;
+    fail(Fault::invalid,
+         "its strides are {}, but the program was compiled for {}; declare its layout when compiling",
+         fmt::join(tensor.full_strides(), ","), fmt::join(describe(port, named).strides, ","));
   }
 }
 
 using Tensors = std::vector<std::optional<Tensor>>;
 
-/// Calls `check` on each port and its tensor, which must be bound.
+const char* unbound_text(const plan::Port& port) {
+  return port.fed_by >= 0 ? "it is fed back; advance a history to bind it" : "no tensor is bound to it";
+}
+
+/// Calls `check` on each port and its tensor, which must be bound, and lists their memory.
 template <class Check>
-void for_each_bound(const std::vector<plan::Port>& ports, const Tensors& tensors, bool are_outputs,
-                    const Check& check) {
+void gather(const std::vector<plan::Port>& ports, const Tensors& tensors, bool are_outputs,
+            std::vector<Region>& regions, const Check& check) {
+  regions.assign(ports.size(), {});
   for (size_t i = 0; i < ports.size(); ++i) {
+    if (ports[i].is_by_value()) continue;
     about(ports[i], are_outputs, [&] {
       const std::optional<Tensor>& tensor = tensors[i];
-      if (!tensor) fail(Fault::invalid, "no tensor is bound to it");
-      check(ports[i], *tensor);
+      if (!tensor) fail(Fault::invalid, "{}", unbound_text(ports[i]));
+      check(ports[i], tensor->description);
+      regions[i] = tensor->memory;
     });
   }
 }
 
-/// All named sizes but the open strides of outputs, which are left as kUnread.
-std::vector<int64_t> sizes_from_inputs(const plan::Program& program, const Tensors& inputs) {
-  std::vector<int64_t> named(program.sizes.size(), kUnread);
+/// Fills in the named sizes that are kUnread, but for the open strides of outputs.
+void read_inputs(const plan::Program& program, const Tensors& inputs, std::vector<int64_t>& named) {
+  const auto is_fixed = [](const ir::Expr& extent) { return extent.as_int().has_value(); };
   for (size_t i = 0; i < inputs.size(); ++i) {
     const plan::Port& port = program.inputs[i];
     const std::optional<Tensor>& tensor = inputs[i];
     about(port, false, [&] {
-      require(tensor || fixed_sizes(port.shape), "no tensor is bound to it");
+      require(tensor || std::ranges::all_of(port.shape, is_fixed), "{}", unbound_text(port));
       if (tensor) read_sizes(port, tensor->description, named);
     });
   }
   for (const ir::Requirement& requirement : program.requirements) {
     require(evaluate(requirement.condition, named) != 0, "{}", requirement.message);
   }
-  return named;
 }
+
+/// The input of that name, or else the output.
+struct NamedPort {
+  NamedPort(const plan::Program& plan, std::string_view name)
+      : number(std::ranges::find(plan.inputs, name, &plan::Port::name) - plan.inputs.begin()),
+        is_output(number == plan.inputs.size()) {
+    if (!is_output) return;
+    number = std::ranges::find(plan.outputs, name, &plan::Port::name) - plan.outputs.begin();
+    if (number == plan.outputs.size())
+      fail(Fault::invalid, "the program has no input or output {}", quote(name));
+  }
+
+  const plan::Port& in(const plan::Program& plan) const {
+    return (is_output ? plan.outputs : plan.inputs)[number];
+  }
+
+  size_t number;
+  bool is_output;
+};
 
 }  // namespace
 
 Bindings::Bindings(std::shared_ptr<const LoadedProgram> program, std::optional<Region> scratch)
     : program_(std::move(program)),
       inputs_(program_->program().inputs.size()),
-      outputs_(program_->program().outputs.size()) {
+      outputs_(program_->program().outputs.size()),
+      values_(program_->program().sizes.size(), kUnread),
+      slicer_(program_->program()) {
   if (scratch) {
     set_scratch(*scratch);
   } else if (program_->program().scratch_bytes > 0) {
@@ -149,35 +177,43 @@ Bindings::Bindings(std::shared_ptr<const LoadedProgram> program, std::optional<R
   runner_ = program_->executable().make_runner();
 }
 
-void Bindings::set_input(size_t port, Tensor tensor) {
+void Bindings::set_input(size_t port, const Tensor& tensor) {
   const plan::Program& plan = program_->program();
   require(port < inputs_.size(), "there is no input {}: the program has {}", port, inputs_.size());
   if (inputs_[port] == tensor) return;
   about(plan.inputs[port], false, [&] { check_alone(plan.inputs[port], tensor, false, program_->device()); });
-  inputs_[port] = std::move(tensor);
+  inputs_[port] = tensor;
   changed_ = true;
 }
 
-void Bindings::set_output(size_t port, Tensor tensor) {
+void Bindings::set_output(size_t port, const Tensor& tensor) {
   const plan::Program& plan = program_->program();
   require(port < outputs_.size(), "there is no output {}: the program has {}", port, outputs_.size());
   if (outputs_[port] == tensor) return;
   about(plan.outputs[port], true, [&] { check_alone(plan.outputs[port], tensor, true, program_->device()); });
-  outputs_[port] = std::move(tensor);
+  outputs_[port] = tensor;
   changed_ = true;
 }
 
-void Bindings::set(std::string_view name, Tensor tensor) {
-  const plan::Program& plan = program_->program();
-  const size_t input = std::ranges::find(plan.inputs, name, &plan::Port::name) - plan.inputs.begin();
-  const size_t output = std::ranges::find(plan.outputs, name, &plan::Port::name) - plan.outputs.begin();
-  if (input < inputs_.size()) {
-    set_input(input, std::move(tensor));
-  } else if (output < outputs_.size()) {
-    set_output(output, std::move(tensor));
-  } else {
-    fail(Fault::invalid, "the program has no input or output {}", quote(name));
-  }
+void Bindings::set(std::string_view name, const Tensor& tensor) {
+  const NamedPort port(program_->program(), name);
+  if (port.is_output) return set_output(port.number, tensor);
+  set_input(port.number, tensor);
+}
+
+void Bindings::check(std::string_view name, const Tensor& tensor) const {
+  const NamedPort named(program_->program(), name);
+  const plan::Port& port = named.in(program_->program());
+  about(port, named.is_output, [&] { check_alone(port, tensor, named.is_output, program_->device()); });
+}
+
+void Bindings::set_value(std::string_view name, std::span<const std::byte> elements) {
+  const NamedPort named(program_->program(), name);
+  const plan::Port& port = named.in(program_->program());
+  about(port, named.is_output, [&] {
+    require(port.is_by_value(), "it takes a tensor; an input takes a value if the option by-value names it");
+    changed_ = plan::put_value(port, elements, values_) || changed_;
+  });
 }
 
 void Bindings::set_scratch(const Region& scratch) {
@@ -192,36 +228,76 @@ void Bindings::set_scratch(const Region& scratch) {
 }
 
 TensorDescription Bindings::describe_output(size_t port) const {
+  TensorDescription description;
+  describe_output(port, description);
+  return description;
+}
+
+void Bindings::describe_output(size_t port, TensorDescription& description) const {
   const plan::Program& plan = program_->program();
   require(port < outputs_.size(), "there is no output {}: the program has {}", port, outputs_.size());
-  return describe(plan.outputs[port], sizes_from_inputs(plan, inputs_));
+  sizes_ = values_;
+  read_inputs(plan, inputs_, sizes_);
+  describe(plan.outputs[port], sizes_, description);
+}
+
+void Bindings::set_slice(int index, int count) {
+  require(1 <= count && count <= Slicer::kMostSlices, "a run has 1 to {} slices, not {}", Slicer::kMostSlices,
+          count);
+  require(0 <= index && index < count, "there is no slice {} of {}; they count from 0", index, count);
+  slice_index_ = index;
+  slice_count_ = count;
+}
+
+int Bindings::measure_slices(double seconds) {
+  require(seconds > 0, "a slice must take more than 0 seconds, not {}", seconds);
+  slicer_.measure(whole_runner());
+  return slicer_.count_for(seconds, arguments_.sizes);
+}
+
+void Bindings::find_arguments(Arguments& arguments) const {
+  const plan::Program& plan = program_->program();
+  arguments.sizes = values_;
+  arguments.persistent = program_->persistent();
+  arguments.scratch = own_scratch_ ? (*own_scratch_)->region() : scratch_;
+  for (const plan::Port& port : plan.inputs) {
+    if (port.is_by_value() && values_[port.first_value_size] == kUnread)
+      fail(Fault::invalid, "input {}: it is passed by value, and none is set", quote(port.name));
+  }
+  read_inputs(plan, inputs_, arguments.sizes);
+  gather(plan.inputs, inputs_, false, arguments.inputs,
+         [&](const plan::Port& port, const TensorDescription& tensor) {
+           check_against(port, tensor, arguments.sizes);
+         });
+  gather(plan.outputs, outputs_, true, arguments.outputs,
+         [&](const plan::Port& port, const TensorDescription& tensor) {
+           read_sizes(port, tensor, arguments.sizes);
+           check_against(port, tensor, arguments.sizes);
+         });
+  NNPASS_ASSERT(std::ranges::count(arguments.sizes, kUnread) == 0);
 }
 
 Arguments Bindings::checked_arguments() const {
-  const plan::Program& plan = program_->program();
-  Arguments arguments = {sizes_from_inputs(plan, inputs_),
-                         {},
-                         {},
-                         program_->persistent(),
-                         own_scratch_ ? (*own_scratch_)->region() : scratch_};
-  for_each_bound(plan.inputs, inputs_, false, [&](const plan::Port& port, const Tensor& tensor) {
-    check_against(port, tensor.description, arguments.sizes);
-    arguments.inputs.push_back(tensor.memory);
-  });
-  for_each_bound(plan.outputs, outputs_, true, [&](const plan::Port& port, const Tensor& tensor) {
-    read_sizes(port, tensor.description, arguments.sizes);
-    check_against(port, tensor.description, arguments.sizes);
-    arguments.outputs.push_back(tensor.memory);
-  });
-  NNPASS_ASSERT(std::ranges::count(arguments.sizes, kUnread) == 0);
+  Arguments arguments;
+  find_arguments(arguments);
   return arguments;
 }
 
-Runner& Bindings::runner() {
+Runner& Bindings::whole_runner() {
   const int residency = program_->require_resident();
-  if (changed_ || residency != residency_) runner_->set(checked_arguments());
+  if (changed_ || residency != residency_) {
+    find_arguments(arguments_);
+    runner_->set(arguments_);
+  }
   residency_ = residency;
   changed_ = false;
+  runner_->select({});
+  return *runner_;
+}
+
+Runner& Bindings::runner() {
+  whole_runner();
+  if (slice_count_ > 1) runner_->select(slicer_.slice(slice_index_, slice_count_, arguments_.sizes));
   return *runner_;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/loaded_program.h"
+#include "runtime/slices.h"
 #include "runtime/tensor.h"
 
 namespace nnpass::runtime {
@@ -13,7 +14,7 @@ namespace nnpass::runtime {
 /// The tensors and scratch memory of one run, or of one frame in flight. One thread uses it at a time.
 ///
 /// The named sizes are read off the tensors, so binding others within the ranges compiles nothing and
-/// allocates nothing.
+/// allocates nothing, not even on the host once each port has been bound.
 class Bindings {
  public:
   /// Allocates scratch memory, unless the application gives it.
@@ -24,27 +25,49 @@ class Bindings {
 
   /// Each checks at once what does not depend on the other tensors: type, rank, fixed sizes, ranges, and
   /// the memory's size and alignment. Strides of dimensions of size 1 are ignored.
-  void set_input(size_t port, Tensor tensor);
-  void set_output(size_t port, Tensor tensor);
+  void set_input(size_t port, const Tensor& tensor);
+  void set_output(size_t port, const Tensor& tensor);
   /// The input of that name, or else the output.
-  void set(std::string_view name, Tensor tensor);
+  void set(std::string_view name, const Tensor& tensor);
+  /// Throws what `set` would.
+  void check(std::string_view name, const Tensor& tensor) const;
+  /// The row-major elements of an input that is passed by value.
+  void set_value(std::string_view name, std::span<const std::byte> elements);
   void set_scratch(const Region& scratch);
 
   /// What an output must be for the inputs that are bound, which must be all that have named sizes.
   TensorDescription describe_output(size_t port) const;
+  void describe_output(size_t port, TensorDescription& description) const;
+
+  /// From now on a run is only slice `index` of `count`.
+  void set_slice(int index, int count);
+  /// Times the steps, so that slices go by that, and gives how many it takes for none to be longer.
+  int measure_slices(double seconds);
 
   /// Checks the tensors against one another, if any changed, and gives the back end's side, ready to run,
   /// to record or to time.
   Runner& runner();
   std::unique_ptr<Completion> run() { return runner().run(); }
+  /// The same for the whole run, until the next call of `runner`.
+  Runner& whole_runner();
   Arguments checked_arguments() const;
 
  private:
+  void find_arguments(Arguments& arguments) const;
+
   std::shared_ptr<const LoadedProgram> program_;
   std::vector<std::optional<Tensor>> inputs_;
   std::vector<std::optional<Tensor>> outputs_;
   std::shared_ptr<const LoadedProgram::Scratch> own_scratch_;
   Region scratch_;
+  /// By the number of the named size, for the inputs that are passed by value.
+  std::vector<int64_t> values_;
+  Slicer slicer_;
+  int slice_index_ = 0;
+  int slice_count_ = 1;
+  // These are kept for their capacity.
+  Arguments arguments_;
+  mutable std::vector<int64_t> sizes_;
   std::unique_ptr<Runner> runner_;
   bool changed_ = true;
   int residency_ = 0;

@@ -42,6 +42,30 @@ struct Arguments {
   Region locate(const plan::BufferUse& use) const;
 };
 
+/// A stretch of a run. By default it is all of it.
+struct Slice {
+  struct Place {
+    size_t step = 0;
+    uint32_t group = 0;  ///< Along the first axis; 0 unless the step is a divisible dispatch.
+
+    bool operator==(const Place&) const = default;
+  };
+
+  Place begin;
+  Place end = {SIZE_MAX};
+  /// Images are read by the first slice and written by the last, even if those have no steps.
+  bool is_first = true;
+  bool is_last = true;
+
+  /// The step's workgroups from the first of these up to the second, if it has `groups` in all.
+  uint32_t first_group(size_t step) const { return step == begin.step ? begin.group : 0; }
+  uint32_t end_group(size_t step, uint32_t groups) const { return step == end.step ? end.group : groups; }
+  bool touches(size_t step) const {
+    return begin.step <= step && step <= end.step && first_group(step) < end_group(step, UINT32_MAX);
+  }
+  bool operator==(const Slice&) const = default;
+};
+
 /// The end of one run.
 class Completion {
  public:
@@ -63,8 +87,15 @@ class Runner {
 
   /// The seconds that this many runs take back to back, by the device's timer.
   virtual double time(int runs) = 0;
-  /// The seconds that each step takes.
+  /// The seconds that each step takes. The whole run must be selected.
   virtual std::vector<double> time_steps() = 0;
+
+  /// What is run, recorded and timed from now on.
+  void select(const Slice& slice) { slice_ = slice; }
+  const Slice& slice() const { return slice_; }
+
+ private:
+  Slice slice_;
 };
 
 /// What Device::load throws when one step's code cannot be compiled or cannot run on this device.

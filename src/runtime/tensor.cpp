@@ -5,39 +5,48 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "ir/rewrite.h"
-#include "ir/shape.h"
 
 namespace nnpass::runtime {
 
+int64_t TensorDescription::stride(size_t axis) const {
+  if (!strides.empty()) return strides.at(axis);
+  int64_t dense = 1;
+  for (size_t i = axis + 1; i < sizes.size(); ++i) dense = saturating_mul(dense, sizes[i]);
+  return dense;
+}
+
 std::vector<int64_t> TensorDescription::full_strides() const {
   if (!strides.empty()) return strides;
-  std::vector<int64_t> dense(sizes.size());
-  int64_t stride = 1;
-  for (size_t i = sizes.size(); i-- > 0;) {
-    dense[i] = stride;
-    stride = saturating_mul(stride, sizes[i]);
-  }
+  std::vector<int64_t> dense;
+  for (size_t i = 0; i < sizes.size(); ++i) dense.push_back(stride(i));
   return dense;
 }
 
 int64_t TensorDescription::bytes() const {
   if (std::ranges::count(sizes, 0) != 0) return 0;
-  const std::vector<int64_t> steps = full_strides();
   int64_t span = 1;
   for (size_t i = 0; i < sizes.size(); ++i)
-    span = saturating_add(span, saturating_mul(sizes[i] - 1, steps.at(i)));
+    span = saturating_add(span, saturating_mul(sizes[i] - 1, stride(i)));
   return saturating_mul(span, byte_size(type));
 }
 
 TensorDescription describe(const plan::Port& port, std::span<const int64_t> named_sizes) {
-  TensorDescription description = {port.type, sizes_for(port.shape, named_sizes)};
-  if (port.takes_any_strides || port.texture != nullptr) {
-    description.strides = description.full_strides();
-  } else {
-    for (const auto& axis : port.layout.axes)
-      description.strides.push_back(evaluate(axis.stride, named_sizes));
-  }
+  TensorDescription description;
+  describe(port, named_sizes, description);
   return description;
+}
+
+void describe(const plan::Port& port, std::span<const int64_t> named_sizes, TensorDescription& description) {
+  const bool is_dense = port.takes_any_strides || port.texture != nullptr;
+  description.type = port.type;
+  description.sizes.resize(port.shape.size());
+  description.strides.resize(port.shape.size());
+  int64_t dense = 1;
+  for (size_t i = port.shape.size(); i-- > 0;) {
+    description.sizes[i] = evaluate(port.shape[i], named_sizes);
+    description.strides[i] = is_dense ? dense : evaluate(port.layout.axes.at(i).stride, named_sizes);
+    dense = saturating_mul(dense, description.sizes[i]);
+  }
 }
 
 void check_memory(const Region& memory, int64_t bytes_needed, DataType element, const Target& target) {

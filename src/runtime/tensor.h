@@ -19,6 +19,7 @@ struct TensorDescription {
 
   /// `strides`, or the row-major ones if it is empty.
   std::vector<int64_t> full_strides() const;
+  int64_t stride(size_t axis) const;
   /// From the first element to the end of the last. Stops at the end of int64.
   int64_t bytes() const;
   bool operator==(const TensorDescription&) const = default;
@@ -34,6 +35,8 @@ struct Tensor {
 
 /// What a port takes at the given named sizes. Row-major, if it takes any strides.
 TensorDescription describe(const plan::Port& port, std::span<const int64_t> named_sizes);
+/// The same, in the vectors that `description` has already.
+void describe(const plan::Port& port, std::span<const int64_t> named_sizes, TensorDescription& description);
 
 /// Refuses memory that is too small, or not aligned: to an element on the CPU, and to 16 bytes on a GPU.
 void check_memory(const Region& memory, int64_t bytes_needed, DataType element, const Target& target);

@@ -30,6 +30,8 @@ constexpr auto kTextureFormats = std::to_array<TextureFormat>({
     {"d16", "d", DataType::u16, 1, Encoding::unorm},
     {"d24", "d", DataType::u32, 1, Encoding::depth24},
     {"d32f", "d", DataType::f32, 1, Encoding::real},
+    {"nv12", "rgb", DataType::u8, 1, Encoding::yuv420},
+    {"p010", "rgb", DataType::u16, 1, Encoding::yuv420},
 });
 
 }  // namespace
@@ -39,6 +41,14 @@ const TextureFormat& texture_format(std::string_view name) {
     if (format.name == name) return format;
   }
   fail(Fault::invalid, "texture format {} is not one of {}", quote(name), texture_format_names());
+}
+
+const TextureFormat& luma_format(const TextureFormat& video) {
+  return texture_format(video.type == DataType::u8 ? "r8" : "r16");
+}
+
+const TextureFormat& chroma_format(const TextureFormat& video) {
+  return texture_format(video.type == DataType::u8 ? "rg8" : "rg16");
 }
 
 std::string texture_format_names() {

@@ -17,6 +17,7 @@ struct TextureFormat {
     rgb10a2,     ///< Unsigned normalised fields of one word, red lowest.
     r11g11b10f,  ///< Small unsigned floats in one word, red lowest.
     depth24,     ///< The low 24 bits of a word, unsigned normalised.
+    yuv420,      ///< Video: a plane of luma, and one of chroma pairs at half the size. No port has it.
   };
 
   std::string_view name;
@@ -26,10 +27,17 @@ struct TextureFormat {
   Encoding encoding;
 
   bool is_depth() const { return channels == "d"; }
+  bool is_video() const { return encoding == Encoding::yuv420; }
 };
 
 /// Throws an Error that lists the names, if `name` is not one.
 const TextureFormat& texture_format(std::string_view name);
 std::string texture_format_names();
+
+/// A video frame is two ports, whose names end in these.
+inline constexpr std::string_view kLumaSuffix = ".y";
+inline constexpr std::string_view kChromaSuffix = ".uv";
+const TextureFormat& luma_format(const TextureFormat& video);
+const TextureFormat& chroma_format(const TextureFormat& video);
 
 }  // namespace nnpass

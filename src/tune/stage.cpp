@@ -88,8 +88,12 @@ void Stage::bind_ports() {
   for (size_t i = 0; i < program.inputs.size(); ++i) {
     const runtime::Tensor input = allocate(runtime::describe(program.inputs[i], largest));
     const DataType type = input.description.type;
-    device_->upload(input.memory,
-                    runtime::random_content(type, input.description.bytes() / byte_size(type), i).span());
+    const Bytes content = runtime::random_content(type, input.description.bytes() / byte_size(type), i);
+    if (program.inputs[i].is_by_value()) {
+      bindings.set_value(program.inputs[i].name, content.span());
+      continue;
+    }
+    device_->upload(input.memory, content.span());
     bindings.set_input(i, input);
   }
   for (size_t i = 0; i < program.outputs.size(); ++i)

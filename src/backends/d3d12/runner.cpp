@@ -27,7 +27,7 @@ Runner::Runner(const Executable& executable) : executable_(executable), device_(
 
 void Runner::set(const runtime::Arguments& arguments) {
   const plan::Program& program = executable_.program();
-  runtime::Arguments staged = arguments;
+  runtime::Arguments& staged = staged_ = arguments;
   stage_textures(program.inputs, arguments.scratch, staged.inputs, copies_in_);
   stage_textures(program.outputs, arguments.scratch, staged.outputs, copies_out_);
   persistent_ = arguments.persistent;
@@ -72,7 +72,13 @@ void Runner::find_addresses(const plan::Step& step, const runtime::Arguments& ar
 void Runner::record_start(CommandList* commands) const {
   // For whoever wrote the inputs, or had the outputs or the scratch memory last.
   uav_barrier(commands);
+  if (!slice().is_first) return;
   for (const TextureCopy& copy : copies_in_) record_copy_in(commands, copy);
+}
+
+void Runner::record_end(CommandList* commands) const {
+  if (!slice().is_last) return;
+  for (const TextureCopy& copy : copies_out_) record_copy_out(commands, copy);
 }
 
 void Runner::record_slice(CommandList* commands, size_t step, uint32_t first, uint32_t count) const {
@@ -96,9 +102,12 @@ void Runner::record(CommandList* commands) const {
   executable_.require_initialized(persistent_);
   marker_.begin(commands);
   record_start(commands);
-  for (size_t step = 0; step < launches_.size(); ++step)
-    record_slice(commands, step, 0, launches_[step].groups[0]);
-  for (const TextureCopy& copy : copies_out_) record_copy_out(commands, copy);
+  for (size_t step = 0; step < launches_.size(); ++step) {
+    if (!slice().touches(step)) continue;
+    const uint32_t first = slice().first_group(step);
+    record_slice(commands, step, first, slice().end_group(step, launches_[step].groups[0]) - first);
+  }
+  record_end(commands);
   Marker::end(commands);
 }
 
@@ -106,20 +115,22 @@ void Runner::add_run(Queue::Batch& batch, const std::function<void()>& stamp) co
   record_start(batch.list());
   if (stamp) stamp();
   for (size_t step = 0; step < launches_.size(); ++step) {
+    if (!slice().touches(step)) continue;
     const Executable::Pass& pass = executable_.passes()[step];
     const auto [columns, rows, layers] = launches_[step].groups;
     const double in_column = std::max(pass.operations_in_group * rows * layers, 1.0);
     const double fitting =
         pass.can_be_sliced ? device_.context().operations_in_submission / in_column : columns;
     const auto most = static_cast<uint32_t>(std::clamp(fitting, 1.0, 65535.0));
-    for (uint32_t first = 0; first == 0 || first < columns; first += most) {
-      const uint32_t count = std::min(most, columns - first);
+    const uint32_t end = slice().end_group(step, columns);
+    for (uint32_t first = slice().first_group(step); first == 0 || first < end; first += most) {
+      const uint32_t count = std::min(most, end - first);
       batch.make_room(in_column * count);
       record_slice(batch.list(), step, first, count);
     }
     if (stamp) stamp();
   }
-  for (const TextureCopy& copy : copies_out_) record_copy_out(batch.list(), copy);
+  record_end(batch.list());
 }
 
 std::unique_ptr<runtime::Completion> Runner::run() {

@@ -34,6 +34,7 @@ class Runner final : public runtime::Runner {
   void find_addresses(const plan::Step& step, const runtime::Arguments& arguments, Launch& launch) const;
 
   void record_start(CommandList* commands) const;
+  void record_end(CommandList* commands) const;
   /// Of step `step`, `count` workgroups along the first axis, from `first` on.
   void record_slice(CommandList* commands, size_t step, uint32_t first, uint32_t count) const;
   /// Calls `stamp`, if there is one, before the first step and after each.
@@ -47,6 +48,7 @@ class Runner final : public runtime::Runner {
   Marker marker_{"nnpass"};
   std::vector<Launch> launches_;
   runtime::Region persistent_;
+  runtime::Arguments staged_;  ///< Kept for its capacity.
   std::vector<TextureCopy> copies_in_;
   std::vector<TextureCopy> copies_out_;
 };

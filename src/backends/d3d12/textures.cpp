@@ -117,6 +117,29 @@ TexturePart texture_part(const D3D12_RESOURCE_DESC& desc, const TextureRequest& 
   return part;
 }
 
+std::optional<std::array<TexturePart, 2>> video_planes(const D3D12_RESOURCE_DESC& desc,
+                                                       const TextureRequest& request) {
+  const bool is_nv12 = desc.Format == DXGI_FORMAT_NV12;
+  if (!is_nv12 && desc.Format != DXGI_FORMAT_P010) return std::nullopt;
+  require(request.format == DXGI_FORMAT_UNKNOWN || request.format == desc.Format,
+          "a texture of video has no other format");
+  require((request.x | request.y | request.width | request.height) % 2 == 0,
+          "a rectangle of video must have an even corner and size");
+  D3D12_RESOURCE_DESC plane = desc;
+  TextureRequest part = request;
+  plane.Format = is_nv12 ? DXGI_FORMAT_R8_TYPELESS : DXGI_FORMAT_R16_TYPELESS;
+  part.format = is_nv12 ? DXGI_FORMAT_R8_UNORM : DXGI_FORMAT_R16_UNORM;
+  const TexturePart luma = texture_part(plane, part);
+
+  TexturePart chroma = luma;
+  chroma.format = &texture_format(is_nv12 ? "rg8" : "rg16");
+  chroma.copy_format = is_nv12 ? DXGI_FORMAT_R8G8_TYPELESS : DXGI_FORMAT_R16G16_TYPELESS;
+  chroma.subresource += UINT{desc.MipLevels} * desc.DepthOrArraySize;
+  chroma.box = {luma.box.left / 2,        luma.box.top / 2,          0,
+                (luma.box.right + 1) / 2, (luma.box.bottom + 1) / 2, 1};
+  return std::array{luma, chroma};
+}
+
 runtime::TensorDescription staged_description(const TexturePart& part) {
   const TextureFormat& format = *part.format;
   return {format.type,

@@ -2,6 +2,9 @@
 // kernels decode and encode them: that needs no descriptor heap, and works for sRGB and swap chains too.
 #pragma once
 
+#include <array>
+#include <optional>
+
 #include "backends/d3d12/resources.h"
 #include "runtime/tensor.h"
 
@@ -22,6 +25,10 @@ struct TextureRequest {
 
 /// Throws an Error that names the fix, unless that can be a tensor.
 TexturePart texture_part(const D3D12_RESOURCE_DESC& desc, const TextureRequest& request);
+
+/// For a texture of NV12 or P010, its luma and its chroma. Otherwise nothing.
+std::optional<std::array<TexturePart, 2>> video_planes(const D3D12_RESOURCE_DESC& desc,
+                                                       const TextureRequest& request);
 
 /// How its texels lie in scratch memory.
 runtime::TensorDescription staged_description(const TexturePart& part);

@@ -37,7 +37,8 @@ void Step::finish(kernel::Writer&& writer) {
   plan::Dispatch dispatch = {.code = {.entry = function.name},
                              .grid = {function.grid[0], function.grid[1], 1},
                              .workgroup = {function.threads, 1, 1},
-                             .scalars = function.sizes};
+                             .scalars = function.sizes,
+                             .is_divisible = target().api != Api::cuda};
   switch (target().api) {
     case Api::cuda:
       dispatch.code.source = emit_cuda(function);

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "cli/commands/commands.h"
 #include "cli/session.h"
+#include "nnpass/nnpass_frames.hpp"
 
 namespace nnpass::cli {
 namespace {
@@ -20,6 +21,21 @@ int32_t runs_for_a_batch(const Bindings& bindings) {
   if (bindings.time(1) > kBatchSeconds) return 1;
   const double one_run = bindings.time(10) / 10;
   return static_cast<int32_t>(std::clamp(kBatchSeconds / std::max(one_run, 1e-9), 5.0, 100'000.0));
+}
+
+/// The median of each one's microseconds.
+std::vector<double> time_slices(const Bindings& bindings, double microseconds) {
+  constexpr size_t kRounds = 5;
+  const int32_t count = measure_slices(bindings, microseconds * 1e-6);
+  std::vector<double> medians;
+  for (int32_t index = 0; index < count; ++index) {
+    set_slice(bindings, index, count);
+    std::vector<double> times(kRounds);
+    for (double& time : times) time = bindings.time(1) * 1e6;
+    std::sort(times.begin(), times.end());
+    medians.push_back(times[kRounds / 2]);
+  }
+  return medians;
 }
 
 Arguments second_side(Arguments arguments) {
@@ -79,28 +95,33 @@ void bench_command(const Arguments& arguments) {
   std::sort(microseconds.begin(), microseconds.end());
   const double median = microseconds[kBatches / 2];
   session.write_outputs(arguments.output_pictures);
+  const std::vector<double> slices = arguments.slice_microseconds > 0
+                                         ? time_slices(session.bindings, arguments.slice_microseconds)
+                                         : std::vector<double>();
 
   session.print_notes();
   const auto info = session.program.info();
   const size_t kernels = nlohmann::json::parse(session.program.explain()).at("kernels").size();
   if (arguments.json) {
-    const nlohmann::ordered_json report = {{"device", session.device.info().api},
-                                           {"device_name", session.device.info().name},
-                                           {"median_us", median},
-                                           {"min_us", microseconds.front()},
-                                           {"max_us", microseconds.back()},
-                                           {"batches", kBatches},
-                                           {"runs_per_batch", runs},
-                                           {"compile_s", session.compile_seconds},
-                                           {"kernels", kernels},
-                                           {"persistent_bytes", info.persistent_bytes},
-                                           {"scratch_bytes", info.scratch_bytes}};
+    nlohmann::ordered_json report = {{"device", session.device.info().api},
+                                     {"device_name", session.device.info().name},
+                                     {"median_us", median},
+                                     {"min_us", microseconds.front()},
+                                     {"max_us", microseconds.back()},
+                                     {"batches", kBatches},
+                                     {"runs_per_batch", runs},
+                                     {"compile_s", session.compile_seconds},
+                                     {"kernels", kernels},
+                                     {"persistent_bytes", info.persistent_bytes},
+                                     {"scratch_bytes", info.scratch_bytes}};
+    if (!slices.empty()) report["slices_us"] = slices;
     fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
     return;
   }
   fmt::print("device   {}\n", session.device_text());
   fmt::print("median   {:.1f} us ({:.1f} to {:.1f}, in {} batches of {})\n", median, microseconds.front(),
              microseconds.back(), kBatches, runs);
+  if (!slices.empty()) fmt::print("slices   {:.1f} us\n", fmt::join(slices, ", "));
   fmt::print("compile  {:.2f} s, {} kernels\n", session.compile_seconds, kernels);
   fmt::print("memory   {:.1f} MB of weights, {:.1f} MB of scratch\n",
              static_cast<double>(info.persistent_bytes) / 1e6, static_cast<double>(info.scratch_bytes) / 1e6);

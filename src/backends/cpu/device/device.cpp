@@ -90,7 +90,9 @@ class HostRunner final : public runtime::Runner {
   }
 
   std::unique_ptr<runtime::Completion> run() override {
-    for (const BoundStep& step : steps_) run_step(step);
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (slice().touches(i)) run_step(steps_[i]);
+    }
     return std::make_unique<FinishedRun>();
   }
 

@@ -41,17 +41,19 @@ class GraphRunner final : public runtime::Runner {
   void set(const runtime::Arguments& arguments) override {
     const Context::Scope scope(context_);
     // If this fails part of the way, the next call looks at every step.
-    const std::optional<runtime::Arguments> before = std::exchange(arguments_, std::nullopt);
+    const bool was_set = std::exchange(is_set_, false);
     for (size_t i = 0; i < steps_.size(); ++i) {
-      if (before && !is_affected(steps_[i], *before, arguments)) continue;
-      with_context(steps_[i].kernel, [&] { set_step(i, evaluate_launch(steps_[i], arguments)); });
+      if (was_set && !is_affected(steps_[i], arguments_, arguments)) continue;
+      with_context(steps_[i].kernel, [&] { set_step(i, arguments); });
     }
-    if (!chain_) build_chain();
+    // A graph only adds to the cost of a single kernel, and keeps it from starting before the one ahead ends.
+    if (!chain_ && steps_.size() > 1) build_chain();
     arguments_ = arguments;
+    is_set_ = true;
   }
 
   std::unique_ptr<runtime::Completion> run() override {
-    NNPASS_ASSERT(arguments_);
+    NNPASS_ASSERT(is_set_);
     const Context::Scope scope(context_);
     if (context_.is_capturing()) {
       enqueue_steps();
@@ -62,14 +64,14 @@ class GraphRunner final : public runtime::Runner {
   }
 
   double time(int runs) override {
-    NNPASS_ASSERT(arguments_);
+    NNPASS_ASSERT(is_set_);
     const Context::Scope scope(context_);
     context_.refuse_capture("time a program");
     return time_launches(context_, runs, [this] { launch(); });
   }
 
   std::vector<double> time_steps() override {
-    NNPASS_ASSERT(arguments_);
+    NNPASS_ASSERT(is_set_);
     const Context::Scope scope(context_);
     context_.refuse_capture("time a program");
     std::vector<double> seconds(steps_.size());
@@ -78,7 +80,7 @@ class GraphRunner final : public runtime::Runner {
       seconds[i] = with_context(steps_[i].kernel, [&] { return time_step(i); });
     }
     // Repeating a step that works in place has left wrong values behind.
-    chain_->launch();
+    launch();
     context_.mark()->wait();
     return seconds;
   }
@@ -91,14 +93,18 @@ class GraphRunner final : public runtime::Runner {
                        [&](const plan::BufferUse& use) { return before.locate(use) != after.locate(use); });
   }
 
-  void set_step(size_t i, LaunchValues values) {
-    if (i < launches_.size() && launches_[i].values() == values) return;
-    KernelLaunch launch(dispatch_of(steps_[i]), loaded_->functions[i].get(), std::move(values));
-    if (chain_) chain_->update(i, launch);
-    if (i < launches_.size()) {
-      launches_[i] = std::move(launch);
-    } else {
-      launches_.push_back(std::move(launch));
+  void set_step(size_t i, const runtime::Arguments& arguments) {
+    evaluate_launch(steps_[i], arguments, values_);
+    if (i == launches_.size())
+      launches_.emplace_back(dispatch_of(steps_[i]), loaded_->functions[i].get(), values_);
+    if (launches_[i].values() == values_) return;
+    launches_[i].set(values_);
+    try {
+      if (chain_) chain_->update(i, launches_[i]);
+    } catch (const Error&) {
+      // The graph no longer agrees with the launches, so the next call makes another.
+      chain_.reset();
+      throw;
     }
   }
 
@@ -114,12 +120,11 @@ class GraphRunner final : public runtime::Runner {
     return loaded_->program->target.compute_capability >= 90 && context_.driver().graph_add_edges != nullptr;
   }
 
-  /// A graph only adds to the cost of a single kernel, and keeps it from starting before the one ahead ends.
   void launch() const {
-    if (steps_.size() == 1) {
-      enqueue_steps();
-    } else {
+    if (chain_ && slice() == runtime::Slice()) {
       chain_->launch();
+    } else {
+      enqueue_steps();
     }
   }
 
@@ -132,7 +137,7 @@ class GraphRunner final : public runtime::Runner {
   void enqueue_steps() const {
     const Driver& driver = context_.driver();
     for (size_t i = 0; i < steps_.size(); ++i) {
-      if (launches_[i].values().is_empty()) continue;
+      if (launches_[i].values().is_empty() || !slice().touches(i)) continue;
       with_context(steps_[i].kernel, [&] {
         driver.check(launches_[i].enqueue(driver, context_.stream(), starts_early(i)), "launch the kernel");
       });
@@ -154,7 +159,9 @@ class GraphRunner final : public runtime::Runner {
   Context& context_;
   std::shared_ptr<const LoadedProgram> loaded_;
   const std::vector<plan::Step>& steps_;
-  std::optional<runtime::Arguments> arguments_;
+  runtime::Arguments arguments_;
+  bool is_set_ = false;
+  LaunchValues values_;  ///< Kept for its capacity.
   std::vector<KernelLaunch> launches_;
   std::optional<KernelChain> chain_;
 };

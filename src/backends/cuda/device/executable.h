@@ -9,7 +9,7 @@
 
 namespace nnpass::backends::cuda {
 
-/// `functions` has one entry for each step. A run is one launch of a CUDA graph.
+/// `functions` has one entry for each step. A whole run of several steps is one launch of a CUDA graph.
 std::unique_ptr<runtime::Executable> make_executable(Context& context,
                                                      std::shared_ptr<const plan::Program> program,
                                                      std::vector<Function> functions);

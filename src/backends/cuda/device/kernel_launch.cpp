@@ -10,6 +10,12 @@ KernelLaunch::KernelLaunch(const plan::Dispatch& dispatch, CUfunction function, 
   for (int32_t& scalar : values_.scalars) parameters_.push_back(&scalar);
 }
 
+void KernelLaunch::set(const LaunchValues& values) {
+  values_.grid = values.grid;
+  std::ranges::copy(values.pointers, values_.pointers.begin());
+  std::ranges::copy(values.scalars, values_.scalars.begin());
+}
+
 CUDA_KERNEL_NODE_PARAMS KernelLaunch::node_parameters() const {
   CUDA_KERNEL_NODE_PARAMS node = {};
   node.func = function_;

@@ -19,6 +19,8 @@ class KernelLaunch {
 
   const plan::Dispatch& dispatch() const { return *dispatch_; }
   const LaunchValues& values() const { return values_; }
+  /// Others for the same step, in the same storage.
+  void set(const LaunchValues& values);
 
   /// An empty grid, which no node may have, is given as one cluster.
   CUDA_KERNEL_NODE_PARAMS node_parameters() const;

@@ -36,15 +36,21 @@ void check_dispatch(const plan::Dispatch& dispatch, const Target& target) {
 }
 
 LaunchValues evaluate_launch(const plan::Step& step, const runtime::Arguments& arguments) {
-  const plan::Dispatch& dispatch = dispatch_of(step);
   LaunchValues values;
-  values.pointers.resize(step.buffers.size());
-  values.scalars.resize(dispatch.scalars.size());
+  evaluate_launch(step, arguments, values);
+  return values;
+}
+
+void evaluate_launch(const plan::Step& step, const runtime::Arguments& arguments, LaunchValues& values) {
+  const plan::Dispatch& dispatch = dispatch_of(step);
+  values.grid = {};
+  values.pointers.assign(step.buffers.size(), 0);
+  values.scalars.assign(dispatch.scalars.size(), 0);
 
   std::array<int64_t, 3> grid = {};
   for (size_t i = 0; i < grid.size(); ++i) {
     grid[i] = ir::evaluate(dispatch.grid[i], arguments.sizes);
-    if (grid[i] <= 0) return values;
+    if (grid[i] <= 0) return;
   }
   for (size_t i = 0; i < grid.size(); ++i) {
     values.grid[i] = static_cast<uint32_t>(
@@ -60,7 +66,6 @@ LaunchValues evaluate_launch(const plan::Step& step, const runtime::Arguments& a
     values.scalars[i] =
         static_cast<int32_t>(within_limit("a 32-bit parameter", scalar, INT32_MIN, UINT32_MAX));
   }
-  return values;
 }
 
 }  // namespace nnpass::backends::cuda

@@ -27,6 +27,8 @@ struct LaunchValues {
 
 /// Throws an Error that names the limit, if the launch is past one of CUDA's.
 LaunchValues evaluate_launch(const plan::Step& step, const runtime::Arguments& arguments);
+/// The same, in the vectors that `values` has already.
+void evaluate_launch(const plan::Step& step, const runtime::Arguments& arguments, LaunchValues& values);
 
 /// The limits that do not depend on arguments.
 void check_dispatch(const plan::Dispatch& dispatch, const Target& target);

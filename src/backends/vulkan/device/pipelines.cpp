@@ -86,6 +86,7 @@ Owned<VkPipeline> Pipelines::compile(const plan::Dispatch& dispatch, VkPipelineL
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = shader.get(),
                 .pName = dispatch.code.entry.c_str()};
+  if (dispatch.is_divisible) info.flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
   if (dispatch.uses_subgroups) info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   if (dispatch.uses_subgroups && properties.must_name_subgroup_size) info.stage.pNext = &subgroups;
   VkPipeline handle = VK_NULL_HANDLE;

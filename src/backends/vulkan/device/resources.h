@@ -53,6 +53,8 @@ struct ImageResource {
   uint32_t mip = 0;
   uint32_t layer = 0;
   VkRect2D rectangle = {};
+  /// For one plane of an image, whose own format and rectangle the above then are.
+  VkImageAspectFlags plane = 0;
 };
 
 using Resource = std::variant<BufferResource, ImageResource>;

@@ -35,8 +35,8 @@ Runner::Runner(const Executable& executable)
                                            static_cast<uint32_t>(launches_.size()),       1,       &size};
   pool_ = context_.create(vk.CreateDescriptorPool, vk.DestroyDescriptorPool, pool, "make a descriptor pool");
 
-  buffers_.resize(bindings);
-  const VkDescriptorBufferInfo* next_buffer = buffers_.data();
+  buffers_.reserve(bindings);
+  writes_.reserve(bindings);
   for (size_t i = 0; i < launches_.size(); ++i) {
     const Executable::Pass& pass = executable.passes()[i];
     VkDescriptorSetLayout layout = pass.pipeline->set_layout.get();
@@ -46,14 +46,7 @@ Runner::Runner(const Executable& executable)
     context_.set_name(VK_OBJECT_TYPE_DESCRIPTOR_SET, reinterpret_cast<uint64_t>(launches_[i].set),
                       pass.label);
     launches_[i].scalars.resize(dispatch_of(*pass.step).scalars.size());
-    for (uint32_t binding = 0; binding < pass.pipeline->bindings; ++binding) {
-      writes_.push_back({.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                         .dstSet = launches_[i].set,
-                         .dstBinding = binding,
-                         .descriptorCount = 1,
-                         .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
-                         .pBufferInfo = next_buffer++});
-    }
+    launches_[i].described.resize(pass.step->buffers.size());
   }
 }
 
@@ -65,11 +58,10 @@ void Runner::set(const runtime::Arguments& arguments) {
   if (last_run_) last_run_->wait();
   own_commands_.reset();
   const plan::Program& program = executable_.program();
-  runtime::Arguments staged = arguments;
-  stage_textures(program.inputs, arguments.scratch, staged.inputs, copies_in_);
-  stage_textures(program.outputs, arguments.scratch, staged.outputs, copies_out_);
-  persistent_ = arguments.persistent;
-  write_descriptors(staged);
+  staged_ = arguments;
+  stage_textures(program.inputs, arguments.scratch, staged_.inputs, copies_in_);
+  stage_textures(program.outputs, arguments.scratch, staged_.outputs, copies_out_);
+  write_descriptors();
 
   for (size_t i = 0; i < launches_.size(); ++i) {
     const plan::Dispatch& dispatch = dispatch_of(program.steps[i]);
@@ -92,33 +84,54 @@ void Runner::stage_textures(const std::vector<plan::Port>& ports, const runtime:
   }
 }
 
-void Runner::write_descriptors(const runtime::Arguments& arguments) {
-  const int64_t window = executable_.program().target.max_binding_bytes;
-  auto next = buffers_.begin();
-  for (const plan::Step& step : executable_.program().steps) {
-    for (size_t i = 0; i < step.buffers.size(); ++i) {
-      const runtime::Region region = arguments.locate(step.buffers[i]);
-      const BufferResource buffer = region.bytes > 0 ? device_.resources().find_buffer(
-                                                           region.handle, VK_BUFFER_USAGE_STORAGE_BUFFER_BIT)
-                                                     : BufferResource();
-      // Without 8- and 16-bit storage, kernels touch the whole of the last word.
-      const int64_t end = std::min(region.offset + round_up(region.bytes, 4), buffer.end);
-      for (int part = 0; part < bindings_of(step, i); ++part, ++next) {
-        const int64_t start = region.offset + part * window;
-        *next = {device_.placeholder(), 0, VK_WHOLE_SIZE};
-        if (start < end)
-          *next = {buffer.buffer, static_cast<VkDeviceSize>(start),
-                   static_cast<VkDeviceSize>(std::min(end - start, window))};
-      }
-    }
-  }
-  if (!writes_.empty())
+void Runner::write_descriptors() {
+  const auto flush = [this] {
+    if (writes_.empty()) return;
     context_.vk.UpdateDescriptorSets(context_.device, static_cast<uint32_t>(writes_.size()), writes_.data(),
                                      0, nullptr);
+    writes_.clear();
+    buffers_.clear();
+  };
+  try {
+    for (size_t i = 0; i < launches_.size(); ++i)
+      describe_buffers(executable_.program().steps[i], launches_[i]);
+  } catch (...) {
+    flush();
+    throw;
+  }
+  flush();
+}
+
+void Runner::describe_buffers(const plan::Step& step, Launch& launch) {
+  const int64_t window = executable_.program().target.max_binding_bytes;
+  uint32_t binding = 0;
+  for (size_t i = 0; i < step.buffers.size(); binding += bindings_of(step, i++)) {
+    const runtime::Region region = staged_.locate(step.buffers[i]);
+    if (launch.described[i] == region) continue;
+    const BufferResource buffer =
+        region.bytes > 0 ? device_.resources().find_buffer(region.handle, VK_BUFFER_USAGE_STORAGE_BUFFER_BIT)
+                         : BufferResource();
+    // Without 8- and 16-bit storage, kernels touch the whole of the last word.
+    const int64_t end = std::min(region.offset + round_up(region.bytes, 4), buffer.end);
+    for (int part = 0; part < bindings_of(step, i); ++part) {
+      const int64_t start = region.offset + part * window;
+      buffers_.push_back({device_.placeholder(), 0, VK_WHOLE_SIZE});
+      if (start < end)
+        buffers_.back() = {buffer.buffer, static_cast<VkDeviceSize>(start),
+                           static_cast<VkDeviceSize>(std::min(end - start, window))};
+      writes_.push_back({.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                         .dstSet = launch.set,
+                         .dstBinding = binding + part,
+                         .descriptorCount = 1,
+                         .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                         .pBufferInfo = &buffers_.back()});
+    }
+    launch.described[i] = region;
+  }
 }
 
 void Runner::record(VkCommandBuffer commands, VkQueryPool timestamps) const {
-  executable_.require_initialized(persistent_);
+  executable_.require_initialized(staged_.persistent);
   const Functions& vk = context_.vk;
   uint32_t query = 0;
   const auto stamp = [&] {
@@ -128,23 +141,29 @@ void Runner::record(VkCommandBuffer commands, VkQueryPool timestamps) const {
   context_.begin_label(commands, "nnpass");
   // For the weights, and for whoever had the scratch memory last.
   context_.barrier(commands, kCompute | kTransfer, kCompute | kTransfer);
-  for (const TextureCopy& copy : copies_in_)
-    vk.CmdCopyImageToBuffer(commands, copy.image.image, copy.image.layout, copy.buffer, 1, &copy.region);
-  if (!copies_in_.empty()) context_.barrier(commands, kTransfer, kCompute);
+  if (slice().is_first && !copies_in_.empty()) {
+    for (const TextureCopy& copy : copies_in_)
+      vk.CmdCopyImageToBuffer(commands, copy.image.image, copy.image.layout, copy.buffer, 1, &copy.region);
+    context_.barrier(commands, kTransfer, kCompute);
+  }
   stamp();
   for (size_t i = 0; i < launches_.size(); ++i) {
-    record_step(commands, executable_.passes()[i], launches_[i]);
+    if (slice().touches(i)) record_step(commands, i);
     stamp();
   }
-  if (!copies_out_.empty()) context_.barrier(commands, kCompute, kTransfer);
-  for (const TextureCopy& copy : copies_out_)
-    vk.CmdCopyBufferToImage(commands, copy.buffer, copy.image.image, copy.image.layout, 1, &copy.region);
+  if (slice().is_last && !copies_out_.empty()) {
+    context_.barrier(commands, kCompute, kTransfer);
+    for (const TextureCopy& copy : copies_out_)
+      vk.CmdCopyBufferToImage(commands, copy.buffer, copy.image.image, copy.image.layout, 1, &copy.region);
+  }
   context_.end_label(commands);
 }
 
-void Runner::record_step(VkCommandBuffer commands, const Executable::Pass& pass, const Launch& launch) const {
+void Runner::record_step(VkCommandBuffer commands, size_t step) const {
   const Functions& vk = context_.vk;
-  if (pass.follows_barrier) context_.barrier(commands, kCompute, kCompute);
+  const Executable::Pass& pass = executable_.passes()[step];
+  const Launch& launch = launches_[step];
+  if (pass.follows_barrier && step != slice().begin.step) context_.barrier(commands, kCompute, kCompute);
   if (std::ranges::count(launch.groups, 0U) != 0) return;
   VkPipelineLayout layout = pass.pipeline->layout.get();
   context_.begin_label(commands, pass.label);
@@ -154,12 +173,23 @@ void Runner::record_step(VkCommandBuffer commands, const Executable::Pass& pass,
     vk.CmdPushConstants(commands, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                         static_cast<uint32_t>(4 * launch.scalars.size()), launch.scalars.data());
   }
-  vk.CmdDispatch(commands, launch.groups[0], launch.groups[1], launch.groups[2]);
+  const uint32_t first = slice().first_group(step);
+  const uint32_t count = slice().end_group(step, launch.groups[0]) - first;
+  if (first == 0) {
+    vk.CmdDispatch(commands, count, launch.groups[1], launch.groups[2]);
+  } else {
+    vk.CmdDispatchBase(commands, first, 0, 0, count, launch.groups[1], launch.groups[2]);
+  }
   context_.end_label(commands);
 }
 
 std::unique_ptr<runtime::Completion> Runner::run() {
   device_.queue().require_for("run");
+  if (own_slice_ != slice()) {
+    if (last_run_) last_run_->wait();
+    own_commands_.reset();
+    own_slice_ = slice();
+  }
   if (!own_commands_) own_commands_.emplace(context_, [this](VkCommandBuffer commands) { record(commands); });
   last_run_ = device_.queue().submit(*own_commands_);
   return std::make_unique<RunCompletion>(last_run_);

@@ -31,6 +31,8 @@ class Runner final : public runtime::Runner {
     VkDescriptorSet set = VK_NULL_HANDLE;
     std::array<uint32_t, 3> groups = {};
     std::vector<int32_t> scalars;
+    /// For each of the step's buffers, what the set holds now.
+    std::vector<std::optional<runtime::Region>> described;
   };
 
   struct TextureCopy {
@@ -42,8 +44,10 @@ class Runner final : public runtime::Runner {
   /// Puts its place in scratch memory where a port has an image, and notes the copy.
   void stage_textures(const std::vector<plan::Port>& ports, const runtime::Region& scratch,
                       std::vector<runtime::Region>& regions, std::vector<TextureCopy>& copies) const;
-  void write_descriptors(const runtime::Arguments& arguments);
-  void record_step(VkCommandBuffer commands, const Executable::Pass& pass, const Launch& launch) const;
+  /// Only those that changed, so a new value or a new size leaves most sets, or all, as they are.
+  void write_descriptors();
+  void describe_buffers(const plan::Step& step, Launch& launch);
+  void record_step(VkCommandBuffer commands, size_t step) const;
   /// Runs what `record` records, and gives the seconds from each of its timestamps to the next.
   std::vector<double> measure(uint32_t timestamps,
                               const std::function<void(VkCommandBuffer, VkQueryPool)>& record);
@@ -55,11 +59,13 @@ class Runner final : public runtime::Runner {
   std::vector<Launch> launches_;
   std::vector<VkDescriptorBufferInfo> buffers_;
   std::vector<VkWriteDescriptorSet> writes_;
-  runtime::Region persistent_;
+  /// With scratch memory in place of images.
+  runtime::Arguments staged_;
   std::vector<TextureCopy> copies_in_;
   std::vector<TextureCopy> copies_out_;
 
   std::optional<CommandBuffer> own_commands_;
+  runtime::Slice own_slice_;
   std::shared_ptr<const Fence> last_run_;
 };
 

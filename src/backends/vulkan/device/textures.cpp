@@ -41,6 +41,22 @@ std::string_view format_name(VkFormat format) {
 
 const TextureFormat& texture_format_of(VkFormat format) { return texture_format(format_name(format)); }
 
+std::optional<std::array<ImageResource, 2>> planes_of(const ImageResource& image) {
+  const bool is_nv12 = image.format == VK_FORMAT_G8_B8R8_2PLANE_420_UNORM;
+  if (!is_nv12 && image.format != VK_FORMAT_G10X6_B10X6R10X6_2PLANE_420_UNORM_3PACK16) return std::nullopt;
+  const auto [corner, size] = image.rectangle;
+  require(corner.x % 2 == 0 && corner.y % 2 == 0,
+          "a rectangle of video must start at an even row and column");
+  ImageResource luma = image;
+  luma.format = is_nv12 ? VK_FORMAT_R8_UNORM : VK_FORMAT_R16_UNORM;
+  luma.plane = VK_IMAGE_ASPECT_PLANE_0_BIT;
+  ImageResource chroma = image;
+  chroma.format = is_nv12 ? VK_FORMAT_R8G8_UNORM : VK_FORMAT_R16G16_UNORM;
+  chroma.plane = VK_IMAGE_ASPECT_PLANE_1_BIT;
+  chroma.rectangle = {{corner.x / 2, corner.y / 2}, {(size.width + 1) / 2, (size.height + 1) / 2}};
+  return std::array{luma, chroma};
+}
+
 void check_texture(const ImageResource& image, const plan::Port& port, bool is_output) {
   shared::check_texture_port(port, format_name(image.format), image.rectangle.extent.width,
                              image.rectangle.extent.height);
@@ -59,7 +75,7 @@ VkBufferImageCopy copy_of(const ImageResource& image, int64_t offset) {
       texture_format_of(image.format).is_depth() ? VK_IMAGE_ASPECT_DEPTH_BIT : VK_IMAGE_ASPECT_COLOR_BIT;
   const VkRect2D& area = image.rectangle;
   return {.bufferOffset = static_cast<VkDeviceSize>(offset),
-          .imageSubresource = {aspect, image.mip, image.layer, 1},
+          .imageSubresource = {image.plane != 0 ? image.plane : aspect, image.mip, image.layer, 1},
           .imageOffset = {area.offset.x, area.offset.y, 0},
           .imageExtent = {area.extent.width, area.extent.height, 1}};
 }

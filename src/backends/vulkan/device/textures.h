@@ -2,6 +2,8 @@
 // kernels decode and encode them: that works for every format, sRGB and swap chains included.
 #pragma once
 
+#include <array>
+#include <optional>
 #include <string_view>
 
 #include "backends/vulkan/device/resources.h"
@@ -12,6 +14,9 @@ namespace nnpass::backends::vulkan {
 
 /// Throws an Error for a format that nnpass does not know.
 const TextureFormat& texture_format_of(VkFormat format);
+
+/// For an image of NV12 or P010, its luma and its chroma, each as if it were an image. Otherwise nothing.
+std::optional<std::array<ImageResource, 2>> planes_of(const ImageResource& image);
 
 /// Throws an Error that names the fix, unless the image can be bound to the port.
 void check_texture(const ImageResource& image, const plan::Port& port, bool is_output);

@@ -1,0 +1,98 @@
+#include "compile/edges.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "compile/feedback.h"
+#include "compile/textures.h"
+
+namespace nnpass::compile {
+namespace {
+
+int64_t pad_of(const Options& options, const std::string& input) {
+  int64_t pad = 1;
+  for (const TextureOption& texture : options.textures)
+    pad = std::max(pad, texture.port == input ? texture.pad : 1);
+  return pad;
+}
+
+/// A model that was exported at the padded size takes that size.
+ops::InputShapes as_exported(const ops::Model& model, ops::InputShapes shapes, const Options& options) {
+  for (const ops::Input& input : model.inputs) {
+    const auto declared = shapes.find(input.name);
+    if (declared == shapes.end() || declared->second.size() != 4 || !input.shape || input.shape->size() != 4)
+      continue;
+    for (size_t i = 2; i < 4; ++i) {
+      ir::Interval& range = declared->second[i];
+      const int64_t fixed = (*input.shape)[i].size.value_or(0);
+      if (range.min == range.max && range.max < fixed &&
+          round_up(range.max, pad_of(options, input.name)) == fixed)
+        range = {fixed, fixed};
+    }
+  }
+  return shapes;
+}
+
+InputExtents padded_extents(const std::map<std::string, ir::Shape>& shapes, const ops::InputShapes& declared,
+                            const Options& options) {
+  InputExtents extents;
+  for (const auto& [name, shape] : shapes) {
+    std::vector<Padding>& paddings = extents[name];
+    const auto ranges = declared.find(name);
+    for (size_t i = 0; i < shape.size(); ++i) {
+      const int64_t pad = i == 2 || i == 3 ? pad_of(options, name) : 1;
+      const bool is_declared = ranges != declared.end() && shape[i].as_int();
+      paddings.push_back(
+          {is_declared ? ir::Expr(ranges->second[i].max) : shape[i], ceil_div(shape[i], pad) * pad});
+    }
+  }
+  return extents;
+}
+
+/// An output that is fed back is the history's alone, unless the application shows that it wants it too.
+void drop_fed_outputs(ir::Graph& graph, const ops::Model& model, const Options& options) {
+  std::erase_if(graph.outputs, [&](const ir::Port& output) {
+    bool is_fed = false;
+    bool is_wanted = model.outputs.size() == 1 ||
+                     std::ranges::count(options.textures, output.name, &TextureOption::port) != 0;
+    for (const FeedbackOption& feedback : options.feedback) {
+      is_fed = is_fed || feedback.output == output.name;
+      is_wanted = is_wanted || (feedback.output == output.name && feedback.keeps_output);
+    }
+    return is_fed && !is_wanted;
+  });
+}
+
+}  // namespace
+
+ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, const Options& options,
+                           const ops::Extension* extension) {
+  if (options.textures.empty() && options.feedback.empty()) return ops::lower(model, shapes, {}, extension);
+  ops::Model with_motion = model;
+  add_motion_inputs(with_motion, shapes, options.feedback);
+  check_texture_names(with_motion, options.textures);
+  for (const FeedbackOption& feedback : options.feedback) {
+    for (const TextureOption& texture : options.textures) {
+      require(texture.port != feedback.input, "input {} is fed back, and so cannot be a texture",
+              quote(feedback.input));
+      require(texture.name != feedback.next_name(), "feedback: the name {} is taken", quote(texture.name));
+    }
+  }
+
+  InputExtents extents;
+  const auto pad_and_follow = [&](std::map<std::string, ir::Shape>& seen) {
+    extents = padded_extents(seen, shapes, options);
+    follow_other_inputs(model, options.feedback, extents);
+    for (auto& [name, shape] : seen)
+      std::ranges::transform(extents.at(name), shape.begin(), &Padding::padded);
+  };
+  ir::Graph graph =
+      ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension);
+  add_feedback(graph, options.feedback, extents);
+  drop_fed_outputs(graph, model, options);
+  add_textures(graph, options.textures, extents);
+  return graph;
+}
+
+}  // namespace nnpass::compile
