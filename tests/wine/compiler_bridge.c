@@ -1,10 +1,10 @@
 /* Stands in for d3dcompiler_47.dll under Wine 10, whose own cannot compile barriers. It hands each shader to
- * compile-for-wine, a Linux program in the current folder. */
+ * compile-for-wine, a Linux program that tests/wine/session writes. */
 #include <d3dcompiler.h>
 #include <stdio.h>
 
 static HRESULT read_blob(const char* name, const char* suffix, ID3DBlob** blob) {
-  char path[64];
+  char path[80];
   snprintf(path, sizeof(path), "%s.%s", name, suffix);
   FILE* file = fopen(path, "rb");
   if (file == NULL) return E_FAIL;
@@ -22,9 +22,10 @@ __declspec(dllexport) HRESULT WINAPI
                ID3DInclude* includes, const char* entry, const char* profile, UINT flags, UINT effect_flags,
                ID3DBlob** bytecode, ID3DBlob** messages) {
   static LONG count = 0;
-  char name[40];
+  char name[64];
   char text[400];
-  snprintf(name, sizeof(name), "shader-%llu-%ld", GetTickCount64(), InterlockedIncrement(&count));
+  snprintf(name, sizeof(name), "Z:/tmp/shader-%lu-%llu-%ld", GetCurrentProcessId(), GetTickCount64(),
+           InterlockedIncrement(&count));
   FILE* file = fopen(name, "wb");
   if (file == NULL) return E_FAIL;
   fwrite(source, 1, size, file);
@@ -32,7 +33,7 @@ __declspec(dllexport) HRESULT WINAPI
 
   STARTUPINFOA start = {sizeof(start)};
   PROCESS_INFORMATION process;
-  snprintf(text, sizeof(text), "sh compile-for-wine %s %s %s", name, entry, profile);
+  snprintf(text, sizeof(text), "sh /tmp/compile-for-wine %s %s %s", name + 2, entry, profile);
   if (!CreateProcessA("Z:\\bin\\sh", text, NULL, NULL, FALSE, 0, NULL, NULL, &start, &process)) return E_FAIL;
   /* Wine gives no handle to wait on for a Linux process. It removes the source when it is done. */
   for (int waited = 0; GetFileAttributesA(name) != INVALID_FILE_ATTRIBUTES && waited < 3000; ++waited)
