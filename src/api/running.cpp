@@ -6,6 +6,7 @@
 #include "api/descriptions.h"
 #include "api/handles.h"
 #include "api/report.h"
+#include "api/sharing/shared_tensors.h"
 #include "compile/deferred_bindings.h"
 #include "runtime/debug_layer.h"
 
@@ -114,8 +115,10 @@ nnpass_status nnpass_bindings_set(nnpass_bindings* bindings, const char* name, c
       nnpass::fail(nnpass::Fault::invalid, "the tensor for {} is not of the program's device",
                    nnpass::quote(port));
     }
-    if (deferred != nullptr) return deferred->set(std::string(port), {tensor->tensor, tensor->allocation});
-    bind_tensor(*bindings, port, *tensor);
+    require_suitable(*bindings, port, *tensor);
+    if (deferred == nullptr) return bind_tensor(*bindings, port, *tensor);
+    deferred->set(std::string(port), {tensor->tensor, tensor->allocation});
+    bindings->tensors[std::string(port)] = *tensor;
   });
   if (status != NNPASS_OK && bindings != nullptr && bindings->debug)
     guard([&] { bindings->debug->log(nnpass_last_error()); });
@@ -167,7 +170,8 @@ void nnpass_bindings_release(nnpass_bindings* bindings) { delete bindings; }
 
 nnpass_status nnpass_run(nnpass_bindings* bindings, nnpass_completion** completion) {
   const auto start = [&] {
-    const auto inner = ready_to_run(given(bindings, "bindings"));
+    require_textures_taken(given(bindings, "bindings"));
+    const auto inner = ready_to_run(*bindings);
     if (inner != nullptr && bindings->debug) bindings->debug->before_run(*inner);
     if (inner != nullptr) return nnpass_completion{inner, inner->run()};
     bindings->deferred->run_in_stages();

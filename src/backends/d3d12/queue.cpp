@@ -3,6 +3,20 @@
 #include "base/error.h"
 
 namespace nnpass::backends::d3d12 {
+namespace {
+
+class SubmissionEnd final : public runtime::Completion {
+ public:
+  SubmissionEnd(const Queue& queue, uint64_t submission) : queue_(queue), submission_(submission) {}
+  bool is_done() override { return queue_.is_done(submission_); }
+  void wait() override { queue_.wait(submission_); }
+
+ private:
+  const Queue& queue_;
+  uint64_t submission_;
+};
+
+}  // namespace
 
 Queue::Batch::Batch(Queue& queue, const char* action) : queue_(queue) {
   require(queue.exists(),
@@ -19,15 +33,19 @@ void Queue::Batch::make_room(double operations) {
   operations_ += operations;
 }
 
-uint64_t Queue::Batch::submit() && {
+uint64_t Queue::Batch::submit(std::span<const FenceValue> waits, std::span<const FenceValue> signals) && {
   for (const Commands& part : parts_) check(part.list->Close(), "record commands");
   ID3D12CommandQueue* target = queue_.context_.queue.get();
   const std::lock_guard lock(queue_.mutex_);
+  for (const auto& [fence, value] : waits) check(target->Wait(fence, value), "wait for a fence");
   for (Commands& part : parts_) {
     ID3D12CommandList* list = part.list.get();
     part.submission = queue_.last_submission_ + 1;
     queue_.submitted_.push_back(part);
     target->ExecuteCommandLists(1, &list);
+    if (&part == &parts_.back()) {
+      for (const auto& [fence, value] : signals) check(target->Signal(fence, value), "signal a fence");
+    }
     check(target->Signal(queue_.fence_.get(), part.submission), "submit work");
     queue_.last_submission_ = part.submission;
   }
@@ -70,6 +88,10 @@ bool Queue::is_done(uint64_t submission) const {
 void Queue::wait(uint64_t submission) const {
   wait_for(context_.device.get(), fence_.get(), submission);
   if (!is_done(submission)) fail(Fault::device, "cannot wait for the run");
+}
+
+std::unique_ptr<runtime::Completion> Queue::completion_of(uint64_t submission) const {
+  return std::make_unique<SubmissionEnd>(*this, submission);
 }
 
 void Queue::drain() noexcept {

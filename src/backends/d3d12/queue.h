@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "backends/d3d12/context.h"
@@ -18,6 +19,11 @@ class Queue {
   };
 
  public:
+  struct FenceValue {
+    ID3D12Fence* fence;
+    uint64_t value;
+  };
+
   /// Commands that are submitted in as many parts as the watchdog calls for.
   class Batch {
    public:
@@ -28,7 +34,7 @@ class Queue {
     /// Goes on in a new list, if this much more work would make the present one too long.
     void make_room(double operations);
     /// Gives the number of the last part.
-    uint64_t submit() &&;
+    uint64_t submit(std::span<const FenceValue> waits = {}, std::span<const FenceValue> signals = {}) &&;
 
    private:
     Queue& queue_;
@@ -42,6 +48,7 @@ class Queue {
   bool exists() const { return static_cast<bool>(context_.queue); }
   bool is_done(uint64_t submission) const;
   void wait(uint64_t submission) const;
+  std::unique_ptr<runtime::Completion> completion_of(uint64_t submission) const;
   /// Waits for all that nnpass has submitted.
   void drain() noexcept;
   uint64_t submissions();

@@ -5,20 +5,6 @@
 #include "base/integers.h"
 
 namespace nnpass::backends::d3d12 {
-namespace {
-
-class SubmissionEnd final : public runtime::Completion {
- public:
-  SubmissionEnd(const Queue& queue, uint64_t submission) : queue_(queue), submission_(submission) {}
-  bool is_done() override { return queue_.is_done(submission_); }
-  void wait() override { queue_.wait(submission_); }
-
- private:
-  const Queue& queue_;
-  uint64_t submission_;
-};
-
-}  // namespace
 
 Runner::Runner(const Executable& executable) : executable_(executable), device_(executable.device()) {
   for (const plan::Step& step : executable.program().steps)
@@ -136,7 +122,7 @@ void Runner::add_run(Queue::Batch& batch, const std::function<void()>& stamp) co
 std::unique_ptr<runtime::Completion> Runner::run() {
   Queue::Batch batch(device_.queue(), "run");
   add_run(batch);
-  return std::make_unique<SubmissionEnd>(device_.queue(), std::move(batch).submit());
+  return device_.queue().completion_of(std::move(batch).submit());
 }
 
 std::vector<double> Runner::measure(

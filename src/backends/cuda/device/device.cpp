@@ -45,6 +45,7 @@ class CudaDevice final : public runtime::Device {
 
   const Target& target() const override { return summary_.target; }
   std::string name() const override { return summary_.name; }
+  Context& context() const { return *context_; }
 
   std::unique_ptr<runtime::Allocation> allocate(int64_t bytes) override {
     return std::make_unique<DeviceMemory>(*context_, bytes);
@@ -117,5 +118,7 @@ DeviceSummary describe(const Driver& driver, CUdevice device) {
 std::shared_ptr<runtime::Device> make_device(std::unique_ptr<Context> context) {
   return std::make_shared<CudaDevice>(std::move(context));
 }
+
+Context& context_of(runtime::Device& device) { return static_cast<CudaDevice&>(device).context(); }
 
 }  // namespace nnpass::backends::cuda

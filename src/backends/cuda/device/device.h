@@ -10,5 +10,7 @@ namespace nnpass::backends::cuda {
 DeviceSummary describe(const Driver& driver, CUdevice device);
 
 std::shared_ptr<runtime::Device> make_device(std::unique_ptr<Context> context);
+/// Of a device that `make_device` made.
+Context& context_of(runtime::Device& device);
 
 }  // namespace nnpass::backends::cuda

@@ -29,6 +29,7 @@ Driver open_driver() {
   NNPASS_CUDA_FUNCTIONS(NNPASS_FIND)
 #undef NNPASS_FIND
   driver.graph_add_edges = library->find<decltype(driver.graph_add_edges)>("cuGraphAddDependencies_v2");
+  driver.device_luid = library->find<decltype(driver.device_luid)>("cuDeviceGetLuid");
   driver.check(driver.init(0), "start NVIDIA's driver");
   return driver;
 }

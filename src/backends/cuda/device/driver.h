@@ -50,7 +50,29 @@ namespace nnpass::backends::cuda {
   X(instance_destroy, cuGraphExecDestroy)                      \
   X(instance_set_kernel, cuGraphExecKernelNodeSetParams_v2)    \
   X(instance_enable_node, cuGraphNodeSetEnabled)               \
-  X(instance_launch, cuGraphLaunch)
+  X(instance_launch, cuGraphLaunch)                            \
+  X(device_uuid, cuDeviceGetUuid_v2)                           \
+  X(copy_rows, cuMemcpy2DAsync_v2)                             \
+  X(copy_on_device, cuMemcpyDtoDAsync_v2)                      \
+  X(external_import, cuImportExternalMemory)                   \
+  X(external_destroy, cuDestroyExternalMemory)                 \
+  X(external_buffer, cuExternalMemoryGetMappedBuffer)          \
+  X(external_mips, cuExternalMemoryGetMappedMipmappedArray)    \
+  X(mips_level, cuMipmappedArrayGetLevel)                      \
+  X(mips_destroy, cuMipmappedArrayDestroy)                     \
+  X(semaphore_import, cuImportExternalSemaphore)               \
+  X(semaphore_destroy, cuDestroyExternalSemaphore)             \
+  X(semaphores_wait, cuWaitExternalSemaphoresAsync)            \
+  X(semaphores_signal, cuSignalExternalSemaphoresAsync)        \
+  X(pages_granularity, cuMemGetAllocationGranularity)          \
+  X(pages_create, cuMemCreate)                                 \
+  X(pages_release, cuMemRelease)                               \
+  X(pages_export, cuMemExportToShareableHandle)                \
+  X(pages_map, cuMemMap)                                       \
+  X(pages_unmap, cuMemUnmap)                                   \
+  X(pages_allow, cuMemSetAccess)                               \
+  X(addresses_reserve, cuMemAddressReserve)                    \
+  X(addresses_free, cuMemAddressFree)
 
 struct Driver {
 #define NNPASS_DECLARE(member, symbol) decltype(&(symbol)) member = nullptr;  // NOLINT(*-macro-parentheses)
@@ -58,6 +80,8 @@ struct Driver {
 #undef NNPASS_DECLARE
   /// Null before 12.3, whose graphs have no programmatic edges.
   decltype(&cuGraphAddDependencies_v2) graph_add_edges = nullptr;
+  /// It answers only on Windows.
+  decltype(&cuDeviceGetLuid) device_luid = nullptr;
 
   /// The machine's driver, initialised. Throws an Error that says what is missing.
   static const Driver& get();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 #include <sstream>
 #include <string>
 
@@ -22,7 +23,15 @@ struct FeatureEntry {
   /// Its other place, in the struct of a whole version. A chain may hold only one of the two.
   Place bundled;
   const char* extension = nullptr;
+
+  bool is_only_an_extension() const { return alone.type == bundled.type; }
 };
+
+#ifdef _WIN32
+#define NNPASS_HANDLES "_win32"
+#else
+#define NNPASS_HANDLES "_fd"
+#endif
 
 #define NNPASS_PLACE(type, structure, member)                   \
   Place {                                                       \
@@ -49,7 +58,11 @@ constexpr std::array<FeatureEntry, kFeatureCount> kFeatureTable = {{
     {NNPASS_FEATURE(vulkanMemoryModel, VULKAN_MEMORY_MODEL, VulkanMemoryModel, 1, 2)},
     {NNPASS_FEATURE(vulkanMemoryModelDeviceScope, VULKAN_MEMORY_MODEL, VulkanMemoryModel, 1, 2)},
     {"cooperativeMatrix", {kMatrixFeaturesType, sizeof(VkBaseOutStructure)}, {}, "VK_KHR_cooperative_matrix"},
+    {NNPASS_FEATURE(timelineSemaphore, TIMELINE_SEMAPHORE, TimelineSemaphore, 1, 2)},
+    {"externalMemory", {}, {}, "VK_KHR_external_memory" NNPASS_HANDLES},
+    {"externalSemaphore", {}, {}, "VK_KHR_external_semaphore" NNPASS_HANDLES},
 }};
+#undef NNPASS_HANDLES
 #undef NNPASS_FEATURE
 #undef NNPASS_PLACE
 
@@ -65,11 +78,18 @@ VkBool32* find_flag(const void* chain, const FeatureEntry& feature) {
   return nullptr;
 }
 
-Features features_in(const void* chain) {
+bool is_listed(const char* extension, std::span<const char* const> list) {
+  return std::ranges::any_of(list, [&](std::string_view name) { return name == extension; });
+}
+
+Features features_in(const void* chain, const VkDeviceCreateInfo& info) {
+  const std::span extensions(info.ppEnabledExtensionNames, info.enabledExtensionCount);
   Features features;
   for (size_t i = 0; i < kFeatureCount; ++i) {
-    const VkBool32* flag = find_flag(chain, kFeatureTable.at(i));
-    features[i] = flag != nullptr && *flag != VK_FALSE;
+    const FeatureEntry& feature = kFeatureTable.at(i);
+    const VkBool32* flag = find_flag(chain, feature);
+    features[i] = feature.is_only_an_extension() ? is_listed(feature.extension, extensions)
+                                                 : flag != nullptr && *flag != VK_FALSE;
   }
   return features;
 }
@@ -118,11 +138,11 @@ Features supported_features(const Functions& vk, VkPhysicalDevice physical) {
   VkPhysicalDeviceFeatures2 query = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
                                      const_cast<void*>(info.pNext)};
   vk.GetPhysicalDeviceFeatures2(physical, &query);
-  return features_in(&query);
+  return features_in(&query, info);
 }
 
 Features enabled_features(const VkDeviceCreateInfo& info) {
-  Features features = features_in(info.pNext);
+  Features features = features_in(info.pNext, info);
   if (info.pEnabledFeatures != nullptr) features[kFloat64] = info.pEnabledFeatures->shaderFloat64 != VK_FALSE;
   return features;
 }
@@ -137,15 +157,14 @@ FeatureRequest::FeatureRequest(VkDeviceCreateInfo& info, Features features)
       if (info.pEnabledFeatures != nullptr) core_ = *info.pEnabledFeatures;
       info.pEnabledFeatures = &core_;
       flag = &core_.shaderFloat64;
-    } else if (flag == nullptr) {
+    } else if (flag == nullptr && !feature.is_only_an_extension()) {
       structs_.push_back(
           {{feature.alone.type, static_cast<VkBaseOutStructure*>(const_cast<void*>(info.pNext))}});
       info.pNext = &structs_.back();
       flag = find_flag(info.pNext, feature);
     }
     if (flag != nullptr) *flag = VK_TRUE;
-    const auto is_listed = [&](std::string_view name) { return name == feature.extension; };
-    if (feature.extension != nullptr && std::ranges::none_of(extensions_, is_listed))
+    if (feature.extension != nullptr && !is_listed(feature.extension, extensions_))
       extensions_.push_back(feature.extension);
   }
   info.enabledExtensionCount = static_cast<uint32_t>(extensions_.size());

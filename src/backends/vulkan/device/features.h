@@ -1,4 +1,4 @@
-// The optional features that kernels can use. None is needed.
+// The optional features that kernels and sharing can use. None is needed.
 #pragma once
 
 #include <array>
@@ -21,6 +21,9 @@ enum Feature : uint8_t {
   kMemoryModel,
   kDeviceScope,
   kCooperativeMatrix,
+  kTimelineSemaphore,
+  kExternalMemory,
+  kExternalSemaphore,
   kFeatureCount,
 };
 using Features = std::bitset<kFeatureCount>;

@@ -51,6 +51,11 @@ void check(VkResult result, const char* action) {
     case VK_ERROR_DEVICE_LOST: fail(Fault::device, "cannot {}: the Vulkan device was lost", action);
     case VK_ERROR_INCOMPATIBLE_DRIVER:
       fail(Fault::device, "cannot {}: no Vulkan driver is installed", action);
+    case VK_ERROR_INVALID_EXTERNAL_HANDLE:
+      fail(Fault::invalid,
+           "cannot {}: the driver refuses the handle; check its kind and size, and that the same driver made "
+           "it",
+           action);
     default: fail(Fault::device, "cannot {}: VkResult {}", action, static_cast<int>(result));
   }
 }

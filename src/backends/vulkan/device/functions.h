@@ -29,7 +29,9 @@ inline constexpr auto kMatrixPropertiesType = static_cast<VkStructureType>(10005
 #define NNPASS_VULKAN_INSTANCE_FUNCTIONS(X) \
   X(CreateDevice) X(DestroyInstance) X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) \
   X(GetDeviceProcAddr) X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) \
-  X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)
+  X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties) \
+  X(GetPhysicalDeviceExternalBufferProperties) X(GetPhysicalDeviceExternalSemaphoreProperties) \
+  X(GetPhysicalDeviceImageFormatProperties2)
 
 #define NNPASS_VULKAN_EXTENSION_FUNCTIONS(X) \
   X(CmdBeginDebugUtilsLabelEXT) X(CmdEndDebugUtilsLabelEXT) X(SetDebugUtilsObjectNameEXT) \
@@ -46,7 +48,9 @@ inline constexpr auto kMatrixPropertiesType = static_cast<VkStructureType>(10005
   X(DestroyDescriptorSetLayout) X(DestroyDevice) X(DestroyFence) X(DestroyPipeline) X(DestroyPipelineCache) \
   X(DestroyPipelineLayout) X(DestroyQueryPool) X(DestroyShaderModule) X(EndCommandBuffer) X(FreeMemory) \
   X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus) X(GetPipelineCacheData) \
-  X(GetQueryPoolResults) X(MapMemory) X(QueueSubmit) X(UpdateDescriptorSets) X(WaitForFences)
+  X(GetQueryPoolResults) X(MapMemory) X(QueueSubmit) X(UpdateDescriptorSets) X(WaitForFences) \
+  X(BindImageMemory) X(CreateImage) X(DestroyImage) X(DestroySemaphore) X(GetImageMemoryRequirements) \
+  X(ResetCommandPool)
 // clang-format on
 
 /// Those of extensions may be null.

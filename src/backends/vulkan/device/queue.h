@@ -1,11 +1,13 @@
 // Work that nnpass submits itself. Recording into the application's command buffers needs none of this.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
 
 #include "backends/vulkan/device/context.h"
+#include "runtime/device.h"
 
 namespace nnpass::backends::vulkan {
 
@@ -16,8 +18,12 @@ class CommandBuffer {
  public:
   CommandBuffer(const Context& context, const Recorder& record);
   VkCommandBuffer get() const { return commands_; }
+  /// Its submissions must have ended.
+  void record_anew(const Context& context, const Recorder& record);
 
  private:
+  void fill(const Context& context, const Recorder& record);
+
   Owned<VkCommandPool> pool_;
   VkCommandBuffer commands_ = VK_NULL_HANDLE;
 };
@@ -37,6 +43,14 @@ class Fence {
   Owned<VkFence> fence_;
 };
 
+std::unique_ptr<runtime::Completion> completion_of(std::shared_ptr<const Fence> fence);
+
+/// Each with a value, which a binary one ignores.
+struct Semaphores {
+  std::vector<VkSemaphore> handles;
+  std::vector<uint64_t> values;
+};
+
 /// Threads may share it.
 class Queue {
  public:
@@ -47,7 +61,12 @@ class Queue {
   /// Throws an Error that says that `action` needs a queue, if there is none.
   void require_for(const char* action) const;
 
-  std::shared_ptr<const Fence> submit(const CommandBuffer& commands);
+  std::shared_ptr<const Fence> submit(const CommandBuffer& commands, const Semaphores& waits = {},
+                                      const Semaphores& signals = {});
+  /// For commands that differ from frame to frame. It reuses the command buffer of a submission that has
+  /// ended.
+  std::shared_ptr<const Fence> submit_once(const Recorder& record, const Semaphores& waits,
+                                           const Semaphores& signals);
   void run_and_wait(const Recorder& record);
   /// Waits for all that nnpass has submitted.
   void drain() noexcept;
@@ -56,6 +75,8 @@ class Queue {
   const Context& context_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<const Fence>> pending_;
+  std::mutex reusable_mutex_;
+  std::deque<std::pair<std::shared_ptr<const Fence>, CommandBuffer>> reusable_;
 };
 
 }  // namespace nnpass::backends::vulkan

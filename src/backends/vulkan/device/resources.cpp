@@ -6,7 +6,6 @@
 #include "base/integers.h"
 
 namespace nnpass::backends::vulkan {
-namespace {
 
 uint32_t memory_type_for(const VkPhysicalDeviceMemoryProperties& memory, uint32_t allowed,
                          Buffer::Place place) {
@@ -22,8 +21,6 @@ uint32_t memory_type_for(const VkPhysicalDeviceMemoryProperties& memory, uint32_
   }
   fail(Fault::device, "the Vulkan device has no memory for storage buffers");
 }
-
-}  // namespace
 
 Buffer::Buffer(const Context& context, int64_t bytes, Place place, const std::string& name)
     : context_(context), bytes_(bytes) {

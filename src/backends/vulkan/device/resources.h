@@ -38,6 +38,10 @@ class Buffer {
   Owned<VkBuffer> own_buffer_;
 };
 
+/// The best of the types whose bits are set in `allowed`.
+uint32_t memory_type_for(const VkPhysicalDeviceMemoryProperties& memory, uint32_t allowed,
+                         Buffer::Place place);
+
 struct BufferResource {
   VkBuffer buffer = VK_NULL_HANDLE;
   int64_t end = 0;  ///< Of what may be touched, in bytes from the start of the VkBuffer.

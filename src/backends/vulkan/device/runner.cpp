@@ -7,19 +7,6 @@
 #include "base/integers.h"
 
 namespace nnpass::backends::vulkan {
-namespace {
-
-class RunCompletion final : public runtime::Completion {
- public:
-  explicit RunCompletion(std::shared_ptr<const Fence> fence) : fence_(std::move(fence)) {}
-  bool is_done() override { return fence_->is_done(); }
-  void wait() override { fence_->wait(); }
-
- private:
-  std::shared_ptr<const Fence> fence_;
-};
-
-}  // namespace
 
 Runner::Runner(const Executable& executable)
     : executable_(executable),
@@ -192,7 +179,7 @@ std::unique_ptr<runtime::Completion> Runner::run() {
   }
   if (!own_commands_) own_commands_.emplace(context_, [this](VkCommandBuffer commands) { record(commands); });
   last_run_ = device_.queue().submit(*own_commands_);
-  return std::make_unique<RunCompletion>(last_run_);
+  return completion_of(last_run_);
 }
 
 std::vector<double> Runner::measure(uint32_t timestamps,

@@ -1,0 +1,23 @@
+find_package(OpenGL QUIET COMPONENTS OpenGL EGL)
+
+add_library(bridge_counting STATIC counting.cpp)
+target_include_directories(bridge_counting PUBLIC ..)
+target_link_libraries(bridge_counting PUBLIC nnpass::nnpass)
+
+function(add_bridge_example name)
+  add_executable(bridge_${name} ${name}.cpp)
+  target_link_libraries(bridge_${name} PRIVATE bridge_counting ${ARGN})
+  nnpass_set_up_program(bridge_${name})
+endfunction()
+
+if(TARGET OpenGL::EGL AND TARGET OpenGL::OpenGL)
+  add_bridge_example(opengl OpenGL::EGL OpenGL::OpenGL)
+else()
+  message(STATUS "The OpenGL bridge's example: left out (it needs EGL and libOpenGL)")
+endif()
+if(TARGET renderer_gpu)
+  add_bridge_example(vulkan renderer_gpu)
+endif()
+if(WIN32 AND NNPASS_HAS_D3D12)
+  add_bridge_example(d3d11 d3d11)
+endif()
