@@ -6,7 +6,7 @@ BUILD_PACKAGES=(g++ cmake ninja-build python3-venv libcli11-dev libfmt-dev libhw
   libprotozero-dev libvulkan-dev libxxhash-dev nlohmann-json3-dev spirv-headers)
 TEST_PACKAGES=(glslang-tools libegl-dev libegl-mesa0 libgl1-mesa-dri libopengl-dev
   libgmock-dev libgtest-dev librapidcheck-dev libvkd3d-dev libvulkan1 mesa-vulkan-drivers
-  spirv-tools vulkan-validationlayers)
+  libswscale6 spirv-tools vulkan-validationlayers)
 LINT_PACKAGES=(clang-format-14 clang-tidy-14 git)
 VULKAN_PACKAGES=(mesa-lavapipe=26.2 spirv-tools vulkan-validation-layers=1.4.341)
 CUDA_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96)

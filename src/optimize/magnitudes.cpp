@@ -50,6 +50,8 @@ double Magnitudes::afresh(const ir::Expr& expr) {
   if (expr.type() == DataType::boolean) return 1;
   if (expr.type() == DataType::index)
     return expr.bounds().max == INT64_MAX ? 1 : std::abs(static_cast<double>(expr.bounds().max));
+  // The weight of an interpolation, however far into the picture it lies.
+  if (expr.op() == Op::sub && expr.arg(1).op() == Op::floor && expr.arg(1).arg(0) == expr.arg(0)) return 1;
   switch (expr.op()) {
     case Op::constant: {
       const double x = expr.as_real().value_or(static_cast<double>(expr.as_int().value_or(0)));

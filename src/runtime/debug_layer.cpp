@@ -133,7 +133,8 @@ void DebugLayer::check_bindings(Bindings& bindings) const {
 
 void DebugLayer::before_run(Bindings& bindings) const {
   check_bindings(bindings);
-  if (!finds_nans) return;
+  // The search runs all the steps, which would spoil what earlier slices have left in scratch memory.
+  if (!finds_nans || !bindings.runner().slice().is_first) return;
   const LoadedProgram& loaded = bindings.program();
   if (const auto found = first_nan(loaded.device(), loaded.program(), bindings.checked_arguments()))
     log(*found);

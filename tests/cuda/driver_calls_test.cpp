@@ -65,8 +65,9 @@ TEST_F(DriverCalls, ARunIsOneGraphLaunchAndNoWait) {
 TEST_F(DriverCalls, ASingleKernelIsLaunchedPlainly) {
   const auto executable = device_->load(program_of(device_->target(), {four_steps()[2]}));
   const auto runner = executable->make_runner();
-  runner->set(arguments_with(7, 1024));
   fake_.take_calls();
+  runner->set(arguments_with(7, 2048));
+  runner->set(arguments_with(7, 1024));
   runner->run();
   EXPECT_THAT(fake_.take_calls(), ElementsAre("stream_is_capturing", "launch_kernel", "event_record"));
   EXPECT_THAT(fake_.launched, ElementsAre(FieldsAre(1, 1, 1024, true, true)));

@@ -2,11 +2,14 @@
 
 import contextlib
 import ctypes as c
+import json
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
+from command_line import nnpass, refusal
 from graphs import assert_agree, model_of, node, peer_outputs, peer_session
 from library import Desc, Program, Refused, call, make
 
@@ -153,6 +156,26 @@ def test_a_recurrent_network_over_100_frames(device, resizes, precision):
         assert_agree({number: result}, {number: want}, 1e-4 if precision == "f32" else 1e-2)
 
 
+def test_warping_and_resizing_a_large_picture_leave_the_convolutions_in_float16():
+    onnx.save(recurrent_upscaler(), "model.onnx")
+    options = [
+        "precision=f16",
+        "shape=colour=1x3x540x960",
+        "shape=history=1x3x1080x1920",
+        "shape=state=1x2x540x960",
+    ]
+    options += [
+        "texture=colour=rgba8,height=360..720,width=640..1280",
+        "feedback=history=picture,motion=motion",
+    ]
+    words = [word for option in options for word in ("-O", option)]
+    report = json.loads(
+        nnpass("explain", "model.onnx", "--quick", "--json", "--target", "vulkan:nvidia", *words)
+    )
+    products = [kernel["name"] for kernel in report["kernels"] if kernel["problem"].startswith("Conv")]
+    assert "shared.matrix_product" in products and "shared.tiled_product" not in products
+
+
 def accumulator(shape=(1, 1, "h", "w"), **other_shapes):
     inputs = dict.fromkeys(("x", "past"), np.zeros((), np.float32))
     return model_of([node("Add", "x,past")], inputs, ["y"], free=dict.fromkeys(inputs, shape) | other_shapes)
@@ -221,3 +244,19 @@ FIXED = (1, 1, 4, 4)
 def test_what_cannot_work_is_refused(model, options, message):
     with pytest.raises(Refused, match=message), contextlib.closing(Program(model, "cpu", options)):
         pass
+
+
+def test_the_command_line_runs_a_first_frame_and_times_slices(device):
+    arrays = {"x": np.arange(4, dtype=np.float16), "gain": np.array([3], np.float16)}
+    nodes = [node("Mul", "x,gain", "scaled"), node("Add", "scaled,past")]
+    onnx.save(model_of(nodes, arrays | {"past": arrays["x"]}, ["y"]), "model.onnx")
+    for name, array in arrays.items():
+        np.save(f"{name}.npy", array)
+    options = ["--device", device, "-O", "feedback=past=y,reset=0.5", "-O", "by-value=gain"]
+    nnpass("compile", "model.onnx", *options, "-o", "model.nnp")
+    for model in (["model.onnx", *options, "-O", "debug=nan"], ["model.nnp", *options[:2]]):
+        nnpass("run", *model, "-i", "x=x.npy", "-i", "gain=gain.npy", "-o", "y=y.npy")
+        np.testing.assert_array_equal(np.load("y.npy"), [0.5, 3.5, 6.5, 9.5])
+    assert "needs a file" in refusal("run", "model.nnp", *options[:2], "-i", "x=x.npy")
+    report = json.loads(nnpass("bench", "model.onnx", *options, "--slice-us", 1e9, "--json"))
+    assert len(report["slices_us"]) == 1

@@ -80,6 +80,9 @@ void KernelWriter::finish(plan::Dispatch dispatch, int blocks_per_processor) {
                                        kernel::cuda_type(buffer.type), names.back()));
   }
   for (const ir::Expr& size : sizes_) {
+    // One that the kernel does not use would still cost an update of the graph whenever it changed.
+    if (members_.find(fmt::format("a.s{}", size.id())) == std::string::npos) continue;
+    dispatch.scalars.push_back(size);
     names.push_back(fmt::format("s{}", size.id()));
     declarations.push_back("int " + names.back());
   }
@@ -94,7 +97,6 @@ void KernelWriter::finish(plan::Dispatch dispatch, int blocks_per_processor) {
                   blocks_per_processor, dispatch.code.entry, fmt::join(declarations, ", "));
   text += fmt::format("  {}<Config>({{{}}});\n}}\n", name_, fmt::join(names, ", "));
 
-  dispatch.scalars = sizes_;
   dispatch.starts_early = builder_.target().compute_capability >= 90;
   builder_.add_step(signature_, std::move(dispatch));
 }
