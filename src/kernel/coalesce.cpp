@@ -71,6 +71,17 @@ std::vector<Neighbours> neighbouring_loads(const std::vector<Expr>& exprs) {
   return all;
 }
 
+std::vector<Expr> with_loaded(std::vector<Expr> exprs, const std::unordered_map<Expr, Expr>& loaded) {
+  for (Expr& expr : exprs) {
+    expr = replace(expr, [&](const Expr& part) -> std::optional<Expr> {
+      if (!part.has_load()) return part;
+      const auto found = loaded.find(part);
+      return found == loaded.end() ? std::nullopt : std::optional(found->second);
+    });
+  }
+  return exprs;
+}
+
 /// The words of `elements`, if they are loads or choices among loads that need no conversion.
 std::optional<std::vector<Expr>> move_as_words(Writer& writer, DataType type,
                                                const std::vector<Expr>& elements) {
@@ -143,13 +154,6 @@ std::vector<Expr> load_together(Writer& writer, std::vector<Expr> exprs) {
   if (exprs.size() == 1) return exprs;
   for (Expr& expr : exprs) expr = with_coarse_comparisons(expr);
   std::unordered_map<Expr, Expr> loaded;
-  const auto with_loaded = [&](const Expr& expr) {
-    return replace(expr, [&](const Expr& part) -> std::optional<Expr> {
-      if (!part.has_load()) return part;
-      const auto found = loaded.find(part);
-      return found == loaded.end() ? std::nullopt : std::optional(found->second);
-    });
-  };
   for (const Neighbours& some : neighbouring_loads(exprs)) {
     const DataType type = writer.buffer(some.buffer).type;
     for_each_run(some, type, [&](const Expr& offset, const std::vector<Expr>& loads) {
@@ -159,8 +163,34 @@ std::vector<Expr> load_together(Writer& writer, std::vector<Expr> exprs) {
       for (int i = 0; i < count; ++i) loaded.emplace(loads[i], values[i]);
     });
   }
-  for (Expr& expr : exprs) expr = with_loaded(expr);
-  return exprs;
+  return with_loaded(std::move(exprs), loaded);
+}
+
+PendingWords::PendingWords(Writer& writer, DataType type, std::vector<Expr> elements)
+    : type_(type), elements_(std::move(elements)) {
+  for (Expr& element : elements_) element = with_coarse_comparisons(element);
+  words_ = move_as_words(writer, type, elements_);
+  if (words_) return;
+  for (const Neighbours& some : neighbouring_loads(elements_)) {
+    if (some.base.has_load() || some.condition.has_load()) continue;
+    const DataType stored = writer.buffer(some.buffer).type;
+    for_each_run(some, stored, [&](const Expr& offset, const std::vector<Expr>& loads) {
+      const int count = static_cast<int>(loads.size());
+      runs_.emplace_back(loads, writer.load_words({{some.buffer}, offset / count, count * byte_size(stored)},
+                                                  some.condition));
+    });
+  }
+}
+
+std::vector<Expr> PendingWords::finish(Writer& writer) const {
+  if (words_) return *words_;
+  std::unordered_map<Expr, Expr> loaded;
+  for (const auto& [loads, words] : runs_) {
+    const std::vector<Expr> values =
+        writer.unpack(writer.buffer(loads[0].id()).type, words, static_cast<int>(loads.size()));
+    for (size_t i = 0; i < loads.size(); ++i) loaded.emplace(loads[i], values[i]);
+  }
+  return writer.pack(type_, with_loaded(elements_, loaded));
 }
 
 std::vector<Expr> load_packed(Writer& writer, DataType type, std::vector<Expr> elements) {

@@ -98,9 +98,8 @@ std::vector<ir::Store> moved_stores(const std::vector<ir::Store>& stores, const 
   return moved;
 }
 
-std::map<ir::ValueId, plan::Arrangement> wishes_of_product(const plan::Site& site) {
+std::map<ir::ValueId, plan::Arrangement> wishes_of_product(const plan::Site& site, const ir::Node& node) {
   std::map<ir::ValueId, plan::Arrangement> wishes;
-  const ir::Node& node = site.node();
   if (node.as<ir::Conv>() == nullptr) return wishes;
   std::vector<ir::ValueId> values = inputs_of(node);
   for (const ir::Store& store : node.stores) values.push_back(store.value);

@@ -21,7 +21,8 @@ std::vector<ir::Store> moved_stores(const std::vector<ir::Store>& stores, const 
                                     const ir::Expr& wanted = ir::boolean(true));
 
 /// For a Conv, asks for 16 bytes of channels side by side in the pictures that it reads and writes.
-std::map<ir::ValueId, plan::Arrangement> wishes_of_product(const plan::Site& site);
+std::map<ir::ValueId, plan::Arrangement> wishes_of_product(const plan::Site& site, const ir::Node& node);
+inline auto wishes_of_product(const plan::Site& site) { return wishes_of_product(site, site.node()); }
 
 /// How many pieces to cut the depth into, so that few workgroups still fill the device.
 int64_t usual_depth_pieces(const Target& target, int64_t groups, int64_t rounds, int64_t fewest_rounds);

@@ -13,4 +13,14 @@ std::optional<ir::NodeId> sole_successor(const plan::Site& site, ir::NodeId id);
 /// The sole successor of the site's node, if it convolves that result as it is, with constant weights.
 std::optional<ir::NodeId> convolution_after(const plan::Site& site);
 
+/// A 2x2 maximum with stride 2 that rounds the size down.
+struct MaxPool {
+  ir::NodeId node = -1;
+  ir::Shape domain;
+  /// The maximum is `result(0)` in these.
+  std::vector<ir::Store> stores;
+};
+
+std::optional<MaxPool> following_max_pool(const plan::Site& site, ir::NodeId after);
+
 }  // namespace nnpass::backends::shared

@@ -5,8 +5,12 @@
 #include <vector>
 
 #include "backends/cuda/kernels/convolution.h"
+#include "backends/shared/successors.h"
 
 namespace nnpass::backends::cuda {
+
+using shared::following_max_pool;
+using shared::MaxPool;
 
 struct NextConvolution {
   ir::NodeId node = -1;
@@ -18,15 +22,5 @@ std::optional<NextConvolution> following_convolution(const plan::Site& site);
 
 /// The wishes of the site's convolution and of a later one.
 std::map<ir::ValueId, plan::Arrangement> channel_block_wishes(const plan::Site& site, ir::NodeId later);
-
-/// A 2x2 maximum with stride 2 that rounds the size down.
-struct MaxPool {
-  ir::NodeId node = -1;
-  ir::Shape domain;
-  /// The maximum is `result(0)` in these.
-  std::vector<ir::Store> stores;
-};
-
-std::optional<MaxPool> following_max_pool(const plan::Site& site, ir::NodeId after);
 
 }  // namespace nnpass::backends::cuda

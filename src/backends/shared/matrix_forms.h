@@ -1,0 +1,42 @@
+// The ways to lay the rows of a blocked product over a node's domain.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/shared/matrix_step.h"
+
+namespace nnpass::backends::shared {
+
+enum class Form : uint8_t {
+  /// Any Conv or MatMul, as a plain product.
+  gathered,
+  /// A picture's convolution with a stride of 1. A workgroup loads the pixels under its windows once, and
+  /// each
+  /// tap multiplies them at another offset.
+  direct,
+  /// The same with up to 8 channels, where the depth would be mostly padding. A line is one vector, of one or
+  /// two pixels, and the rows of a tile overlap: each runs on over the next lines, to cover several taps.
+  overlapped,
+};
+
+/// The form other than the gathered one that suits the node, if any does.
+Form direct_form_for(const ir::Node& node);
+
+/// The largest sizes of a node in one form. Rows lie in pictures, which are one row wide if they are
+/// gathered.
+struct ProductSizes {
+  int64_t pictures = 1;
+  int64_t height = 1;
+  int64_t width = 1;
+  int64_t columns = 1;
+  int64_t depth = 1;  ///< Of one tap.
+};
+
+// For the gathered form, `node` is what `as_batched_product` gave.
+
+ProductSizes product_sizes(const ir::Node& node, Form form);
+SlabSizes slab_sizes(const ir::Node& node, Form form, const MatrixBlock& block);
+/// In the node's stores, the axis after the domain's is the piece of the depth.
+BlockedProduct blocked_product(const ir::Node& node, Form form, const MatrixBlock& block);
+
+}  // namespace nnpass::backends::shared
