@@ -91,29 +91,42 @@ std::string_view pattern_of(const Expr& expr) {
   }
 }
 
-/// A buffer has one register, so its elements are the narrowest pieces that it is accessed in.
-void find_element_bytes(const Block& block, std::vector<int>& bytes) {
-  const auto note = [&](const Piece& piece) {
-    if (!piece.memory.is_shared)
-      bytes.at(piece.memory.number) = std::min(bytes.at(piece.memory.number), piece.bytes);
-  };
-  for (const Statement& statement : block) {
-    if (const auto* load = std::get_if<Load>(&statement.what)) note(load->from);
-    if (const auto* store = std::get_if<Store>(&statement.what)) note(store->to);
-    if (const auto* loop = std::get_if<Loop>(&statement.what)) find_element_bytes(loop->body, bytes);
-    if (const auto* branch = std::get_if<If>(&statement.what)) {
-      find_element_bytes(branch->then, bytes);
-      find_element_bytes(branch->otherwise, bytes);
+/// A memory is declared once, so its elements are the narrowest pieces that it is accessed in. Shader
+/// model 5.1 cannot pick a component of a wider one by a variable.
+class ElementBytes {
+ public:
+  explicit ElementBytes(const Function& function)
+      : bytes_{std::vector(function.buffers.size(), 16), std::vector(function.shared.size(), 16)} {
+    note(function.body);
+  }
+
+  int operator()(const Memory& memory) const { return bytes_.at(memory.is_shared ? 1 : 0).at(memory.number); }
+
+ private:
+  void note(const Piece& piece) {
+    int& bytes = bytes_.at(piece.memory.is_shared ? 1 : 0).at(piece.memory.number);
+    bytes = std::min(bytes, piece.bytes);
+  }
+
+  void note(const Block& block) {
+    for (const Statement& statement : block) {
+      if (const auto* load = std::get_if<Load>(&statement.what)) note(load->from);
+      if (const auto* store = std::get_if<Store>(&statement.what)) note(store->to);
+      if (const auto* loop = std::get_if<Loop>(&statement.what)) note(loop->body);
+      if (const auto* branch = std::get_if<If>(&statement.what)) {
+        note(branch->then);
+        note(branch->otherwise);
+      }
     }
   }
-}
+
+  std::array<std::vector<int>, 2> bytes_;
+};
 
 class Emitter {
  public:
   Emitter(const Function& function, const Target& target)
-      : function_(function), target_(target), element_bytes_(function.buffers.size(), 16) {
-    find_element_bytes(function.body, element_bytes_);
-  }
+      : function_(function), target_(target), element_bytes_(function) {}
 
   std::string shader() && {
     declare_memory();
@@ -144,18 +157,17 @@ class Emitter {
   }
 
   void declare_memory() {
-    for (size_t i = 0; i < element_bytes_.size(); ++i)
-      line("RWStructuredBuffer<{0}> buffer{1} : register(u{1});", words_type(element_bytes_[i]), i);
+    for (int i = 0; i < std::ssize(function_.buffers); ++i)
+      line("RWStructuredBuffer<{0}> buffer{1} : register(u{1});", words_type(element_bytes_({i})), i);
     line("cbuffer Sizes : register(b0) {{");
     for (size_t i = 0; i < function_.sizes.size(); ++i) {
       line("  uint size{};", i);
       known_.add(function_.sizes[i], fmt::format("size{}", i));
     }
     line("  uint first_group;\n}};");
-    for (size_t i = 0; i < function_.shared.size(); ++i) {
-      const Function::SharedArray& array = function_.shared[i];
-      line("groupshared {} shared{}[{}];", words_type(array.widest_piece), i,
-           array.bytes / array.widest_piece);
+    for (int i = 0; i < std::ssize(function_.shared); ++i) {
+      const int bytes = element_bytes_({i, true});
+      line("groupshared {} shared{}[{}];", words_type(bytes), i, function_.shared[i].bytes / bytes);
     }
   }
 
@@ -197,18 +209,13 @@ class Emitter {
     return name;
   }
 
-  int element_bytes(const Memory& memory) const {
-    return memory.is_shared ? function_.shared.at(memory.number).widest_piece
-                            : element_bytes_.at(memory.number);
-  }
-
   static std::string element(const Memory& memory, std::string_view position) {
     return fmt::format("{}{}[{}]", memory.is_shared ? "shared" : "buffer", memory.number, position);
   }
 
-  /// The elements that make up a piece which is no narrower than they are.
+  /// The elements that make up a piece.
   std::vector<std::string> elements_of(const Piece& piece) {
-    const int count = piece.bytes / element_bytes(piece.memory);
+    const int count = piece.bytes / element_bytes_(piece.memory);
     if (count == 1) return {element(piece.memory, value(piece.position))};
     std::vector<std::string> elements;
     for (int i = 0; i < count; ++i)
@@ -253,19 +260,8 @@ class Emitter {
   }
 
   void emit(const Load& load) {
-    const int bytes = element_bytes(load.from.memory);
+    const int bytes = element_bytes_(load.from.memory);
     const int words = bytes / 4;
-    if (load.from.bytes < bytes) {
-      // One word of a wider element. Shader model 5.1 cannot pick a component by a variable.
-      const std::string whole =
-          read(element(load.from.memory, value(load.from.position / words)), bytes, load.condition);
-      const std::string which = value(load.from.position % words);
-      std::string picked = whole + ".x";
-      for (int i = 1; i < words; ++i)
-        picked =
-            define("uint", fmt::format("{} == {}u ? {} : {}", which, i, component(whole, words, i), picked));
-      return known_.add(load.words.at(0), picked);
-    }
     auto word = load.words.begin();
     for (const std::string& place : elements_of(load.from)) {
       const std::string name = read(place, bytes, load.condition);
@@ -276,15 +272,8 @@ class Emitter {
   void emit(const Store& store) {
     std::vector<std::string> values;
     for (const Expr& word : store.words) values.push_back(value(word));
-    const int bytes = element_bytes(store.to.memory);
+    const int bytes = element_bytes_(store.to.memory);
     const int words = bytes / 4;
-    if (store.to.bytes < bytes) {
-      const std::string whole = element(store.to.memory, value(store.to.position / words));
-      const std::string which = value(store.to.position % words);
-      for (int i = 0; i < words; ++i)
-        line("if ({} == {}u) {} = {};", which, i, component(whole, words, i), values[0]);
-      return;
-    }
     auto first = values.begin();
     for (const std::string& place : elements_of(store.to)) {
       if (store.mode != Store::Mode::replace) {
@@ -326,7 +315,7 @@ class Emitter {
 
   const Function& function_;
   const Target& target_;
-  std::vector<int> element_bytes_;
+  ElementBytes element_bytes_;
   KnownParts<std::string> known_;
   std::unordered_map<std::string, int> tree_sizes_;
   std::string text_{kHeading};

@@ -19,16 +19,22 @@ namespace {
 
 using ir::Expr;
 
-constexpr int kRowsPerThread = 4;
+/// Rows and columns are read from shared memory in vectors of this many.
+constexpr int kSideBySide = 4;
 
 struct TiledShape {
   int rows;  ///< Of a workgroup.
   int columns;
   int depth;   ///< Of a round.
   int pieces;  ///< Of the whole depth.
+  int rows_per_thread;
 
   int columns_per_thread() const { return columns >= 32 ? 8 : 4; }
-  int threads() const { return rows / kRowsPerThread * (columns / columns_per_thread()); }
+  int threads() const { return rows / rows_per_thread * (columns / columns_per_thread()); }
+  /// Of a thread's row number `i` from its first. Neighbouring threads read neighbouring vectors.
+  int row_offset(int i) const {
+    return i / kSideBySide * (rows / rows_per_thread * kSideBySide) + i % kSideBySide;
+  }
 };
 
 /// `width` rows or columns of an operand, for one round. In shared memory it is [depth][width].
@@ -49,42 +55,58 @@ class Slab {
       const int run = run_length(load->arg(1), shape, depth_axis, std::min({widest, share, depth}));
       along_depth_ = run > 1;
       if (along_depth_) length_ = run;
+      const bool is_whole =
+          along_depth_ || run_length(load->arg(1), shape, 3 - depth_axis, length_) == length_;
+      // Unpacking at once would wait for each load.
+      if (length_ > 1 && is_whole && element_.op() == ir::Op::load &&
+          w_.buffer(load->id()).type == DataType::f16)
+        held_type_ = DataType::f16;
     }
-    for (int i = 0; i < share; ++i) held_.push_back(w_.variable(ir::number(DataType::f32, 0)));
+    vectors_.resize(share / length_);
+    for (std::vector<kernel::Variable>& words : vectors_) {
+      words.resize(length_ * byte_size(held_type_) / 4);
+      for (kernel::Variable& word : words) word = w_.variable(ir::number(DataType::u32, 0));
+    }
   }
 
   /// Into registers.
   void fetch(const Expr& batch, const Expr& first, const Expr& first_depth) const {
-    std::vector<Expr> elements;
-    for (size_t i = 0; i < held_.size(); ++i) {
-      const auto [depth, across] = place(static_cast<int>(i));
-      ir::Index index = {batch, first + across, first + across};
-      index[depth_axis_] = first_depth + depth;
-      elements.push_back(substitute(element_, ir::Variable::axis, index));
+    for (int number = 0; number < std::ssize(vectors_); ++number) {
+      std::vector<Expr> elements;
+      for (int i = 0; i < length_; ++i) {
+        const auto [depth, across] = place(number * length_ + i);
+        ir::Index index = {batch, first + across, first + across};
+        index[depth_axis_] = first_depth + depth;
+        elements.push_back(substitute(element_, ir::Variable::axis, index));
+      }
+      const std::vector<Expr> words = load_packed(w_, held_type_, std::move(elements));
+      for (size_t i = 0; i < words.size(); ++i) w_.set(vectors_[number][i], words[i]);
     }
-    elements = load_together(w_, std::move(elements));
-    for (size_t i = 0; i < held_.size(); ++i) w_.set(held_[i], elements[i]);
   }
 
   /// From registers into shared memory.
   void publish() const {
     const int count = along_depth_ ? 1 : length_;
     w_.when(lt(w_.thread(), depth_ * width_), [&] {
-      for (int i = 0; i < std::ssize(held_); i += count) {
-        std::vector<Expr> values;
-        for (int j = 0; j < count; ++j) values.push_back(w_.get(held_[i + j]));
-        const auto [depth, across] = place(i);
-        w_.store(memory_, DataType::f32, depth * width_ + across, values);
+      for (int number = 0; number < std::ssize(vectors_); ++number) {
+        std::vector<Expr> words;
+        for (const kernel::Variable word : vectors_[number]) words.push_back(w_.get(word));
+        const std::vector<Expr> values = w_.unpack(held_type_, words, length_);
+        for (int i = 0; i < length_; i += count) {
+          const auto [depth, across] = place(number * length_ + i);
+          w_.store(memory_, DataType::f32, depth * width_ + across, std::span(values).subspan(i, count));
+        }
       }
     });
   }
 
   int depth() const { return depth_; }
 
-  std::vector<Expr> read(const Expr& depth, const Expr& first, int count) const {
+  std::vector<Expr> read(const Expr& depth, const Expr& first, int count, int between_vectors) const {
     std::vector<Expr> values;
-    for (int i = 0; i < count; i += 4) {
-      const auto four = w_.load(memory_, DataType::f32, depth * width_ + first + i, 4);
+    for (int i = 0; i < count; i += kSideBySide) {
+      const Expr offset = depth * width_ + first + i / kSideBySide * between_vectors;
+      const auto four = w_.load(memory_, DataType::f32, offset, kSideBySide);
       values.insert(values.end(), four.begin(), four.end());
     }
     return values;
@@ -106,7 +128,8 @@ class Slab {
   kernel::Memory memory_;
   bool along_depth_ = false;
   int length_;  ///< Of the vectors that a thread fetches.
-  std::vector<kernel::Variable> held_;
+  DataType held_type_ = DataType::f32;
+  std::vector<std::vector<kernel::Variable>> vectors_;
 };
 
 /// The operand over a larger shape, with zeros beyond its own.
@@ -114,12 +137,12 @@ ir::Operand padded_with_zeros(const ir::Operand& operand, const ir::Shape& shape
   return {operand.type, shape, guarded(inside(axes(shape), operand.shape), operand.at(axes(shape)))};
 }
 
-void multiply_slabs(kernel::Writer& w, const Slab& left, const Slab& right, const Expr& row,
-                    const Expr& column, const std::vector<kernel::Variable>& sums) {
-  const int columns = static_cast<int>(sums.size()) / kRowsPerThread;
+void multiply_slabs(kernel::Writer& w, const TiledShape& tile, const Slab& left, const Slab& right,
+                    const Expr& row, const Expr& column, const std::vector<kernel::Variable>& sums) {
+  const int columns = tile.columns_per_thread();
   const auto at_depth = [&](const Expr& depth) {
-    const std::vector<Expr> a = left.read(depth, row, kRowsPerThread);
-    const std::vector<Expr> b = right.read(depth, column, columns);
+    const std::vector<Expr> a = left.read(depth, row, tile.rows_per_thread, tile.row_offset(kSideBySide));
+    const std::vector<Expr> b = right.read(depth, column, columns, kSideBySide);
     for (size_t i = 0; i < sums.size(); ++i) w.set(sums[i], w.get(sums[i]) + a[i / columns] * b[i % columns]);
   };
   w.loop(left.depth(), at_depth, true);
@@ -157,21 +180,22 @@ void add_tiled_step(plan::Builder& builder, const ir::Node& node, const TiledSha
   // Neighbouring threads take neighbouring outputs.
   const int columns = tile.columns_per_thread();
   const bool rows_first = mean_stride(stores[0].index[0], node.domain, 1) < 16;
-  const int across = rows_first ? tile.rows / kRowsPerThread : tile.columns / columns;
-  const Expr row = (rows_first ? w.thread() % across : w.thread() / across) * kRowsPerThread;
+  const int across = rows_first ? tile.rows / tile.rows_per_thread : tile.columns / columns;
+  const Expr row = (rows_first ? w.thread() % across : w.thread() / across) * kSideBySide;
   const Expr column = (rows_first ? w.thread() / across : w.thread() % across) * columns;
-  std::vector<kernel::Variable> sums(static_cast<size_t>(kRowsPerThread) * columns);
+  std::vector<kernel::Variable> sums(static_cast<size_t>(tile.rows_per_thread) * columns);
   for (kernel::Variable& sum : sums) sum = w.variable(ir::number(DataType::f32, 0));
 
   const auto publish = [&] {
     left.publish();
     right.publish();
   };
-  pipeline_rounds(w, rounds, fetch, publish, [&] { multiply_slabs(w, left, right, row, column, sums); });
+  pipeline_rounds(w, rounds, fetch, publish,
+                  [&] { multiply_slabs(w, tile, left, right, row, column, sums); });
 
   std::vector<ir::Store> all;
   for (int i = 0; i < std::ssize(sums); ++i) {
-    const ir::Index point = {group[0], group[2] * tile.rows + row + i / columns,
+    const ir::Index point = {group[0], group[2] * tile.rows + row + tile.row_offset(i / columns),
                              group[3] * tile.columns + column + i % columns};
     append_stores_at(all, stores, {point[0], point[1], point[2], group[1]}, {w.get(sums[i])},
                      inside(point, node.domain));
@@ -202,6 +226,8 @@ TiledShape tiled_shape_for(plan::Site& site, const ir::Node& product) {
       groups(128) >= 2 * int64_t{site.target.processors} && usual_threads(site.target) >= 256;
   tile.rows =
       static_cast<int>(site.knob("rows", covering(sizes[1], 32, fills_device ? 128 : 64), {32, 64, 128}));
+  const bool is_large = tile.rows == 128 && tile.columns >= 32 && !is_short;
+  tile.rows_per_thread = static_cast<int>(site.knob("rows_per_thread", is_large ? 8 : 4, {4, 8}));
   const int64_t rounds = ceil_div(product.as<ir::MatMul>()->a.shape[2].bounds().max, tile.depth);
   const int64_t pieces = usual_depth_pieces(site.target, groups(tile.rows) / 2, rounds, 8);
   tile.pieces = static_cast<int>(site.knob("depth_pieces", pieces, {1, 2, 4, 8, 16}));
