@@ -206,7 +206,9 @@ std::optional<Expr> expanded_math(Op op, const Expr& x, const Expr& y) {
 }
 
 Expr corrected_quotient(const Expr& x, const Expr& y) {
-  const Expr rough = x / y;
+  // NVIDIA's Vulkan calls a routine for each division, even by a constant.
+  const double size = std::abs(y.as_real().value_or(0));
+  const Expr rough = size > 0x1p-100 && size < 0x1p100 ? x * (1 / y) : x / y;
   const Expr correction = (x + -rough * y) * (1 / y);
   const Expr helps = lt(0, magnitude(correction)) & lt(magnitude(correction), ir::number(x.type(), INFINITY));
   return select(helps, rough + correction, rough);
