@@ -3,8 +3,8 @@
 
 FOLDER holds workloads as export.py writes them. Needs onnx, and ncnn from PyPI.
 
-ncnn's Python interface always transfers inputs and outputs. To leave that out, one network holds several copies of
-the workload, which read one input and give one pixel each. The time is what a further copy adds.
+ncnn's Python interface always transfers inputs and outputs. To leave that out, one network holds several
+copies of the workload, which read one input and give one pixel each. The time is what a further copy adds.
 """
 
 import collections

@@ -33,16 +33,16 @@ nnpass::Device create_and_adopt(Gpu& gpu) {
 
 nnpass::Bindings bind(const nnpass::Device& device, const nnpass::Program& program, const Image& in,
                       const Image& out) {
-  const auto texture = [&](const Image& image, VkImageLayout layout) {
+  const auto texture = [&](const Image& image) {
     return nnpass::vulkan::texture(device, {.image = image.image,
                                             .format = image.info.format,
                                             .extent = image.extent(),
                                             .usage = image.info.usage,
-                                            .layout = layout});
+                                            .layout = VK_IMAGE_LAYOUT_GENERAL});
   };
   nnpass::Bindings bindings(program);
-  bindings.set("input", texture(in, VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL));
-  bindings.set("output", texture(out, VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL));
+  bindings.set("input", texture(in));
+  bindings.set("output", texture(out));
   return bindings;
 }
 
@@ -53,7 +53,7 @@ Frame make_frame(Gpu& gpu, const Scene& scene, const nnpass::Device& device, con
   const Scene::Target small = scene.make_target();
   const Image large = gpu.make_image(VK_FORMAT_R8G8B8A8_UNORM,
                                      {static_cast<uint32_t>(sizes[1]), static_cast<uint32_t>(sizes[0])},
-                                     VK_IMAGE_USAGE_TRANSFER_DST_BIT | VK_IMAGE_USAGE_TRANSFER_SRC_BIT);
+                                     VK_IMAGE_USAGE_STORAGE_BIT | VK_IMAGE_USAGE_TRANSFER_SRC_BIT);
   const auto copy_for = [&](const Image& image) {
     return gpu.make_buffer(VkDeviceSize{4} * image.extent().width * image.extent().height,
                            VK_BUFFER_USAGE_TRANSFER_DST_BIT);
@@ -66,10 +66,10 @@ void record_frame(const Scene& scene, const nnpass::Program& program, const Fram
   VkCommandBuffer commands = frame.commands.buffer;
   if (number == 0) nnpass::vulkan::record_initialize(commands, program);
   scene.draw(commands, frame.small, static_cast<float>(number) / 30);
-  change_layout(commands, frame.large, VK_IMAGE_LAYOUT_UNDEFINED, VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL);
+  change_layout(commands, frame.large, VK_IMAGE_LAYOUT_UNDEFINED, VK_IMAGE_LAYOUT_GENERAL);
   nnpass::vulkan::record(commands, frame.bindings);
-  change_layout(commands, frame.large, VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL,
-                VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL);
+  for (const Image& image : {frame.small.image, frame.large})
+    change_layout(commands, image, VK_IMAGE_LAYOUT_GENERAL, VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL);
   copy_to_buffer(commands, frame.small.image, frame.small_copy);
   copy_to_buffer(commands, frame.large, frame.large_copy);
 }

@@ -35,7 +35,7 @@ VkRenderPass Scene::make_pass() const {
                                               .samples = VK_SAMPLE_COUNT_1_BIT,
                                               .loadOp = VK_ATTACHMENT_LOAD_OP_DONT_CARE,
                                               .stencilLoadOp = VK_ATTACHMENT_LOAD_OP_DONT_CARE,
-                                              .finalLayout = VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL};
+                                              .finalLayout = VK_IMAGE_LAYOUT_GENERAL};
   const VkAttachmentReference colour = {0, VK_IMAGE_LAYOUT_COLOR_ATTACHMENT_OPTIMAL};
   const VkSubpassDescription subpass = {.colorAttachmentCount = 1, .pColorAttachments = &colour};
   const VkSubpassDependency to_transfers = {0,
@@ -90,8 +90,9 @@ VkPipeline Scene::make_pipeline() const {
 }
 
 Scene::Target Scene::make_target() const {
-  const Image image = gpu_.make_image(kSceneFormat, extent_,
-                                      VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT | VK_IMAGE_USAGE_TRANSFER_SRC_BIT);
+  const Image image = gpu_.make_image(
+      kSceneFormat, extent_,
+      VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT | VK_IMAGE_USAGE_SAMPLED_BIT | VK_IMAGE_USAGE_TRANSFER_SRC_BIT);
   VkImageView view = gpu_.make(vkCreateImageView, vkDestroyImageView,
                                {VK_STRUCTURE_TYPE_IMAGE_VIEW_CREATE_INFO,
                                 nullptr,

@@ -15,7 +15,7 @@ class Scene {
   Scene(Gpu& gpu, VkExtent2D extent);
 
   Target make_target() const;
-  /// Leaves the image in VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL, and visible to transfers.
+  /// Leaves the image in VK_IMAGE_LAYOUT_GENERAL, and visible to transfers.
   void draw(VkCommandBuffer commands, const Target& target, float seconds) const;
 
  private:

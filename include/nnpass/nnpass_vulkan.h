@@ -78,7 +78,8 @@ typedef struct nnpass_vulkan_texture_desc {
   VkExtent2D extent;
   VkImageUsageFlags usage;
   /** What it is in when the recorded commands run, and stays in: VK_IMAGE_LAYOUT_GENERAL, or the optimal one
-   *  for a transfer from it (an input) or to it (an output). */
+   *  for a transfer from it (an input) or to it (an output). An input that shaders can read (see
+   * docs/vulkan.md) may also be in VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL. */
   VkImageLayout layout;
   uint32_t mip;
   uint32_t layer;

@@ -96,6 +96,15 @@ class Adopted : public testing::Test {
             .layout = VK_IMAGE_LAYOUT_GENERAL};
   }
 
+  static void fill_last_mip_and_layer(VkCommandBuffer commands, const Image& image, const Buffer& texels,
+                                      VkExtent2D size) {
+    change_layout(commands, image, VK_IMAGE_LAYOUT_UNDEFINED, VK_IMAGE_LAYOUT_GENERAL);
+    const VkBufferImageCopy copy = {.imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, image.info.mipLevels - 1,
+                                                         image.info.arrayLayers - 1, 1},
+                                    .imageExtent = {size.width, size.height, 1}};
+    vkCmdCopyBufferToImage(commands, texels.buffer, image.image, VK_IMAGE_LAYOUT_GENERAL, 1, &copy);
+  }
+
   bool wants_features = true;
   std::unique_ptr<renderer::Gpu> gpu;
 };
@@ -238,9 +247,9 @@ TEST_F(Adopted, TheValidationLayerNoticesAMissingBarrier) {
   EXPECT_THAT(messages, Contains("SYNC-HAZARD-READ-AFTER-WRITE"));
 }
 
-Graph picture_graph(int64_t channels) {
+Graph picture_graph(int64_t channels, int64_t height = 2, int64_t width = 3) {
   Graph graph;
-  graph.output("y", graph.node("Identity", {graph.input("x", f32, {1, channels, 2, 3})}));
+  graph.output("y", graph.node("Identity", {graph.input("x", f32, {1, channels, height, width})}));
   return graph;
 }
 
@@ -324,20 +333,66 @@ TEST_F(Adopted, BindsARectangleOfAMipAndLayer) {
   const Bindings bindings =
       bound(Bindings(program), vulkan::texture(device, from), vulkan::texture(device, to));
   submit([&](VkCommandBuffer commands) {
-    for (const Image& image : {in, out}) {
-      change_layout(commands, image, VK_IMAGE_LAYOUT_UNDEFINED, VK_IMAGE_LAYOUT_GENERAL);
-      const VkBufferImageCopy copy = {
-          0,  0,
-          0,  {VK_IMAGE_ASPECT_COLOR_BIT, image.info.mipLevels - 1, image.info.arrayLayers - 1, 1},
-          {}, {5, 4, 1}};
-      vkCmdCopyBufferToImage(commands, texels.buffer, image.image, VK_IMAGE_LAYOUT_GENERAL, 1, &copy);
-    }
+    for (const Image& image : {in, out}) fill_last_mip_and_layer(commands, image, texels, {5, 4});
     vulkan::record(commands, bindings);
     change_layout(commands, out, VK_IMAGE_LAYOUT_GENERAL, VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL);
     copy_to_buffer(commands, out, result);
   });
   EXPECT_THAT(std::vector(result.bytes.begin(), result.bytes.end()),
               ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 70, 80, 90, 14, 15, 120, 130, 140, 19));
+}
+
+TEST_F(Adopted, ShadersMoveTheSameTexelsAsTransfers) {
+  struct Format {
+    VkFormat format;
+    std::string name;
+    int channels;
+    uint32_t bytes;
+  };
+  const std::vector<Format> formats = {{VK_FORMAT_R8G8B8A8_UNORM, "rgba8", 4, 4},
+                                       {VK_FORMAT_B8G8R8A8_UNORM, "bgra8", 4, 4},
+                                       {VK_FORMAT_R16G16_UNORM, "rg16", 2, 4},
+                                       {VK_FORMAT_R16G16B16A16_SFLOAT, "rgba16f", 4, 8},
+                                       {VK_FORMAT_R32G32_SFLOAT, "rg32f", 2, 8}};
+  const Device device = adopt();
+  constexpr VkExtent2D kSize = {37, 19};
+  for (const Format& tested : formats) {
+    SCOPED_TRACE(tested.name);
+    const Buffer texels =
+        gpu->make_buffer(VkDeviceSize{kSize.width} * kSize.height * tested.bytes, kCopiedBuffer);
+    // As floats, these are finite and normal.
+    for (size_t i = 0; i < texels.bytes.size(); ++i)
+      texels.bytes[i] = i % 2 == 0 ? i * 7 % 251 : 0x20 + i % 29;
+    const Program program =
+        device.compile(picture_graph(tested.channels, 18, 34),
+                       {.textures = {"x=" + tested.name, "y=" + tested.name + ",scale=0.5"}});
+    const auto result_with = [&](VkImageUsageFlags reading, VkImageUsageFlags writing) {
+      const Image in =
+          gpu->make_image(tested.format, {2 * kSize.width, 2 * kSize.height}, kCopiedImage | reading, 2, 2);
+      const Image out = gpu->make_image(tested.format, kSize, kCopiedImage | writing);
+      const Buffer result = gpu->make_buffer(texels.bytes.size(), kCopiedBuffer);
+      vulkan::TextureDesc from = whole(in);
+      from.mip = from.layer = 1;
+      from.rectangle = {{2, 1}, {34, 18}};
+      vulkan::TextureDesc to = whole(out);
+      to.rectangle = {{1, 0}, {34, 18}};
+      const Bindings bindings =
+          bound(Bindings(program), vulkan::texture(device, from), vulkan::texture(device, to));
+      submit([&](VkCommandBuffer commands) {
+        for (const Image& image : {in, out}) fill_last_mip_and_layer(commands, image, texels, kSize);
+        vulkan::record(commands, bindings);
+        change_layout(commands, out, VK_IMAGE_LAYOUT_GENERAL, VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL);
+        copy_to_buffer(commands, out, result);
+      });
+      return std::vector(result.bytes.begin(), result.bytes.end());
+    };
+    const std::vector<uint8_t> transferred = result_with(0, 0);
+    EXPECT_FALSE(std::ranges::equal(transferred, texels.bytes));
+    EXPECT_TRUE(result_with(VK_IMAGE_USAGE_SAMPLED_BIT, 0) == transferred);
+    if (tested.name != "bgra8") {
+      EXPECT_TRUE(result_with(0, VK_IMAGE_USAGE_STORAGE_BIT) == transferred);
+    }
+  }
 }
 
 TEST_F(Adopted, RefusesATextureByNamingTheFix) {

@@ -39,6 +39,7 @@ class Device::Memory final : public runtime::Allocation {
 Device::Device(Handles handles)
     : context_(std::move(handles)),
       pipelines_(context_),
+      texel_shaders_(context_),
       placeholder_(context_, 0, Buffer::Place::device, "nnpass empty tensor"),
       queue_(context_) {}
 
@@ -48,7 +49,8 @@ std::unique_ptr<runtime::Allocation> Device::allocate(int64_t bytes) {
   return std::make_unique<Memory>(*this, resource, 0, bytes, std::move(buffer));
 }
 
-std::unique_ptr<runtime::Allocation> Device::wrap(const Resource& resource, int64_t offset, int64_t bytes) {
+std::unique_ptr<runtime::Allocation> Device::wrap(Resource resource, int64_t offset, int64_t bytes) {
+  if (auto* image = std::get_if<ImageResource>(&resource)) image->view = texel_shaders_.view_of(*image);
   return std::make_unique<Memory>(*this, resource, offset, bytes);
 }
 

@@ -6,6 +6,7 @@
 #include "backends/vulkan/device/pipelines.h"
 #include "backends/vulkan/device/queue.h"
 #include "backends/vulkan/device/resources.h"
+#include "backends/vulkan/device/texel_shaders.h"
 #include "runtime/device.h"
 
 namespace nnpass::backends::vulkan {
@@ -23,11 +24,12 @@ class Device final : public runtime::Device {
   std::unique_ptr<runtime::Executable> load(std::shared_ptr<const plan::Program> program) override;
 
   /// Gives the application's buffer or texture a Region, for as long as the result lives.
-  std::unique_ptr<runtime::Allocation> wrap(const Resource& resource, int64_t offset, int64_t bytes);
+  std::unique_ptr<runtime::Allocation> wrap(Resource resource, int64_t offset, int64_t bytes);
 
   const Context& context() const { return context_; }
   Queue& queue() { return queue_; }
   const Resources& resources() const { return resources_; }
+  const TexelShaders& texel_shaders() const { return texel_shaders_; }
   /// What is bound in place of an empty tensor.
   VkBuffer placeholder() const { return placeholder_.get(); }
 
@@ -40,6 +42,7 @@ class Device final : public runtime::Device {
   Context context_;
   Resources resources_;
   Pipelines pipelines_;
+  TexelShaders texel_shaders_;
   Buffer placeholder_;
   std::mutex staging_mutex_;
   std::unique_ptr<Buffer> staging_;

@@ -23,6 +23,49 @@ void check_limits(const plan::Step& step, const VkPhysicalDeviceLimits& limits) 
 
 }  // namespace
 
+Owned<VkPipelineLayout> make_pipeline_layout(const Context& context, VkDescriptorSetLayout set_layout,
+                                             size_t constant_bytes) {
+  const VkPushConstantRange scalars = {VK_SHADER_STAGE_COMPUTE_BIT, 0, static_cast<uint32_t>(constant_bytes)};
+  const VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                             nullptr,
+                                             0,
+                                             1,
+                                             &set_layout,
+                                             scalars.size > 0 ? 1U : 0U,
+                                             &scalars};
+  return context.create(context.vk.CreatePipelineLayout, context.vk.DestroyPipelineLayout, layout,
+                        "make a pipeline layout");
+}
+
+Owned<VkPipeline> compile_pipeline(const Context& context, const plan::Dispatch& dispatch,
+                                   VkPipelineLayout layout, VkPipelineCache cache) {
+  const Functions& vk = context.vk;
+  const Properties& properties = context.properties;
+  const Bytes words = Bytes::copy_of(std::as_bytes(std::span(dispatch.code.source)));
+  const VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
+                                         words.size(), words.as<uint32_t>().data()};
+  const auto shader = context.create(vk.CreateShaderModule, vk.DestroyShaderModule, code, "load a shader");
+
+  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroups = {
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
+      static_cast<uint32_t>(properties.summary.target.subgroup_size)};
+  VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                      .layout = layout};
+  info.stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                .module = shader.get(),
+                .pName = dispatch.code.entry.c_str()};
+  if (dispatch.is_divisible) info.flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
+  if (dispatch.uses_subgroups) info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  if (dispatch.uses_subgroups && properties.must_name_subgroup_size) info.stage.pNext = &subgroups;
+  VkPipeline handle = VK_NULL_HANDLE;
+  check(vk.CreateComputePipelines(context.device, cache, 1, &info, context.host_allocator, &handle),
+        "compile a shader");
+  return {handle, [&context](VkPipeline made) {
+            context.vk.DestroyPipeline(context.device, made, context.host_allocator);
+          }};
+}
+
 std::vector<std::shared_ptr<const Pipeline>> Pipelines::load(const plan::Program& program) {
   return pool_.load(
       program, [this](const plan::Step& step) { check_limits(step, context_.properties.basic.limits); },
@@ -41,18 +84,7 @@ Pipeline Pipelines::create(const plan::Step& step, const std::string& key) {
   made.set_layout = context_.create(vk.CreateDescriptorSetLayout, vk.DestroyDescriptorSetLayout, set,
                                     "make a descriptor set layout");
 
-  VkDescriptorSetLayout set_layout = made.set_layout.get();
-  const VkPushConstantRange scalars = {VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                                       static_cast<uint32_t>(4 * dispatch.scalars.size())};
-  const VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
-                                             nullptr,
-                                             0,
-                                             1,
-                                             &set_layout,
-                                             scalars.size > 0 ? 1U : 0U,
-                                             &scalars};
-  made.layout =
-      context_.create(vk.CreatePipelineLayout, vk.DestroyPipelineLayout, layout, "make a pipeline layout");
+  made.layout = make_pipeline_layout(context_, made.set_layout.get(), 4 * dispatch.scalars.size());
   made.pipeline = compile(dispatch, made.layout.get(), key);
   context_.set_name(VK_OBJECT_TYPE_PIPELINE, reinterpret_cast<uint64_t>(made.pipeline.get()), label_of(step));
   return made;
@@ -61,13 +93,7 @@ Pipeline Pipelines::create(const plan::Step& step, const std::string& key) {
 Owned<VkPipeline> Pipelines::compile(const plan::Dispatch& dispatch, VkPipelineLayout layout,
                                      const std::string& key) {
   const Functions& vk = context_.vk;
-  const Properties& properties = context_.properties;
-  const Bytes words = Bytes::copy_of(std::as_bytes(std::span(dispatch.code.source)));
-  const VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
-                                         words.size(), words.as<uint32_t>().data()};
-  const auto shader = context_.create(vk.CreateShaderModule, vk.DestroyShaderModule, code, "load a shader");
-
-  const VkPhysicalDeviceProperties& device = properties.basic;
+  const VkPhysicalDeviceProperties& device = context_.properties.basic;
   const std::string disk_key =
       fmt::format("vulkan {} {} {} {:02x} {}", device.vendorID, device.deviceID, device.driverVersion,
                   fmt::join(device.pipelineCacheUUID, ""), key);
@@ -77,24 +103,7 @@ Owned<VkPipeline> Pipelines::compile(const plan::Dispatch& dispatch, VkPipelineL
   const auto cache =
       context_.create(vk.CreatePipelineCache, vk.DestroyPipelineCache, start, "make a pipeline cache");
 
-  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroups = {
-      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
-      static_cast<uint32_t>(properties.summary.target.subgroup_size)};
-  VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-                                      .layout = layout};
-  info.stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                .module = shader.get(),
-                .pName = dispatch.code.entry.c_str()};
-  if (dispatch.is_divisible) info.flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
-  if (dispatch.uses_subgroups) info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
-  if (dispatch.uses_subgroups && properties.must_name_subgroup_size) info.stage.pNext = &subgroups;
-  VkPipeline handle = VK_NULL_HANDLE;
-  check(vk.CreateComputePipelines(context_.device, cache.get(), 1, &info, context_.host_allocator, &handle),
-        "compile a shader");
-  Owned<VkPipeline> pipeline(handle, [&context = context_](VkPipeline made) {
-    context.vk.DestroyPipeline(context.device, made, context.host_allocator);
-  });
+  Owned<VkPipeline> pipeline = compile_pipeline(context_, dispatch, layout, cache.get());
 
   size_t size = 0;
   if (saved.size() == 0 &&

@@ -21,6 +21,12 @@ struct Pipeline {
   Owned<VkPipeline> pipeline;
 };
 
+Owned<VkPipelineLayout> make_pipeline_layout(const Context& context, VkDescriptorSetLayout set_layout,
+                                             size_t constant_bytes);
+/// `cache` may be null.
+Owned<VkPipeline> compile_pipeline(const Context& context, const plan::Dispatch& dispatch,
+                                   VkPipelineLayout layout, VkPipelineCache cache);
+
 /// Compiles each shader once for as long as some program uses it, and keeps the driver's result on disk.
 /// Threads may share it.
 class Pipelines {

@@ -48,6 +48,8 @@ struct BufferResource {
   VkBufferUsageFlags usage = 0;
 };
 
+struct ImageView;
+
 /// A rectangle of one mip and layer.
 struct ImageResource {
   VkImage image = VK_NULL_HANDLE;
@@ -59,6 +61,8 @@ struct ImageResource {
   VkRect2D rectangle = {};
   /// For one plane of an image, whose own format and rectangle the above then are.
   VkImageAspectFlags plane = 0;
+  /// If shaders can reach it.
+  std::shared_ptr<const ImageView> view;
 };
 
 using Resource = std::variant<BufferResource, ImageResource>;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/vulkan/device/textures.h"
 #include "base/error.h"
 #include "base/integers.h"
 
@@ -12,7 +11,9 @@ Runner::Runner(const Executable& executable)
     : executable_(executable),
       device_(executable.device()),
       context_(device_.context()),
-      launches_(executable.passes().size()) {
+      launches_(executable.passes().size()),
+      images_in_(device_, executable.program().inputs, false),
+      images_out_(device_, executable.program().outputs, true) {
   if (launches_.empty()) return;
   const Functions& vk = context_.vk;
   uint32_t bindings = 0;
@@ -46,28 +47,14 @@ void Runner::set(const runtime::Arguments& arguments) {
   own_commands_.reset();
   const plan::Program& program = executable_.program();
   staged_ = arguments;
-  stage_textures(program.inputs, arguments.scratch, staged_.inputs, copies_in_);
-  stage_textures(program.outputs, arguments.scratch, staged_.outputs, copies_out_);
+  images_in_.set(arguments.scratch, staged_.inputs);
+  images_out_.set(arguments.scratch, staged_.outputs);
   write_descriptors();
 
   for (size_t i = 0; i < launches_.size(); ++i) {
     const plan::Dispatch& dispatch = dispatch_of(program.steps[i]);
     launches_[i].groups = shared::groups_at(dispatch, arguments.sizes);
     shared::scalars_at(dispatch, arguments.sizes, launches_[i].scalars);
-  }
-}
-
-void Runner::stage_textures(const std::vector<plan::Port>& ports, const runtime::Region& scratch,
-                            std::vector<runtime::Region>& regions, std::vector<TextureCopy>& copies) const {
-  copies.clear();
-  for (size_t i = 0; i < ports.size(); ++i) {
-    if (ports[i].texture == nullptr || regions[i].bytes == 0) continue;
-    const Resource resource = device_.resources().find(regions[i].handle);
-    const auto* image = std::get_if<ImageResource>(&resource);
-    if (image == nullptr) continue;
-    regions[i] = {scratch.handle, scratch.offset + ports[i].staging_offset, regions[i].bytes};
-    const BufferResource buffer = device_.resources().find_buffer(scratch.handle, 0);
-    copies.push_back({*image, buffer.buffer, copy_of(*image, regions[i].offset)});
   }
 }
 
@@ -128,21 +115,13 @@ void Runner::record(VkCommandBuffer commands, VkQueryPool timestamps) const {
   context_.begin_label(commands, "nnpass");
   // For the weights, and for whoever had the scratch memory last.
   context_.barrier(commands, kCompute | kTransfer, kCompute | kTransfer);
-  if (slice().is_first && !copies_in_.empty()) {
-    for (const TextureCopy& copy : copies_in_)
-      vk.CmdCopyImageToBuffer(commands, copy.image.image, copy.image.layout, copy.buffer, 1, &copy.region);
-    context_.barrier(commands, kTransfer, kCompute);
-  }
+  if (slice().is_first) images_in_.record(commands);
   stamp();
   for (size_t i = 0; i < launches_.size(); ++i) {
     if (slice().touches(i)) record_step(commands, i);
     stamp();
   }
-  if (slice().is_last && !copies_out_.empty()) {
-    context_.barrier(commands, kCompute, kTransfer);
-    for (const TextureCopy& copy : copies_out_)
-      vk.CmdCopyBufferToImage(commands, copy.buffer, copy.image.image, copy.image.layout, 1, &copy.region);
-  }
+  if (slice().is_last) images_out_.record(commands);
   context_.end_label(commands);
 }
 

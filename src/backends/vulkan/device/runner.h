@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/vulkan/device/executable.h"
+#include "backends/vulkan/device/staging.h"
 
 namespace nnpass::backends::vulkan {
 
@@ -35,15 +36,6 @@ class Runner final : public runtime::Runner {
     std::vector<std::optional<runtime::Region>> described;
   };
 
-  struct TextureCopy {
-    ImageResource image;
-    VkBuffer buffer;
-    VkBufferImageCopy region;
-  };
-
-  /// Puts its place in scratch memory where a port has an image, and notes the copy.
-  void stage_textures(const std::vector<plan::Port>& ports, const runtime::Region& scratch,
-                      std::vector<runtime::Region>& regions, std::vector<TextureCopy>& copies) const;
   /// Only those that changed, so a new value or a new size leaves most sets, or all, as they are.
   void write_descriptors();
   void describe_buffers(const plan::Step& step, Launch& launch);
@@ -61,8 +53,8 @@ class Runner final : public runtime::Runner {
   std::vector<VkWriteDescriptorSet> writes_;
   /// With scratch memory in place of images.
   runtime::Arguments staged_;
-  std::vector<TextureCopy> copies_in_;
-  std::vector<TextureCopy> copies_out_;
+  Staging images_in_;
+  Staging images_out_;
 
   std::optional<CommandBuffer> own_commands_;
   runtime::Slice own_slice_;

@@ -60,6 +60,7 @@ std::optional<std::array<ImageResource, 2>> planes_of(const ImageResource& image
 void check_texture(const ImageResource& image, const plan::Port& port, bool is_output) {
   shared::check_texture_port(port, format_name(image.format), image.rectangle.extent.width,
                              image.rectangle.extent.height);
+  if (shader_for(image, is_output) != nullptr) return;
   const char* direction = is_output ? "DST" : "SRC";
   require(
       (image.usage & (is_output ? VK_IMAGE_USAGE_TRANSFER_DST_BIT : VK_IMAGE_USAGE_TRANSFER_SRC_BIT)) != 0,
@@ -68,6 +69,10 @@ void check_texture(const ImageResource& image, const plan::Port& port, bool is_o
       is_output ? VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL : VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL;
   require(image.layout == optimal || image.layout == VK_IMAGE_LAYOUT_GENERAL,
           "give it in VK_IMAGE_LAYOUT_TRANSFER_{}_OPTIMAL or VK_IMAGE_LAYOUT_GENERAL", direction);
+}
+
+const Pipeline* shader_for(const ImageResource& image, bool is_output) {
+  return image.view ? image.view->pipeline(is_output) : nullptr;
 }
 
 VkBufferImageCopy copy_of(const ImageResource& image, int64_t offset) {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "backends/vulkan/device/resources.h"
+#include "backends/vulkan/device/texel_shaders.h"
 #include "plan/program.h"
 #include "target/texture_format.h"
 
@@ -20,6 +20,9 @@ std::optional<std::array<ImageResource, 2>> planes_of(const ImageResource& image
 
 /// Throws an Error that names the fix, unless the image can be bound to the port.
 void check_texture(const ImageResource& image, const plan::Port& port, bool is_output);
+
+/// Null if a transfer has to move the texels.
+const Pipeline* shader_for(const ImageResource& image, bool is_output);
 
 /// Between the image and dense rows at `offset`.
 VkBufferImageCopy copy_of(const ImageResource& image, int64_t offset);
