@@ -17,7 +17,7 @@
 namespace nnpass::backends::shared {
 namespace {
 
-constexpr int kQuad = 4;
+constexpr int kQuadSize = 4;
 constexpr int kMostSeparableTaps = 25;
 
 struct Separable {
@@ -28,12 +28,12 @@ struct Separable {
   int pixels_per_thread = 4;
 
   const ir::Conv& filter() const { return *depthwise.as<ir::Conv>(); }
-  int quads() const { return static_cast<int>(filter().groups / kQuad); }
-  int output_quads() const { return static_cast<int>(ceil_div(*pointwise.domain[1].as_int(), kQuad)); }
+  int quads() const { return static_cast<int>(filter().groups / kQuadSize); }
+  int output_quads() const { return static_cast<int>(ceil_div(*pointwise.domain[1].as_int(), kQuadSize)); }
   int threads() const { return tile_width * quads(); }
   /// An odd one spreads neighbouring pixels over the banks.
   int pixel_pitch() const { return quads() | 1; }
-  int shared_bytes() const { return tile_width * rows * pixel_pitch() * kQuad * 4; }
+  int shared_bytes() const { return tile_width * rows * pixel_pitch() * kQuadSize * 4; }
 };
 
 class SeparableStep {
@@ -97,7 +97,7 @@ class SeparableStep {
   /// (input channel, output channel)
   ir::ValueId packed_mixer(plan::Builder& builder) const {
     const ir::Operand& weights = s_.pointwise.as<ir::Conv>()->weights;
-    const ir::Shape shape = {s_.filter().groups, s_.output_quads() * kQuad};
+    const ir::Shape shape = {s_.filter().groups, s_.output_quads() * kQuadSize};
     const ir::Index at = axes(shape);
     const ir::Expr element = guarded(lt(at[1], weights.shape[0]), weights.at({at[1], at[0], 0, 0}));
     return builder.materialize({DataType::f32, shape, element}, plan::Arrangement::row_major(2));
@@ -111,14 +111,14 @@ class SeparableStep {
     const ir::Expr quad = w_.let_below(w_.thread() % s_.quads(), s_.quads());
     const ir::Expr column = w_.let_below(w_.thread() / s_.quads(), s_.tile_width);
     std::vector<ir::Expr> values;
-    for (int i = 0; i < s_.rows * kQuad; ++i) {
-      values.push_back(
-          substitute(filtered_, ir::Variable::axis, point_at(quad * kQuad + i % kQuad, i / kQuad, column)));
+    for (int i = 0; i < s_.rows * kQuadSize; ++i) {
+      values.push_back(substitute(filtered_, ir::Variable::axis,
+                                  point_at(quad * kQuadSize + i % kQuadSize, i / kQuadSize, column)));
     }
     values = load_together(w_, std::move(values));
     for (int row = 0; row < s_.rows; ++row) {
-      w_.store(tile_, DataType::f32, ((row * s_.tile_width + column) * s_.pixel_pitch() + quad) * kQuad,
-               std::span(values).subspan(static_cast<size_t>(row) * kQuad, kQuad));
+      w_.store(tile_, DataType::f32, ((row * s_.tile_width + column) * s_.pixel_pitch() + quad) * kQuadSize,
+               std::span(values).subspan(static_cast<size_t>(row) * kQuadSize, kQuadSize));
     }
   }
 
@@ -127,21 +127,23 @@ class SeparableStep {
     const ir::Expr quad = w_.let_below(item % s_.output_quads(), s_.output_quads());
     const ir::Expr first = w_.let_below(item / s_.output_quads(), spread);
     std::vector<kernel::Variable> sums;
-    for (int i = 0; i < s_.pixels_per_thread * kQuad; ++i)
+    for (int i = 0; i < s_.pixels_per_thread * kQuadSize; ++i)
       sums.push_back(w_.variable(ir::number(DataType::f32, 0)));
     const auto add_quad = [&](const ir::Expr& from) {
       std::vector<std::vector<ir::Expr>> weights;
-      for (int k = 0; k < kQuad; ++k) {
-        weights.push_back(
-            w_.load({mixer_}, DataType::f32, ((from * kQuad + k) * s_.output_quads() + quad) * kQuad, kQuad));
+      for (int k = 0; k < kQuadSize; ++k) {
+        weights.push_back(w_.load({mixer_}, DataType::f32,
+                                  ((from * kQuadSize + k) * s_.output_quads() + quad) * kQuadSize,
+                                  kQuadSize));
       }
       for (int pixel = 0; pixel < s_.pixels_per_thread; ++pixel) {
-        const auto values = w_.load(tile_, DataType::f32,
-                                    ((first + pixel * spread) * s_.pixel_pitch() + from) * kQuad, kQuad);
-        for (int out = 0; out < kQuad; ++out) {
-          ir::Expr sum = w_.get(sums[pixel * kQuad + out]);
-          for (int k = 0; k < kQuad; ++k) sum = sum + values[k] * weights[k][out];
-          w_.set(sums[pixel * kQuad + out], sum);
+        const auto values =
+            w_.load(tile_, DataType::f32, ((first + pixel * spread) * s_.pixel_pitch() + from) * kQuadSize,
+                    kQuadSize);
+        for (int out = 0; out < kQuadSize; ++out) {
+          ir::Expr sum = w_.get(sums[pixel * kQuadSize + out]);
+          for (int k = 0; k < kQuadSize; ++k) sum = sum + values[k] * weights[k][out];
+          w_.set(sums[pixel * kQuadSize + out], sum);
         }
       }
     };
@@ -149,9 +151,9 @@ class SeparableStep {
 
     std::vector<ir::Store> all;
     for (int i = 0; i < std::ssize(sums); ++i) {
-      const ir::Expr pixel = first + i / kQuad * spread;
+      const ir::Expr pixel = first + i / kQuadSize * spread;
       const ir::Index point =
-          point_at(quad * kQuad + i % kQuad, pixel / s_.tile_width, pixel % s_.tile_width);
+          point_at(quad * kQuadSize + i % kQuadSize, pixel / s_.tile_width, pixel % s_.tile_width);
       append_stores_at(all, stores_, point, {w_.get(sums[i])}, inside(point, domain()));
     }
     store_together(w_, all);
@@ -182,7 +184,7 @@ plan::Answer offer_separable(plan::Site& site) {
       !node.domain[1].is(conv->groups)) {
     return plan::Decline{"not a 2-D depthwise convolution"};
   }
-  if (conv->weights.type != DataType::f32 || conv->groups % kQuad != 0 ||
+  if (conv->weights.type != DataType::f32 || conv->groups % kQuadSize != 0 ||
       !site.graph.is_constant(conv->weights.element)) {
     return plan::Decline{"needs float32, constant weights and channels in fours"};
   }
