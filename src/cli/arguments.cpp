@@ -135,6 +135,35 @@ void add_output_option(CLI::App& command, Arguments& arguments) {
                [&](const std::string& file) { arguments.outputs.push_back(file); });
 }
 
+void add_run_options(CLI::App& command, Arguments& arguments) {
+  auto* batch = command.add_option("--batch", arguments.batch, "For a folder: the pictures in each run")
+                    ->type_name("N")
+                    ->check(CLI::Range(1, 65536).description(""));
+  auto* format = command.add_option("--output-format", arguments.output_format,
+                                    "For a folder; default: png for pictures, else npy");
+  allow_only(format, {"png", "jpg", "npy", "pb"});
+  auto* tile = command.add_option("--tile", arguments.tile, "Run a picture in squares of this side")
+                   ->type_name("PIXELS")
+                   ->check(CLI::Range(64, 16384).description(""))
+                   ->excludes(batch)
+                   ->needs("--output");
+  add_repeated(command, "--overlap", "PIXELS", "How much of a tile's edge is dropped; default: measured",
+               [&](const std::string& word) { arguments.overlap = std::strtoll(word.c_str(), nullptr, 10); })
+      ->check(CLI::Range(0, 8192).description(""))
+      ->needs(tile);
+  add_repeated(command, "--video", "WIDTHxHEIGHT", "Raw frames of this size, from stdin to stdout",
+               [&](const std::string& word) {
+                 std::istringstream text(word);
+                 char between = 0;
+                 text >> arguments.frame_width >> between >> arguments.frame_height;
+                 const auto [least, most] = std::minmax(arguments.frame_width, arguments.frame_height);
+                 if (text.fail() || !text.eof() || between != 'x' || least < 1 || most > 16384)
+                   throw CLI::ValidationError("--video",
+                                              "it takes a size up to 16384x16384, such as 1280x720");
+               })
+      ->excludes(batch, format, tile);
+}
+
 void add_explain_options(CLI::App& command, Arguments& arguments) {
   auto* profile = command.add_flag("--profile", arguments.profile, "Run it, and give each kernel's time");
   command.add_option("--target", arguments.target, "Plan for a device that is not here, such as cuda:sm_90a")
@@ -193,6 +222,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   for (CLI::App* command : {&run, &bench}) add_output_option(*command, arguments);
   for (CLI::App* command : {&devices, &bench, &explain, &tune, &check})
     command->add_flag("--json", arguments.json, "Print JSON");
+  add_run_options(run, arguments);
   add_explain_options(explain, arguments);
   add_compile_options(compile, arguments);
   add_tune_options(tune, arguments);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -27,6 +28,14 @@ struct Arguments {
   Settings compile_settings;
   /// What --pin, --knob and --max-registers are for, if not for all.
   std::vector<std::string> nodes;
+
+  // For `run`. Zero is not given.
+  int64_t batch = 0;
+  std::string output_format;
+  int64_t frame_width = 0;
+  int64_t frame_height = 0;
+  int64_t tile = 0;
+  std::optional<int64_t> overlap;
 
   /// For `bench`: a second model, or settings in which the second side differs.
   std::vector<std::string> against;

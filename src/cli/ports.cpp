@@ -26,14 +26,16 @@ bool seems_named(const std::string& word) {
          !std::filesystem::exists(native_path(word), ignored);
 }
 
+bool has_free_sizes(const Port& port) {
+  return port.has_free_rank || std::count(port.desc.sizes.begin(), port.desc.sizes.end(), free_size) > 0;
+}
+
+}  // namespace
+
 bool fits(const Port& port, const std::vector<int64_t>& sizes) {
   const auto& wanted = port.desc.sizes;
   return port.has_free_rank || std::equal(wanted.begin(), wanted.end(), sizes.begin(), sizes.end(),
                                           [](int64_t a, int64_t b) { return a == free_size || a == b; });
-}
-
-bool has_free_sizes(const Port& port) {
-  return port.has_free_rank || std::count(port.desc.sizes.begin(), port.desc.sizes.end(), free_size) > 0;
 }
 
 bool declares_shape(const Settings& settings, const Port& port) {
@@ -54,8 +56,6 @@ Array read_input(const Port& port, const std::string& path, const PictureOptions
     return array;
   });
 }
-
-}  // namespace
 
 DataType data_type_of(const Port& port) { return from_onnx_number(port.desc.type).value(); }
 

@@ -18,6 +18,10 @@ DataType data_type_of(const Port& port);
 std::vector<std::string> files_for(const std::vector<Port>& ports, const std::vector<std::string>& words,
                                    std::string_view side);
 
+bool fits(const Port& port, const std::vector<int64_t>& sizes);
+bool declares_shape(const Settings& settings, const Port& port);
+Array read_input(const Port& port, const std::string& path, const PictureOptions& picture);
+
 /// For each input, its file's content in the model's type, if it was given one.
 using Inputs = std::vector<std::optional<Array>>;
 Inputs read_inputs(const std::vector<Port>& ports, const Arguments& arguments);

@@ -11,8 +11,6 @@
 #include "base/system.h"
 #include "cli/files/tensor_file.h"
 #include "cli/model_file.h"
-#include "cli/ports.h"
-#include "nnpass/nnpass_frames.hpp"
 
 namespace nnpass::cli {
 namespace {
@@ -67,9 +65,21 @@ void require_writable(const std::string& path) {
           "cannot write {}: there is no such folder", quote(path));
 }
 
-void bind_inputs(const Session& session, const std::vector<Port>& declared, const Inputs& inputs,
-                 MissingInputs missing) {
-  const std::vector<Port> ports = session.program.inputs();
+}  // namespace
+
+std::string first_elements(const Array& array) {
+  constexpr int64_t kShown = 6;
+  const int64_t count = element_count(array.sizes);
+  std::string text;
+  for (int64_t i = 0; i < std::min(count, kShown); ++i) {
+    text += fmt::format("{}{:.6g}", i == 0 ? "" : ", ", element(array, i));
+  }
+  return "[" + text + (count > kShown ? ", ...]" : "]");
+}
+
+void Session::bind_inputs(const std::vector<Port>& declared, const Inputs& inputs, MissingInputs missing,
+                          const std::string& later) {
+  const std::vector<Port> ports = program.inputs();
   Inputs given(ports.size());
   for (size_t i = 0; i < declared.size(); ++i) {
     if (!inputs[i]) continue;
@@ -83,38 +93,62 @@ void bind_inputs(const Session& session, const std::vector<Port>& declared, cons
             quote(declared[i].name), shape_text(array.sizes));
     given[static_cast<size_t>(port - ports.begin())] = array;
   }
-  const auto explained = nlohmann::json::parse(session.program.explain()).at("inputs");
-  bool is_first_frame = false;
+  const auto explained = nlohmann::json::parse(program.explain()).at("inputs");
   for (size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
+    if (port.name == later) continue;
     const auto is = [&](const char* key) { return i < explained.size() && explained[i].contains(key); };
     if (!given[i] && missing == MissingInputs::refused) {
       require(is("fed_back"), "input {} needs a file: give it one with -i", quote(port.name));
-      is_first_frame = true;
+      if (!history) history.emplace(program);
       continue;
     }
     require(given[i] || (!port.has_free_rank && std::ranges::count(port.desc.sizes, free_size) == 0),
             "input {} has free sizes: give it a file with -i, or its sizes with --shape", quote(port.name));
     const Array array = given[i] ? *given[i] : random_array(port);
     if (is("by_value")) {
-      set_value(session.bindings, port.name,
-                std::vector(array.content.span().begin(), array.content.span().end()));
+      set_value(bindings, port.name, std::vector(array.content.span().begin(), array.content.span().end()));
     } else {
-      session.bindings.set(port.name, upload_for(session.device, port, array));
+      bindings.set(port.name, upload_for(device, port, array));
     }
   }
-  if (is_first_frame) History(session.program).advance(session.bindings);
 }
 
-void bind_outputs(const Session& session) {
-  for (const Port& port : session.outputs) {
+void Session::bind_outputs() const {
+  for (const Port& port : outputs) {
     // A deferred program makes its own.
     if (port.has_free_rank) continue;
-    session.bindings.set(port.name, session.device.allocate(session.bindings.describe_output(port.name)));
+    bindings.set(port.name, device.allocate(bindings.describe_output(port.name)));
   }
 }
 
-}  // namespace
+void Session::require_writable_outputs() const {
+  for (const std::string& path : output_files) {
+    if (path.empty()) continue;
+    require_writable(path);
+    require(std::ranges::count(output_files, path) == 1, "{} is given to two outputs", quote(path));
+  }
+}
+
+Port Session::input(const std::string& name) const {
+  const std::vector<Port> ports = program.inputs();
+  const auto port = std::ranges::find(ports, name, &Port::name);
+  require(port != ports.end(), "input {} cannot take pictures: it was made a texture", quote(name));
+  return *port;
+}
+
+std::vector<Array> Session::run_on(const std::string& name, const Array& array) const {
+  bindings.set(name, upload_for(device, input(name), array));
+  if (history) {
+    history->reset();
+    history->advance(bindings);
+  }
+  bind_outputs();
+  bindings.run().wait();
+  std::vector<Array> results;
+  for (size_t i = 0; i < outputs.size(); ++i) results.push_back(download(i));
+  return results;
+}
 
 std::string Session::device_text() const {
   return fmt::format("{} ({})", device.info().api, device.info().name);
@@ -150,6 +184,25 @@ void Session::print_notes() const {
     fmt::print(stderr, "nnpass: note: {}\n", note.get<std::string>());
 }
 
+void Session::print_notes_unless_deferred() const {
+  if (!outputs.front().has_free_rank) print_notes();
+}
+
+Session compile_session(const Arguments& arguments, const Graph& graph, const CompileOptions& options,
+                        const Device* opened) {
+  const Device device =
+      opened != nullptr ? *opened : Device::open(arguments.device, arguments.device_settings);
+  const auto start = std::chrono::steady_clock::now();
+  const Program program = device.compile(graph, options);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  return {.device = device,
+          .program = program,
+          .bindings = Bindings(program),
+          .outputs = program.outputs(),
+          .output_files = files_for(program.outputs(), arguments.outputs, "output"),
+          .compile_seconds = taken.count()};
+}
+
 Session open_session(const Arguments& arguments, MissingInputs missing, const Device* opened) {
   const Graph graph = load_model(arguments.model);
   const auto declared = graph.inputs();
@@ -162,25 +215,11 @@ Session open_session(const Arguments& arguments, MissingInputs missing, const De
   }
   const CompileOptions options = compile_options(declared, inputs, arguments);
 
-  const Device device =
-      opened != nullptr ? *opened : Device::open(arguments.device, arguments.device_settings);
-  const auto start = std::chrono::steady_clock::now();
-  const Program program = device.compile(graph, options);
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-
-  Session session{.device = device,
-                  .program = program,
-                  .bindings = Bindings(program),
-                  .outputs = program.outputs(),
-                  .compile_seconds = taken.count()};
-  session.output_files = files_for(session.outputs, arguments.outputs, "output");
-  for (const std::string& path : session.output_files) {
-    if (path.empty()) continue;
-    require_writable(path);
-    require(std::ranges::count(session.output_files, path) == 1, "{} is given to two outputs", quote(path));
-  }
-  bind_inputs(session, declared, inputs, missing);
-  bind_outputs(session);
+  Session session = compile_session(arguments, graph, options, opened);
+  session.require_writable_outputs();
+  session.bind_inputs(declared, inputs, missing);
+  if (session.history) session.history->advance(session.bindings);
+  session.bind_outputs();
   return session;
 }
 

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "cli/arguments.h"
 #include "cli/files/array.h"
+#include "cli/ports.h"
+#include "nnpass/nnpass_frames.hpp"
 
 namespace nnpass::cli {
+
+enum class MissingInputs { refused, random };
 
 /// The user's model, compiled for their device and bound to their files.
 struct Session {
@@ -17,6 +22,18 @@ struct Session {
 
   std::vector<std::string> output_files;  ///< "" for an output that is not to be written.
   double compile_seconds = 0;
+  /// If an input that is fed back has no file.
+  std::optional<History> history;
+
+  /// All but the one named `later`.
+  void bind_inputs(const std::vector<Port>& declared, const Inputs& inputs, MissingInputs missing,
+                   const std::string& later = {});
+  void bind_outputs() const;
+  void require_writable_outputs() const;
+  /// As the program takes it.
+  Port input(const std::string& name) const;
+  /// One run, as a first frame, with that input's content. It gives all the outputs.
+  std::vector<Array> run_on(const std::string& name, const Array& array) const;
 
   /// "cuda (NVIDIA H200)"
   std::string device_text() const;
@@ -26,11 +43,18 @@ struct Session {
   void write_outputs(const PictureOptions& picture) const;
   /// What compiling had to say, such as settings that had no effect.
   void print_notes() const;
+  /// Where it is meant to compile each shape as it comes.
+  void print_notes_unless_deferred() const;
 };
 
-enum class MissingInputs { refused, random };
+/// "[0.5, 1, ...]"
+std::string first_elements(const Array& array);
 
-/// On `opened`, if the device is open already.
+// Both use `opened`, if the device is open already.
+
+/// With nothing bound.
+Session compile_session(const Arguments& arguments, const Graph& graph, const CompileOptions& options,
+                        const Device* opened = nullptr);
 Session open_session(const Arguments& arguments, MissingInputs missing, const Device* opened = nullptr);
 
 }  // namespace nnpass::cli

@@ -1,26 +1,17 @@
-#include <algorithm>
-
 #include "base/error.h"
 #include "cli/commands/commands.h"
+#include "cli/many/many.h"
 #include "cli/ports.h"
 #include "cli/session.h"
 
 namespace nnpass::cli {
-namespace {
-
-std::string first_elements(const Array& array) {
-  constexpr int64_t kShown = 6;
-  const int64_t count = element_count(array.sizes);
-  std::string text;
-  for (int64_t i = 0; i < std::min(count, kShown); ++i) {
-    text += fmt::format("{}{:.6g}", i == 0 ? "" : ", ", element(array, i));
-  }
-  return "[" + text + (count > kShown ? ", ...]" : "]");
-}
-
-}  // namespace
 
 void run_command(const Arguments& arguments) {
+  if (arguments.frame_width > 0) return run_video(arguments);
+  if (has_folder(arguments)) return run_folder(arguments);
+  require(arguments.batch == 0 && arguments.output_format.empty(),
+          "--batch and --output-format are for a folder of pictures: give one with -i");
+  if (arguments.tile > 0) return run_in_tiles(arguments);
   const Session session = open_session(arguments, MissingInputs::refused);
   session.bindings.run().wait();
   session.write_outputs(arguments.output_pictures);

@@ -11,14 +11,28 @@ namespace {
 
 constexpr int64_t kMaxPixels = int64_t{1} << 28;
 
-/// Where a tensor keeps a picture.
-struct PictureAxes {
-  size_t height = 0;
-  size_t width = 0;
-  std::optional<size_t> channel;
-};
-
 bool is_channel_count(int64_t size) { return size == 1 || size == 3 || size == 4; }
+
+double for_channel(const std::vector<double>& values, int64_t channel, int64_t channels,
+                   std::string_view what) {
+  if (values.size() == 1) return values[0];
+  require(std::ssize(values) == channels, "the {} has {} values, but the model has {} channels", what,
+          values.size(), channels);
+  return values[static_cast<size_t>(channel)];
+}
+
+/// ITU-R BT.601.
+double luma(const uint16_t* rgb) { return (299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2]) / 1000.0; }
+
+double nearest_in(DataType type, double value) {
+  if (is_float(type)) return value;
+  const int bits = type == DataType::boolean ? 1 : std::min(8 * byte_size(type), 32);
+  const double count = std::ldexp(1, bits);
+  const double lowest = is_signed_integer(type) ? -count / 2 : 0;
+  return std::clamp(std::round(value), lowest, lowest + count - 1);
+}
+
+}  // namespace
 
 PictureAxes picture_axes(const std::vector<int64_t>& sizes, const PictureOptions& options) {
   const size_t rank = sizes.size();
@@ -37,26 +51,6 @@ PictureAxes picture_axes(const std::vector<int64_t>& sizes, const PictureOptions
        shape_text(sizes));
 }
 
-/// One channel of a tensor that holds a picture.
-struct Plane {
-  int64_t start = 0;
-  int64_t row_stride = 0;
-  int64_t column_stride = 0;
-  int64_t colour = 0;  ///< Its place in RGBA.
-  double mean = 0;
-  double scale = 1;
-
-  int64_t position(int64_t y, int64_t x) const { return start + y * row_stride + x * column_stride; }
-};
-
-double for_channel(const std::vector<double>& values, int64_t channel, int64_t channels,
-                   std::string_view what) {
-  if (values.size() == 1) return values[0];
-  require(std::ssize(values) == channels, "the {} has {} values, but the model has {} channels", what,
-          values.size(), channels);
-  return values[static_cast<size_t>(channel)];
-}
-
 std::vector<Plane> planes_of(const Array& tensor, const PictureAxes& axes, const PictureOptions& options) {
   const auto strides = row_major_strides(tensor.sizes);
   const int64_t channels = axes.channel ? tensor.sizes[*axes.channel] : 1;
@@ -73,19 +67,6 @@ std::vector<Plane> planes_of(const Array& tensor, const PictureAxes& axes, const
 }
 
 double white_in(DataType type) { return is_float(type) || type == DataType::boolean ? 1 : 255; }
-
-/// ITU-R BT.601.
-double luma(const uint16_t* rgb) { return (299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2]) / 1000.0; }
-
-double nearest_in(DataType type, double value) {
-  if (is_float(type)) return value;
-  const int bits = type == DataType::boolean ? 1 : std::min(8 * byte_size(type), 32);
-  const double count = std::ldexp(1, bits);
-  const double lowest = is_signed_integer(type) ? -count / 2 : 0;
-  return std::clamp(std::round(value), lowest, lowest + count - 1);
-}
-
-}  // namespace
 
 Array blank_picture(int64_t height, int64_t width) {
   require(height * width <= kMaxPixels, "the picture is {}x{}, past the limit of {} pixels", width, height,

@@ -1,0 +1,41 @@
+#include "base/error.h"
+#include "cli/many/many.h"
+#include "cli/model_file.h"
+
+namespace nnpass::cli {
+
+Feed::Feed(const Arguments& arguments, const std::function<bool(const std::string&)>& picks)
+    : arguments_(arguments),
+      graph_(load_model(arguments.model)),
+      declared_(graph_.inputs()),
+      files_(files_for(declared_, arguments.inputs, "input")) {
+  while (index_ < declared_.size() && (is_fed_back(arguments, port()) || !picks(source()))) ++index_;
+  require(index_<declared_.size(), "{}", arguments.frame_width> 0
+              ? "--video takes its frames from the standard input, but every input has a file"
+              : "no input is given a picture: name one with -i");
+}
+
+Sizes Feed::sizes_of_one() const {
+  Sizes sizes = port().has_free_rank ? Sizes(4, free_size) : port().desc.sizes;
+  if (sizes.size() == 4) sizes[0] = 1;
+  return sizes;
+}
+
+Session Feed::open(const Sizes& shape) const {
+  std::vector<Port> others;
+  Inputs inputs;
+  for (size_t i = 0; i < declared_.size(); ++i) {
+    if (i == index_) continue;
+    others.push_back(declared_[i]);
+    inputs.emplace_back();
+    if (!files_[i].empty()) inputs.back() = read_input(declared_[i], files_[i], arguments_.input_pictures);
+  }
+  CompileOptions options = compile_options(others, inputs, arguments_);
+  if (!shape.empty() && !is_saved_program(arguments_.model) && !declares_shape(options.settings, port()))
+    options.shapes.push_back(port().name + "=" + shape_text(shape));
+  Session session = compile_session(arguments_, graph_, options);
+  session.bind_inputs(others, inputs, MissingInputs::refused, port().name);
+  return session;
+}
+
+}  // namespace nnpass::cli
