@@ -83,6 +83,15 @@ function(nnpass_set_up_program target)
   endif()
 endfunction()
 
+# Hidden visibility alone still exports the standard library's templates.
+function(nnpass_export_only target script)
+  if(CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
+    cmake_path(ABSOLUTE_PATH script)
+    target_link_options(${target} PRIVATE LINKER:--version-script=${script} LINKER:--no-undefined)
+    set_target_properties(${target} PROPERTIES LINK_DEPENDS ${script})
+  endif()
+endfunction()
+
 # Parsing these takes longer than most of the project's own files.
 function(nnpass_precompile_headers target)
   if(NNPASS_PRECOMPILE_HEADERS)

@@ -4,7 +4,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(g++ cmake ninja-build python3-venv libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev
   libprotozero-dev libvulkan-dev libxxhash-dev nlohmann-json3-dev spirv-headers)
-TEST_PACKAGES=(glslang-tools libegl-dev libegl-mesa0 libgl1-mesa-dri libopengl-dev
+TEST_PACKAGES=(pkg-config python3-dev glslang-tools libegl-dev libegl-mesa0 libgl1-mesa-dri libopengl-dev
   libgmock-dev libgtest-dev librapidcheck-dev libvkd3d-dev libvulkan1 mesa-vulkan-drivers
   libswscale6 spirv-tools vulkan-validationlayers)
 LINT_PACKAGES=(clang-format-14 clang-tidy-14 git)

@@ -33,7 +33,7 @@ option(NNPASS_WITH_CUDA "Build the CUDA back end if CUDA's headers are found" ON
 find_path(NNPASS_CUDA_INCLUDE_DIR nvrtc.h
           HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH ENV CONDA_PREFIX
           PATHS /usr/local/cuda /opt/cuda
-          PATH_SUFFIXES include targets/x86_64-linux/include)
+          PATH_SUFFIXES include targets/x86_64-linux/include nvidia/cu13/include)
 set(cuda_version 0)
 if(NNPASS_WITH_CUDA AND EXISTS ${NNPASS_CUDA_INCLUDE_DIR}/cuda.h)
   file(STRINGS ${NNPASS_CUDA_INCLUDE_DIR}/cuda.h cuda_version REGEX "^#define CUDA_VERSION ")

@@ -13,9 +13,4 @@ if(NNPASS_HAS_CUDA)
   set_target_properties(nnpass PROPERTIES BUILD_RPATH ${cuda_root}/lib)
 endif()
 
-# Hidden visibility alone still exports the standard library's templates.
-if(CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
-  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-  target_link_options(nnpass PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
-  set_target_properties(nnpass PROPERTIES LINK_DEPENDS ${exports})
-endif()
+nnpass_export_only(nnpass exports.map)

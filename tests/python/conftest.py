@@ -6,6 +6,8 @@ from command_line import devices
 
 # Lavapipe compiles a kernel several times faster, and these tests run each only once.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
+# ONNX Runtime would otherwise report to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_generate_tests(metafunc):

@@ -24,7 +24,8 @@ ORDER = [
     "onnx",
     "saved",
     "api",
-    "cli",
+    "client",
+    "cli ort",
 ]
 LEVELS = {folder: level for level, entry in enumerate(ORDER) for folder in entry.split()}
 

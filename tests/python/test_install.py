@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from command_line import PROGRAM, ROOT
+from snippets import commands, snippets
 
 BUILD = PROGRAM.parents[1]
 CONSUMER = ROOT / "tests/consumer"
@@ -58,19 +59,28 @@ def test_find_package_from_c_and_from_cpp_without_exceptions(prefix):
         assert run(program, ROOT / "demo/upscale.onnx") == "1x3x32x48, 0.50\n"
 
 
-def test_pkg_config(prefix):
-    (folder,) = prefix.glob("lib*/pkgconfig")
-    flags = run(
-        "pkg-config", "--cflags", "--libs", "nnpass", env=os.environ | {"PKG_CONFIG_PATH": str(folder)}
-    )
-    run("cc", "-std=c99", CONSUMER / "main.c", *flags.split(), f"-Wl,-rpath,{folder.parent}", "-o", "main")
-    assert run("./main", ROOT / "demo/upscale.onnx") == "1x3x32x48, 0.50\n"
+def test_the_manuals_lines_for_installing_pkg_config_and_cmake(prefix):
+    """With its folders in place of the manual's."""
+    shutil.copy(CONSUMER / "main.c", "main.c")
+    install, _, build = [
+        line for snippet in snippets("sh", "docs/installing.md")[1:] for line in commands(snippet)
+    ]
+    run("bash", "-c", install.replace(" build ", f" {BUILD} ").replace("/opt/nnpass", "installed"))
+    (folder,) = Path("installed").resolve().glob("lib*/pkgconfig")
+    run("bash", "-c", build, env=os.environ | {"PKG_CONFIG_PATH": str(folder)})
+    printed = run("./a.out", ROOT / "demo/upscale.onnx", env={"LD_LIBRARY_PATH": str(folder.parent)})
+    assert printed == "1x3x32x48, 0.50\n"
+    for snippet in snippets("cmake"):
+        start = "cmake_minimum_required(VERSION 3.25)\nproject(app C)\nadd_executable(app main.c)\n"
+        Path("CMakeLists.txt").write_text(start + snippet.code)
+        run("cmake", "-G", "Ninja", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+        run("cmake", "--build", "build")
 
 
 def test_add_subdirectory_adds_only_the_library():
     """scripts/test-packages builds it too."""
     run("cmake", "-G", "Ninja", "-S", CONSUMER, "-B", "build", f"-DNNPASS_SOURCE={ROOT}")
-    commands = run("ninja", "-C", "build", "-t", "commands")
-    assert "libnnpass.so" in commands and "src/cli" not in commands and "_test" not in commands
-    own = next(line for line in commands.splitlines() if line.endswith("consumer/main.cpp"))
+    steps = run("ninja", "-C", "build", "-t", "commands")
+    assert "libnnpass.so" in steps and "src/cli" not in steps and "_test" not in steps
+    own = next(line for line in steps.splitlines() if line.endswith("consumer/main.cpp"))
     assert [word for word in own.split() if word.startswith("-I")] == [f"-I{ROOT}/include"]

@@ -1,0 +1,28 @@
+"""Keyword arguments as the keys and values of docs/api.md."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+
+def text_of(key: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if key == "shape" and not isinstance(value, str):
+        sizes = (f"{size[0]}..{size[1]}" if isinstance(size, Sequence) else str(size) for size in value)
+        return "x".join(sizes) or "scalar"
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def values_of(key: str, value: Any) -> Iterator[str]:
+    is_list = isinstance(value, Sequence) and not isinstance(value, str)
+    if isinstance(value, Mapping):
+        yield from (f"{name}={text_of(key, part)}" for name, part in value.items())
+    elif is_list and (key != "shape" or any(isinstance(part, str) for part in value)):
+        yield from (text_of(key, part) for part in value)
+    elif value is not None:
+        yield text_of(key, value)
+
+
+def settings_of(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [(key.replace("_", "-"), text) for key, value in options.items() for text in values_of(key, value)]

@@ -1,0 +1,185 @@
+"""Compiled programs, and calling them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnpass import _core, _cuda, _types
+from nnpass._device import Array, Device
+from nnpass._errors import Error
+from nnpass._graph import Graph
+from nnpass._kernels import Options
+from nnpass._libraries import NUMPY, Allocated, Library, Shape, library_of
+from nnpass._options import settings_of
+
+
+class Port(NamedTuple):
+    """A size that varies is at its largest. None is what a deferred program cannot tell before it runs."""
+
+    name: str
+    dtype: str | None
+    shape: tuple[int | None, ...] | None
+
+
+def port_of(name: str, number: int, sizes: Shape | None, _: bool) -> Port:
+    shape = None if sizes is None else tuple(size if size >= 0 else None for size in sizes)
+    return Port(name, _types.NAMES.get(number), shape)
+
+
+def report_of(text: str, format: str) -> Any:
+    return json.loads(text) if format in ("json", "trace") else text
+
+
+def unpickle(saved: bytes, device: Device, *options: Any) -> "Program":
+    graph = Graph()
+    graph._native = _core.Graph.parse_saved(saved)
+    return Program(device, graph, Options(*options))
+
+
+class Program:
+    """What `compile` gives. Threads may call it at once, and it can be pickled."""
+
+    def __init__(self, device: Device, graph: Graph, options: Options) -> None:
+        with options as native:
+            self._native = _core.Program.compile(device._native, graph._native, native)
+        self.device = device
+        self.inputs = [port_of(*port) for port in self._native.inputs()]
+        self.outputs = [port_of(*port) for port in self._native.outputs()]
+        self._graph, self._graph_changes, self._options = graph, graph._changes, options
+        self._takes_strides = "layout" in options.given[0] or not all(
+            port[3] for port in self._native.inputs()
+        )
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
+        return f"<nnpass.Program ({inputs}) -> ({outputs}) on {self.device.api}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._graph._changes != self._graph_changes:
+            raise Error(
+                "the graph has been added to since it was compiled: compile it again, and pickle that"
+            )
+        with self._options as native:
+            saved = _core.save(self.device._native, self._graph._native, native)
+        settings, kernels, operators = self._options.given
+        unsaved = {key: settings[key] for key in ("plugin", "debug", "layout") if key in settings}
+        return unpickle, (saved, self.device, unsaved, kernels, operators)
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """The output, or a tuple of several, as arrays of the inputs' library."""
+        results = self._run(self._in_order(inputs, named), None)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The outputs by name. Those in `out` are written to the arrays there."""
+        names = [port.name for port in self.outputs]
+        if unknown := [name for name in out or () if name not in names]:
+            raise Error(f'the program has no output "{unknown[0]}"; it has {", ".join(names)}')
+        given = [out.get(name) for name in names] if out else None
+        return dict(zip(names, self._run(self._in_order((), inputs), given), strict=True))
+
+    def explain(self, format: str = "table", **options: Any) -> Any:
+        """The kernel that each group of nodes got. "json" gives a dictionary."""
+        return report_of(self._native.explain(settings_of({"format": format, **options})), format)
+
+    def profile(self, /, *inputs: Any, format: str = "table", **options: Any) -> Any:
+        """The same for these inputs, with each kernel's time."""
+        with self._options:
+            settings = settings_of({"format": format, **options})
+            return report_of(self._native.profile(self._exported(inputs), settings), format)
+
+    def time(self, /, *inputs: Any, runs: int = 100) -> float:
+        """The seconds of one run with its data on the device, by the device's timer."""
+        with self._options:
+            return self._native.time(self._exported(inputs), runs) / runs
+
+    def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        if not named and len(inputs) == len(self.inputs):
+            return inputs
+        rest = [port.name for port in self.inputs[len(inputs) :]]
+        if len(inputs) > len(self.inputs) or set(rest) != set(named):
+            wanted = ", ".join(port.name for port in self.inputs) or "no inputs"
+            given = ", ".join([f"{len(inputs)} by position", *named])
+            raise TypeError(f"the program takes {wanted}, but got {given}")
+        return [*inputs, *(named[name] for name in rest)]
+
+    def _export(self, x: Any, port: Port) -> Any:
+        if not hasattr(x, "dtype") and isinstance(x, int | float | list | tuple):
+            x = np.asarray(x).astype(_types.numpy_type(_types.NUMBERS[port.dtype or ""]), casting="same_kind")
+        return library_of(type(x)).export(x, self.device, self._takes_strides)
+
+    def _exported(self, inputs: Sequence[Any]) -> list[Any]:
+        inputs = self._in_order(inputs, {})
+        exported = list(map(self._export, inputs, self.inputs))
+        self._follow({library_of(type(x)).stream(x) for x in inputs})
+        return exported
+
+    def _follow(self, streams: set[int | None]) -> list[int]:
+        """Puts the run after what is in the others' streams, and gives those that differ from its own."""
+        others = [stream for stream in streams if stream is not None and stream != self.device._stream]
+        for stream in others if self.device.api == "cuda" else ():
+            _cuda.context(self.device._index).order(stream, self.device._stream)
+        return others
+
+    def _run(self, inputs: Sequence[Any], out: list[Any] | None) -> list[Any]:
+        if self.device._is_inherited:
+            raise Error(
+                "a forked process cannot run its parent's program: pickle it, or compile it there", "device"
+            )
+        for x in inputs:
+            if type(x) is not np.ndarray:
+                break
+        else:
+            if out is None:
+                exported = [_types.export(x, self._takes_strides) for x in inputs]
+                return self._finish(NUMPY, None, exported, NUMPY.allocate, False)
+        return self._run_on_any(inputs, out)
+
+    def _run_on_any(self, inputs: Sequence[Any], out: list[Any] | None) -> list[Any]:
+        """The results are like the first array that is on a GPU, or else the first that is not NumPy's."""
+        lead, like, waits, streams = NUMPY, None, False, set()
+        for x in inputs if out is None else [*inputs, *out]:
+            library = library_of(type(x))
+            if library is NUMPY:
+                continue
+            if like is None or (library.is_on_gpu(x) and not lead.is_on_gpu(like)):
+                lead, like = library, x
+            waits = waits or library.waits
+            streams.add(library.stream(x))
+        exported = list(map(self._export, inputs, self.inputs))
+        others = self._follow(streams)
+
+        def allocate(like: Any, index: int, number: int, shape: Shape, is_row_major: bool) -> Allocated:
+            if out is None or out[index] is None:
+                return lead.allocate(like, index, number, shape, is_row_major)
+            return out[index], self._export_output(out[index], self.outputs[index].name)
+
+        results = self._finish(lead, like, exported, allocate if out else lead.allocate, waits)
+        for stream in others:
+            _cuda.context(self.device._index).order(self.device._stream, stream)
+        if out and any(y is not None and y is not result for y, result in zip(out, results, strict=True)):
+            raise Error(
+                "this program makes its own outputs, as their sizes may depend on data", "unsupported"
+            )
+        return results
+
+    def _export_output(self, y: Any, name: str) -> Any:
+        library = library_of(type(y))
+        if not library.can_fill(y):
+            raise Error(f'output "{name}" needs an array that is contiguous, and can be written to')
+        return library.export(y, self.device, True)
+
+    def _finish(
+        self, library: Library, like: Any, exported: list[Any], allocate: Any, waits: bool
+    ) -> list[Any]:
+        try:
+            results = self._native.run(exported, allocate, like, waits)
+        finally:
+            if self._options.raised:
+                self._options.__exit__()
+        for index, result in enumerate(results):
+            if type(result) is _core.Tensor:
+                results[index] = library.take(like, Array(self.device, result))
+        return results

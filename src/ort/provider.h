@@ -1,0 +1,48 @@
+// The provider of one session.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "ort/partition.h"
+#include "ort/places.h"
+#include "ort/settings.h"
+
+namespace nnpass::ort {
+
+class Provider : public OrtEp {
+ public:
+  /// `lasting_logger` outlives the session, as its allocator may.
+  Provider(Place& place, const OrtSessionOptions& options, const OrtLogger& logger,
+           const OrtLogger& lasting_logger);
+
+ private:
+  void claim(const OrtGraph& graph, OrtEpGraphSupportInfo& claims);
+  /// Sets `context_node` if an EPContext model is being written.
+  std::unique_ptr<Partition> compile(const OrtGraph& graph, const Node& fused, OrtNode*& context_node);
+  void explain(const std::string& text);
+  void log_notes(const Program& program) const;
+
+  void started(Completion run);
+  void end_run(bool waits);
+
+  const OrtLogger& logger_;
+  const OrtLogger& lasting_logger_;
+  const SessionSettings settings_;
+  const std::shared_ptr<Engine> engine_;
+
+  /// Once another provider has a part of the model, it may read a partition's outputs at any time.
+  bool has_whole_model_ = true;
+  /// ONNX Runtime asks about a graph several times.
+  std::set<std::string> reported_;
+
+  std::mutex mutex_;
+  std::vector<Completion> started_;
+  std::mutex waiting_mutex_;
+  std::vector<Completion> waiting_;
+};
+
+}  // namespace nnpass::ort
