@@ -1,11 +1,12 @@
 #include "base/files.h"
 
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
 #include <random>
-#include <sstream>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 #include "base/system.h"
@@ -28,15 +29,21 @@ std::error_code write_in_place(const fs::path& path, std::span<const std::byte> 
 std::error_code write_and_rename(const fs::path& path, std::span<const std::byte> content) {
   const fs::path draft = path.parent_path() / fmt::format(".nnpass-{:08x}.tmp", std::random_device()());
   std::error_code error = write_in_place(draft, content);
-  if (!error) fs::rename(draft, path, error);
   std::error_code ignored;
+  if (const auto old = fs::status(path, ignored); fs::is_regular_file(old))
+    fs::permissions(draft, old.permissions(), ignored);
+  if (!error) fs::rename(draft, path, error);
   if (error) fs::remove(draft, ignored);
   return error;
 }
 
 }  // namespace
 
-Bytes read_file(const std::string& path) {
+Bytes read_file(const std::string& path, int64_t most_bytes) {
+  const auto check_size = [&](uintmax_t size) {
+    require(std::cmp_less_equal(size, most_bytes), "{} is above the limit of {} bytes", quote(path),
+            most_bytes);
+  };
   const fs::path native = native_path(path);
   std::error_code error;
   if (fs::is_directory(native, error)) fail(Fault::io, "cannot read {}: it is a folder", quote(path));
@@ -45,12 +52,14 @@ Bytes read_file(const std::string& path) {
   if (!file) fail(Fault::io, "cannot read {}: {}", quote(path), last_system_error().message());
 
   if (fs::is_fifo(native, error)) {
-    std::ostringstream piped;
-    piped << file.rdbuf();
-    return Bytes::of<char>(piped.view());
+    std::string piped;
+    for (std::array<char, 4096> piece; file.read(piece.data(), piece.size()).gcount() > 0;)
+      check_size(piped.append(piece.data(), file.gcount()).size());
+    return Bytes::of<char>(piped);
   }
   const auto size = fs::file_size(native, error);
   if (error) fail(Fault::io, "cannot read {}: it is not an ordinary file", quote(path));
+  check_size(size);
   Bytes content = Bytes::allocate(size);
   file.read(content.as<char>().data(), static_cast<std::streamsize>(size));
   if (!file) fail(Fault::io, "cannot read {}: {}", quote(path), last_system_error().message());

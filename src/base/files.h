@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 
@@ -9,7 +10,8 @@
 
 namespace nnpass {
 
-Bytes read_file(const std::string& path);
+/// A file of more than `most_bytes` is refused unread.
+Bytes read_file(const std::string& path, int64_t most_bytes = INT64_MAX);
 
 /// Writes beside the file and renames, so that readers see the old content or the new, never a part.
 void write_file(const std::string& path, std::span<const std::byte> content);

@@ -1,5 +1,7 @@
 #include "compile/compile.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/progress.h"
 #include "compile/edges.h"
@@ -23,7 +25,17 @@ std::shared_ptr<runtime::LoadedProgram> plan_and_load(
   std::shared_ptr<runtime::LoadedProgram> loaded;
   plan_until_accepted(make_plan, [&](plan::Program& program) {
     if (before_loading) before_loading(program);
-    loaded = std::make_shared<runtime::LoadedProgram>(device, program);
+    // The weights are handed over, so that they can be freed as they are uploaded.
+    std::vector<plan::Weights> weights = std::exchange(program.weights, {});
+    plan::Program whole = program;
+    whole.weights = std::move(weights);
+    try {
+      loaded = std::make_shared<runtime::LoadedProgram>(device, std::move(whole));
+    } catch (const runtime::StepError& error) {
+      // A device that is lost fails this too, and then no kernel is to blame.
+      if (error.fault() == Fault::device) device->allocate(1);
+      throw;
+    }
   });
   return loaded;
 }

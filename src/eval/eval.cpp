@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "eval/cost.h"
 #include "eval/node_runner.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -99,6 +100,10 @@ std::vector<Bytes> fold(const ir::Graph& graph, const ir::Node& node) {
 Bytes fold(const ir::Graph& graph, const ir::Operand& operand) {
   const auto id = static_cast<ir::ValueId>(graph.values.size());
   Tensors tensors(graph, {});
+  int64_t original = 0;
+  for (const ir::Expr& load : ir::loads_in(operand.element))
+    original += std::ssize(tensors.content(load.id()).span());
+  check_computed_bytes(static_cast<int64_t>(tensors.bytes_of({operand.type, operand.shape})), original);
   tensors.run({.domain = operand.shape, .stores = {{id, ir::axes(operand.shape), operand.element}}},
               {operand.type, operand.shape});
   return tensors.content(id);

@@ -50,7 +50,7 @@ fs::path locate(const fs::path& model, const std::string& location) {
 }  // namespace
 
 Bytes read_external_data(const std::string& model_path, const std::map<std::string, std::string>& entries,
-                         int64_t size) {
+                         int64_t size, std::map<std::string, int64_t>& read_so_far) {
   require(entries.contains("location"), "its external data has no location");
   const std::string& location = entries.at("location");
   const fs::path path = locate(native_path(model_path), location);
@@ -61,6 +61,10 @@ Bytes read_external_data(const std::string& model_path, const std::map<std::stri
   const auto available = static_cast<int64_t>(fs::file_size(path, error));
   require(offset <= available && size <= available - offset, "its external data {} is cut off at {} bytes",
           quote(location), available);
+  // Tied weights name the same bytes, but only a few times.
+  constexpr int64_t kMostRereads = 16;
+  require((read_so_far[utf8_path(path)] += size) / kMostRereads <= available,
+          "its external data {} is read more than {} times over", quote(location), kMostRereads);
 
   Bytes content = Bytes::allocate(static_cast<size_t>(size));
   std::ifstream file(path, std::ios::binary);

@@ -23,24 +23,20 @@ struct Function {
   std::vector<std::string> outputs;
   std::vector<std::string_view> defaults;
   std::vector<std::string_view> nodes;
+  size_t bytes_besides_nodes = 0;
 };
 
 /// Where nodes are being read: in the model itself, or in one call of a function.
 struct Frame {
-  int depth = 0;
   std::string prefix;  ///< Keeps the names of each call apart.
   std::map<std::string, std::string> arguments;
   Attributes attributes;
-
-  std::string rename(const std::string& name) const {
-    const auto found = arguments.find(name);
-    return found != arguments.end() ? found->second : name.empty() ? name : prefix + name;
-  }
 };
 
 class GraphReader {
  public:
-  explicit GraphReader(Source& source) : source_(source) {}
+  GraphReader(Source& source, int64_t file_bytes)
+      : source_(source), most_inlined_bytes_(kLeastInlinedBytes + 16 * file_bytes) {}
 
   void add_function(std::string_view bytes, ops::Model& model) {
     FunctionKey key;
@@ -59,6 +55,8 @@ class GraphReader {
         default: break;
       }
     }
+    function.bytes_besides_nodes = bytes.size();
+    for (const std::string_view node : function.nodes) function.bytes_besides_nodes -= node.size();
     functions_[key] = std::move(function);
   }
 
@@ -68,16 +66,16 @@ class GraphReader {
       if (field == 1) read_node(message.bytes(), frame, model);
       if (field == 5) {
         NamedTensor constant = parse_tensor(message.bytes(), source_);
-        model.constants[frame.rename(constant.name)] = std::move(constant.tensor);
+        model.constants[rename(frame, constant.name)] = std::move(constant.tensor);
       }
       if (field == 11) {
         model.inputs.push_back(
-            parse_value_info(message.bytes(), frame.depth == 0 ? Role::input : Role::in_subgraph, source_));
-        model.inputs.back().name = frame.rename(model.inputs.back().name);
+            parse_value_info(message.bytes(), depth_ == 0 ? Role::input : Role::in_subgraph, source_));
+        model.inputs.back().name = rename(frame, model.inputs.back().name);
       }
       if (field == 12) {
-        const Role role = frame.depth == 0 ? Role::output : Role::in_subgraph;
-        model.outputs.push_back(frame.rename(parse_value_info(message.bytes(), role, source_).name));
+        const Role role = depth_ == 0 ? Role::output : Role::in_subgraph;
+        model.outputs.push_back(rename(frame, parse_value_info(message.bytes(), role, source_).name));
       }
       if (field == 15) source_.lacks.insert("sparse tensors");
     }
@@ -87,24 +85,64 @@ class GraphReader {
   }
 
  private:
-  static Frame deeper(Frame frame) {
-    require(++frame.depth <= ops::kMaxNesting, "its graphs and functions are nested more than {} deep",
+  static void check_depth(int depth) {
+    require(depth <= ops::kMaxNesting, "its graphs and functions are nested more than {} deep",
             ops::kMaxNesting);
-    return frame;
+  }
+
+  template <class Work>
+  void one_deeper(const Work& work) {
+    check_depth(++depth_);
+    work();
+    --depth_;
+  }
+
+  /// Whatever a call of a function copies counts, since a few calls of calls can ask for any amount.
+  void spend(size_t bytes) {
+    inlined_bytes_ += static_cast<int64_t>(bytes);
+    require(inlined_bytes_ <= most_inlined_bytes_, "its functions expand to more than {} bytes",
+            most_inlined_bytes_);
+  }
+
+  /// A graph is not copied, but each place that has it is lowered by itself.
+  void spend_on(const ops::Attribute& attribute, int depth) {
+    spend(sizeof(Attributes::value_type));
+    if (const auto* text = std::get_if<std::string>(&attribute)) spend(text->size());
+    if (const auto* list = std::get_if<std::vector<int64_t>>(&attribute))
+      spend(list->size() * sizeof(int64_t));
+    if (const auto* list = std::get_if<std::vector<float>>(&attribute)) spend(list->size() * sizeof(float));
+    if (const auto* tensor = std::get_if<ops::Tensor>(&attribute))
+      spend(tensor->sizes.size() * sizeof(int64_t));
+    if (const auto* list = std::get_if<std::vector<std::string>>(&attribute)) {
+      for (const std::string& text : *list) spend(sizeof(std::string) + text.size());
+    }
+    const auto* body = std::get_if<ops::Subgraph>(&attribute);
+    if (body == nullptr) return;
+    check_depth(depth + 1);
+    for (const ops::Operation& operation : (*body)->operations) {
+      spend(sizeof(operation));
+      for (const auto& entry : operation.attributes) spend_on(entry.second, depth + 1);
+    }
+  }
+
+  std::string rename(const Frame& frame, const std::string& name) {
+    if (frame.prefix.empty() || name.empty()) return name;
+    const auto found = frame.arguments.find(name);
+    std::string renamed = found != frame.arguments.end() ? found->second : frame.prefix + name;
+    spend(sizeof(std::string) + renamed.size());
+    return renamed;
   }
 
   void read_node(std::string_view bytes, const Frame& frame, ops::Model& model) {
     require(++node_count_ <= ops::kMaxNodes, "the model is above the limit of {} nodes", ops::kMaxNodes);
-    if (!frame.prefix.empty()) inlined_bytes_ += std::ssize(bytes) + std::ssize(frame.prefix);
-    require(inlined_bytes_ <= kMostInlinedBytes, "its functions expand to more than {} bytes",
-            kMostInlinedBytes);
+    if (!frame.prefix.empty()) spend(sizeof(ops::Operation) + bytes.size() + frame.prefix.size());
     ops::Operation operation;
     std::string overload;
     Message message(bytes);
     while (const uint32_t field = message.next()) {
       switch (field) {
-        case 1: operation.inputs.push_back(frame.rename(message.text())); break;
-        case 2: operation.outputs.push_back(frame.rename(message.text())); break;
+        case 1: operation.inputs.push_back(rename(frame, message.text())); break;
+        case 2: operation.outputs.push_back(rename(frame, message.text())); break;
         case 3: operation.name = message.text(); break;
         case 4: operation.type = message.text(); break;
         case 5: read_attribute(message.bytes(), frame, operation.attributes); break;
@@ -116,23 +154,24 @@ class GraphReader {
     if (!operation.name.empty()) operation.name = frame.prefix + operation.name;
     const auto function = functions_.find({operation.domain, operation.type, overload});
     if (function == functions_.end()) return model.operations.push_back(std::move(operation));
-    inline_call(operation, function->second, frame.depth, model);
+    one_deeper([&] { inline_call(operation, function->second, model); });
   }
 
-  void inline_call(const ops::Operation& call, const Function& function, int depth, ops::Model& model) {
+  void inline_call(const ops::Operation& call, const Function& function, ops::Model& model) {
     require(call.inputs.size() <= function.inputs.size() && call.outputs.size() <= function.outputs.size(),
             "node {} has more inputs or outputs than its function {}", quote(call.name), quote(call.type));
-    Frame frame = deeper({depth, fmt::format("{}#{}/", call.type, node_count_), {}, call.attributes});
-    for (const std::string_view bytes : function.defaults)
-      read_attribute(bytes, deeper({depth}), frame.attributes);
+    spend(function.bytes_besides_nodes);
+    Frame frame = {fmt::format("{}#{}/", call.type, node_count_), {}, call.attributes};
+    for (const std::string_view bytes : function.defaults) read_attribute(bytes, {}, frame.attributes);
     for (size_t i = 0; i < function.inputs.size(); ++i) {
       frame.arguments[function.inputs[i]] = i < call.inputs.size() ? call.inputs[i] : "";
     }
     for (size_t i = 0; i < call.outputs.size(); ++i) {
       if (call.outputs[i].empty() || frame.arguments.emplace(function.outputs[i], call.outputs[i]).second)
         continue;
+      spend(sizeof(ops::Operation) + call.name.size());
       model.operations.push_back(
-          {call.name, "Identity", "", {frame.rename(function.outputs[i])}, {call.outputs[i]}});
+          {call.name, "Identity", "", {rename(frame, function.outputs[i])}, {call.outputs[i]}});
     }
     for (const std::string_view node : function.nodes) read_node(node, frame, model);
   }
@@ -165,7 +204,10 @@ class GraphReader {
       }
     }
     if (!reference.empty()) {
-      if (frame.attributes.contains(reference)) attributes.emplace(name, frame.attributes.at(reference));
+      const auto given = frame.attributes.find(reference);
+      if (given == frame.attributes.end()) return;
+      spend_on(given->second, depth_);
+      attributes.emplace(name, given->second);
       return;
     }
     // Protobuf lets a writer leave out a zero or an empty list.
@@ -180,16 +222,18 @@ class GraphReader {
 
   ops::Subgraph read_subgraph(std::string_view bytes, const Frame& frame) {
     auto body = std::make_shared<ops::Model>();
-    read_graph(bytes, deeper(frame), *body);
+    one_deeper([&] { read_graph(bytes, frame, *body); });
     return body;
   }
 
-  static constexpr int64_t kMostInlinedBytes = int64_t{1} << 31;
+  static constexpr int64_t kLeastInlinedBytes = int64_t{1} << 27;
 
   Source& source_;
   std::map<FunctionKey, Function> functions_;
   int64_t node_count_ = 0;
+  int depth_ = 0;
   int64_t inlined_bytes_ = 0;
+  int64_t most_inlined_bytes_;
 };
 
 }  // namespace
@@ -207,7 +251,9 @@ void parse_opset(std::string_view bytes, ops::Model& model) {
 
 void parse_graph(std::string_view graph, const std::vector<std::string_view>& functions, Source& source,
                  ops::Model& model) {
-  GraphReader reader(source);
+  int64_t bytes = std::ssize(graph);
+  for (const std::string_view function : functions) bytes += std::ssize(function);
+  GraphReader reader(source, bytes);
   for (const std::string_view function : functions) reader.add_function(function, model);
   reader.read_graph(graph, {}, model);
 }

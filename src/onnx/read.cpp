@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/system.h"
 #include "onnx/graph.h"
 #include "onnx/wire.h"
 #include "ops/lower.h"
@@ -28,6 +30,8 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {0, "version https://git-lfs", "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`"},
     {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint; export the model to ONNX, or unpack it"},
     {0, "\x80\2\x8a\n", "a PyTorch checkpoint; export the model with torch.onnx.export"},
+    {0, "\x80\2c", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
+    {0, "\x80\5\x95", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
     {0, "\x80\4\x95", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
     {8, "{\"", "a safetensors file, which holds weights but no graph; export the model to ONNX"},
     {0, kSavedProgramMagic,
@@ -92,7 +96,16 @@ std::optional<std::string_view> describe_file(std::string_view bytes) {
 }
 
 ops::Model read_model_file(const std::string& path) {
-  const Bytes content = read_file(path);
+  // Protobuf's own libraries stop at half of this.
+  constexpr int64_t kMaxFileBytes = int64_t{1} << 32;
+  std::error_code error;
+  if (std::filesystem::file_size(native_path(path), error) > kMaxFileBytes && !error) {
+    std::string start(512, '\0');
+    std::ifstream(native_path(path), std::ios::binary).read(start.data(), std::ssize(start));
+    if (const auto verdict = describe_file(start))
+      fail(Fault::invalid, "{}: the file is {}", quote(path), *verdict);
+  }
+  const Bytes content = read_file(path, kMaxFileBytes);
   return with_context(quote(path), [&] { return parse_model(view_of(content.span()), {path}); });
 }
 

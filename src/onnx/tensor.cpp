@@ -58,7 +58,7 @@ TensorFields parse_tensor_fields(std::string_view bytes) {
 }
 
 /// The bytes as raw_data would hold them.
-Bytes stored_bytes(const TensorFields& fields, DataType type, int64_t size, const Source& source) {
+Bytes stored_bytes(const TensorFields& fields, DataType type, int64_t size, Source& source) {
   if (fields.is_external) {
     if (source.file) {
       const Bytes part = external_part(*source.file, fields.external, size);
@@ -67,7 +67,7 @@ Bytes stored_bytes(const TensorFields& fields, DataType type, int64_t size, cons
     }
     if (!source.path)
       fail(Fault::invalid, "its data is in another file, so the model must be loaded by its path");
-    return read_external_data(*source.path, fields.external, size);
+    return read_external_data(*source.path, fields.external, size, source.external_bytes);
   }
   if (fields.raw) return Bytes::copy_of(std::as_bytes(std::span(*fields.raw)));
   if (type == DataType::f32) return Bytes::of<float>(fields.floats);
@@ -89,7 +89,7 @@ Bytes one_element_per_byte(const Bytes& packed, int64_t count, bool is_signed) {
   return content;
 }
 
-ops::Tensor to_tensor(const TensorFields& fields, ops::ElementType type, const Source& source) {
+ops::Tensor to_tensor(const TensorFields& fields, ops::ElementType type, Source& source) {
   int64_t count = 1;
   for (const int64_t size : fields.sizes) {
     require(size >= 0, "it has the size {}", size);

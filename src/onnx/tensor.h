@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -15,6 +16,8 @@ struct Source {
   std::optional<std::string> path;
   /// For the model of a saved program, the file that holds its external data.
   std::optional<Bytes> file;
+  /// How much was read from each file of external data.
+  std::map<std::string, int64_t> external_bytes;
   /// What the model uses and nnpass lacks, so that all of it can be named at once.
   std::set<std::string> lacks;
 };

@@ -4,6 +4,8 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/integers.h"
+#include "eval/cost.h"
 #include "eval/eval.h"
 #include "ops/limits.h"
 #include "ops/size_math.h"
@@ -13,6 +15,8 @@ namespace nnpass::ops {
 namespace {
 
 constexpr int64_t kMostSymbolicElements = 256;
+/// For all the sizes of a model together.
+constexpr int64_t kMostFoldingWork = 4 * kMaxFoldedElements;
 
 /// Whether the expression is small even with its shared parts written out, as evaluating a size does.
 bool fits_budget(const Expr& expr, int& budget) {
@@ -99,6 +103,9 @@ bool Known::resolve_node(const ir::Node& node) {
     require(count_up_to(node.domain, kMaxFoldedElements).has_value(),
             "a size depends on a tensor of {}, above the limit of {} elements", ir::to_string(node.domain),
             kMaxFoldedElements);
+    folding_work_ = saturating_add(folding_work_, eval::work_of(node));
+    require(folding_work_ <= kMostFoldingWork, "a size depends on more than {} operations on constants",
+            kMostFoldingWork);
     graph_.values[value].constant = eval::fold(graph_, node)[0];
     return true;
   }

@@ -44,6 +44,7 @@ class Known {
   Stages* stages_;
   std::vector<Fact> facts_;
   std::unordered_map<ir::ValueId, std::vector<ir::Expr>> symbolic_;
+  int64_t folding_work_ = 0;
 };
 
 }  // namespace nnpass::ops

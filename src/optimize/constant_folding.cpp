@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "eval/cost.h"
 #include "eval/eval.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -12,6 +13,8 @@ namespace {
 
 /// A larger result is left to the device.
 constexpr int64_t kMostFoldedElements = int64_t{1} << 28;
+/// So is what comes after this much work, to which a model's own weights add.
+constexpr int64_t kLeastWorkAllowed = int64_t{1} << 29;
 constexpr int kDeepestPostponed = 24;
 
 int64_t count_of(const ir::Shape& shape) { return element_count(shape).bounds().max; }
@@ -35,7 +38,10 @@ bool is_packed(const ir::Node& node, const ir::Expr& expr) {
 
 class ConstantFolder {
  public:
-  explicit ConstantFolder(ir::Graph& graph) : graph_(graph), is_output_(graph.values.size()) {
+  explicit ConstantFolder(ir::Graph& graph)
+      : graph_(graph),
+        is_output_(graph.values.size()),
+        work_left_(kLeastWorkAllowed + eval::kMaxGrowth * eval::constant_bytes(graph)) {
     for (const ir::Port& output : graph.outputs) is_output_[output.value] = true;
   }
 
@@ -47,6 +53,7 @@ class ConstantFolder {
       expr = replace_loads(expr, [&](const ir::Expr& load) { return resolve(load, takes_formulas); });
     });
     if (!is_constant_map && !is_foldable(node)) return;
+    work_left_ -= std::min(work_left_, eval::work_of(node));
 
     const auto formula = as_formula(graph_, node);
     if (formula && count_of(node.domain) > 1 && formula->element.depth() <= kDeepestPostponed) {
@@ -75,7 +82,7 @@ class ConstantFolder {
     for_each_expr(node, [&](const ir::Expr& expr, const ir::Shape& space) {
       foldable = foldable && fixed_sizes(space) && reads_only_constants(expr);
     });
-    return foldable;
+    return foldable && eval::work_of(node) <= work_left_;
   }
 
   /// Whether storing it would only take more memory: a filled tensor, or a broadcast one.
@@ -104,6 +111,7 @@ class ConstantFolder {
 
   ir::Graph& graph_;
   std::vector<bool> is_output_;
+  int64_t work_left_;
   /// Constants that are computed only once something needs them in memory.
   std::unordered_map<ir::ValueId, ir::Operand> postponed_;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/integers.h"
+#include "eval/cost.h"
 #include "eval/eval.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -37,7 +39,12 @@ bool stores_nothing(const ir::Graph& graph, const ir::Node& node) {
 
 StepBuilder::StepBuilder(ir::Graph& graph, Layouts& layouts, Chooser& chooser, const Request& request,
                          Program& program)
-    : graph_(graph), layouts_(layouts), chooser_(chooser), request_(request), program_(program) {}
+    : graph_(graph),
+      layouts_(layouts),
+      chooser_(chooser),
+      request_(request),
+      program_(program),
+      original_bytes_(eval::constant_bytes(graph)) {}
 
 void StepBuilder::build(const Choice& choice) {
   building_.push_back(&choice);
@@ -89,6 +96,8 @@ ir::ValueId StepBuilder::materialize(const ir::Operand& operand, const Arrangeme
   layouts_.add(value, arrangement);
   if (is_known) {
     const ir::Operand stored = in_memory_order(operand, arrangement);
+    packed_bytes_ = saturating_add(packed_bytes_, layouts_.bytes(value));
+    eval::check_computed_bytes(packed_bytes_, original_bytes_);
     graph_.values[value].constant =
         request_.pack ? request_.pack(graph_, stored) : eval::fold(graph_, stored);
   } else {

@@ -49,6 +49,8 @@ class StepBuilder final : public Builder {
   Program& program_;
   std::vector<const Choice*> building_;
   int groups_ = 0;
+  int64_t original_bytes_;
+  int64_t packed_bytes_ = 0;
   std::vector<std::vector<Signature::Buffer>> touched_;
   std::unordered_multimap<ir::Expr, Materialized> materialized_;
 };

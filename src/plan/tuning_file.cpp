@@ -8,7 +8,7 @@
 namespace nnpass::plan {
 namespace {
 
-using TuningJson = nlohmann::ordered_json;
+using TuningJson = nlohmann::json;
 
 constexpr std::string_view kTuningFormat = "nnpass-tuning";
 constexpr int64_t kTuningVersion = 1;
@@ -47,15 +47,39 @@ TuningEntry entry_from(const TuningJson& json) {
   return entry;
 }
 
+/// Stops a parse that goes too deep. The library's own callback for that takes quadratic time.
+struct DepthCheck {
+  int depth = 0;
+
+  bool start_object(size_t /*size*/) {
+    require(++depth <= 16, "it is not a tuning file: it nests too deeply");
+    return true;
+  }
+  bool start_array(size_t size) { return start_object(size); }
+  bool end_object() { return depth-- > 0; }
+  bool end_array() { return end_object(); }
+
+  static bool null() { return true; }
+  static bool boolean(bool /*value*/) { return true; }
+  static bool number_integer(int64_t /*value*/) { return true; }
+  static bool number_unsigned(uint64_t /*value*/) { return true; }
+  static bool number_float(double /*value*/, const std::string& /*text*/) { return true; }
+  static bool string(std::string& /*value*/) { return true; }
+  static bool binary(TuningJson::binary_t& /*value*/) { return true; }
+  static bool key(std::string& /*value*/) { return true; }
+  static bool parse_error(size_t /*at*/, const std::string& /*token*/,
+                          const TuningJson::exception& /*error*/) {
+    return false;
+  }
+};
+
 TuningJson parse_json(std::string_view text) {
   require(text.find("\n<<<<<<< ") == std::string_view::npos,
           "it has the marks of a merge conflict; keep the entries of both sides, with commas between");
-  const auto limit_depth = [](int depth, TuningJson::parse_event_t, TuningJson&) {
-    require(depth < 16, "it is not a tuning file: it nests too deeply");
-    return true;
-  };
   try {
-    return TuningJson::parse(text, limit_depth, true, true);
+    DepthCheck check;
+    TuningJson::sax_parse(text, &check, TuningJson::input_format_t::json, true, true);
+    return TuningJson::parse(text, nullptr, true, true);
   } catch (const TuningJson::exception& error) {
     // What follows the library's own code is the line and the cause, and then a piece of the file.
     std::string_view cause = error.what();
@@ -85,7 +109,8 @@ std::vector<TuningEntry> parse_tuning(std::string_view text) {
 }
 
 std::vector<TuningEntry> read_tuning_file(const std::string& path) {
-  const Bytes content = read_file(path);
+  constexpr int64_t kMaxFileBytes = 16 << 20;
+  const Bytes content = read_file(path, kMaxFileBytes);
   return parse_tuning({content.as<char>().data(), content.size()});
 }
 
@@ -95,9 +120,9 @@ std::string format_tuning(std::span<const TuningEntry> entries) {
 
   std::string lines;
   for (const auto& [key, entry] : latest) {
-    const TuningJson json = {{"device", entry->device}, {"problem", entry->problem},
-                             {"kernel", entry->kernel}, {"kernel_version", entry->kernel_version},
-                             {"knobs", entry->knobs},   {"max_registers", entry->max_registers}};
+    const nlohmann::ordered_json json = {{"device", entry->device}, {"problem", entry->problem},
+                                         {"kernel", entry->kernel}, {"kernel_version", entry->kernel_version},
+                                         {"knobs", entry->knobs},   {"max_registers", entry->max_registers}};
     lines += lines.empty() ? "\n    " : ",\n    ";
     lines += json.dump(-1, ' ', false, TuningJson::error_handler_t::replace);
   }

@@ -66,6 +66,10 @@ void LoadedProgram::make_resident(std::optional<Region> persistent, std::shared_
   owns_persistent_ = !persistent && program_->persistent_bytes > 0;
   if (owns_persistent_) owner = device_->allocate(program_->persistent_bytes);
   persistent_ = owns_persistent_ ? owner->region() : persistent.value_or(Region());
+  // On the CPU a copy cannot fail, so each part goes at once, and the weights are not there twice. The heap
+  // shrinks only from its end.
+  for (; program_->target.api == Api::cpu && !evicted_weights_.empty(); evicted_weights_.pop_back())
+    executable_->fill_persistent(*device_, persistent_, {&evicted_weights_.back(), 1});
   executable_->fill_persistent(*device_, persistent_, evicted_weights_);
   persistent_owner_ = std::move(owner);
   for (size_t i = 0; i < wanted.size(); ++i) *wanted[i] = std::move(allocated[i]);

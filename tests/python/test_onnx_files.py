@@ -1,7 +1,11 @@
 """Reading ONNX files: functions, external data, and what is wrong with those that cannot run."""
 
 import contextlib
+import os
+import pickle
 import random
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -55,6 +59,35 @@ def test_external_data_that_is_not_there(location, message):
     np.float32([1]).tofile("short.bin")
     with pytest.raises((library.Refused, RuntimeError), match=message):
         library.Program(save_with_external_weights(location, 0), "cpu")
+
+
+def test_a_path_may_have_spaces_any_script_and_any_extension():
+    os.mkdir("мои 模型")
+    os.chdir("мои 模型")
+    np.float32([10, 20]).tofile("βάρη 1.bin")
+    os.rename(save_with_external_weights("βάρη 1.bin", 0), "نموذج 2.PB")
+    os.chdir("..")
+    assert_agree(library.run("мои 模型/نموذج 2.PB", X, "cpu"), {"y": np.float32([11, 18])})
+
+
+def test_what_is_given_in_place_of_a_model_is_named():
+    with zipfile.ZipFile("checkpoint", "w") as archive:
+        archive.writestr("archive/data.pkl", pickle.dumps({}))
+    pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 1234\n"
+    for content, words in [
+        (pointer, "Git LFS pointer"),
+        (pointer.replace(b"\n", b"\r\n"), "Git LFS pointer"),
+        (b"\n\n\n<!DOCTYPE html>\n<html lang='en'></html>", "HTML page"),
+        (b"\xef\xbb\xbf<HTML><body>404</body></HTML>", "HTML page"),
+        (Path("checkpoint").read_bytes(), "PyTorch checkpoint"),
+        # Before 1.6, PyTorch wrote pickles, and first this number.
+        (pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2) + bytes(99), "PyTorch checkpoint"),
+        (pickle.dumps({"weight": X["x"]}, protocol=5), "PyTorch checkpoint"),
+        (b"", "empty"),
+    ]:
+        Path("model.onnx").write_bytes(content)
+        with pytest.raises(library.Refused, match=words):
+            library.Program("model.onnx", "cpu")
 
 
 def test_all_that_a_model_lacks_is_listed_at_once():

@@ -7,6 +7,14 @@
 #include <random>
 #include <thread>
 
+#ifdef __linux__
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#endif
+
 namespace nnpass::runtime {
 namespace {
 
@@ -95,6 +103,43 @@ TEST_F(DiskCacheTest, WritersThatShareAFolderNeverSeeAWrongEntry) {
     });
   }
 }
+
+#ifdef __linux__
+TEST_F(DiskCacheTest, EightProcessesOfWhichSomeAreKilledOrOutOfRoomNeverSeeAWrongEntry) {
+  const auto content_of = [](char letter) { return std::string(100 * (letter - 'a' + 1), letter); };
+  const auto use_cache = [&](int64_t limit) {
+    DiskCache cache(folder_, limit);
+    bool is_right = true;
+    for (char letter = 'a'; letter <= 'z'; ++letter) {
+      store(cache, {letter}, content_of(letter));
+      const std::string found = find(cache, {letter});
+      is_right = is_right && (found == content_of(letter) || found == "(none)");
+    }
+    return is_right;
+  };
+  fs::create_directories(folder_);
+  std::vector<pid_t> children(8);
+  for (rlim_t i = 0; i < children.size(); ++i) {
+    children[i] = fork();
+    if (children[i] != 0) continue;
+    // A write past this size kills the first two, and fails for the next two. The fifth may only read.
+    const rlimit file_size = {500 + 300 * i, 500 + 300 * i};
+    const rlimit no_core = {};
+    setrlimit(RLIMIT_CORE, &no_core);
+    if (i < 4) setrlimit(RLIMIT_FSIZE, &file_size);
+    if (i >= 2) std::signal(SIGXFSZ, SIG_IGN);
+    if (i == 4) std::ignore = setuid(65534);
+    _exit(use_cache(20000) ? 0 : 1);
+  }
+  for (size_t i = 0; i < children.size(); ++i) {
+    int status = -1;
+    waitpid(children[i], &status, 0);
+    EXPECT_EQ(i < 2 ? WTERMSIG(status) : status, i < 2 ? SIGXFSZ : 0) << i;
+  }
+  EXPECT_TRUE(use_cache(100000));
+  EXPECT_EQ(find(DiskCache(folder_, 100000), "m"), content_of('m'));
+}
+#endif
 
 }  // namespace
 }  // namespace nnpass::runtime

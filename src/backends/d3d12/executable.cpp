@@ -37,10 +37,17 @@ Executable::Executable(Device& device, std::shared_ptr<const plan::Program> prog
 
 std::unique_ptr<runtime::Runner> Executable::make_runner() { return std::make_unique<Runner>(*this); }
 
-void Executable::fill_persistent(runtime::Device& /*device*/, const runtime::Region& persistent,
+void Executable::fill_persistent(runtime::Device& device, const runtime::Region& persistent,
                                  std::span<const plan::Weights> weights) {
   initialized_handle_ = 0;
   if (weights.empty() || program_->persistent_bytes == 0) return;
+  // Staging them all at once is quicker, but takes as much host memory again.
+  constexpr int64_t kMostStagedBytes = 64 << 20;
+  if (program_->persistent_bytes > kMostStagedBytes && device_.queue().exists()) {
+    runtime::Executable::fill_persistent(device, persistent, weights);
+    initialized_handle_ = persistent.handle;
+    return;
+  }
   staged_weights_ = std::make_unique<HostBuffer>(device_.context(), program_->persistent_bytes,
                                                  D3D12_HEAP_TYPE_UPLOAD, "nnpass weights");
   for (const plan::Weights& part : weights) staged_weights_->write(part.offset, part.content.span());

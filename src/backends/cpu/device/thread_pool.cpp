@@ -35,6 +35,9 @@ ThreadPool::ThreadPool(int threads) : shares_(threads) {
   } catch (const std::system_error& error) {
     stop();
     fail(Fault::device, "cannot start {} threads: {}", threads, error.what());
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 

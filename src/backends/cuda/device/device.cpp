@@ -14,9 +14,9 @@ class DeviceMemory final : public runtime::Allocation {
   DeviceMemory(const Context& context, int64_t bytes) : context_(context), bytes_(bytes) {
     const Driver& driver = context.driver();
     const Context::Scope scope(context);
+    const std::string action = fmt::format("allocate {} bytes on the GPU", bytes);
     // CUDA refuses an empty allocation.
-    driver.check(driver.memory_allocate(&address_, std::max<int64_t>(bytes, 1)),
-                 fmt::format("allocate {} bytes on the GPU", bytes).c_str());
+    driver.check(driver.memory_allocate(&address_, std::max<int64_t>(bytes, 1)), action.c_str());
   }
   DeviceMemory(const DeviceMemory&) = delete;
   DeviceMemory& operator=(const DeviceMemory&) = delete;

@@ -93,8 +93,11 @@ std::shared_ptr<const Fence> Queue::submit(const CommandBuffer& commands, const 
                              .pSignalSemaphores = signals.handles.data()};
   const std::lock_guard lock(mutex_);
   pending_.erase(pending_.begin(), std::ranges::find_if_not(pending_, &Fence::is_done));
-  check(context_.vk.QueueSubmit(context_.queue, 1, &info, fence->get()), "submit work");
+  // Nothing may fail once the work is on its way.
   pending_.push_back(fence);
+  const VkResult result = context_.vk.QueueSubmit(context_.queue, 1, &info, fence->get());
+  if (result != VK_SUCCESS) pending_.pop_back();
+  check(result, "submit work");
   return fence;
 }
 
