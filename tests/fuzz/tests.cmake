@@ -1,0 +1,10 @@
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+list(FILTER fuzz_sources EXCLUDE REGEX "_test.cpp$")
+set(npy_sources ${PROJECT_SOURCE_DIR}/src/cli/files/npy.cpp ${PROJECT_SOURCE_DIR}/src/cli/files/array.cpp)
+
+add_library(npy_reader OBJECT)
+nnpass_add_sources(npy_reader ${npy_sources})
+target_link_libraries(npy_reader PRIVATE nnpass_core)
+target_compile_options(npy_reader PRIVATE ${unoptimized})
+target_link_libraries(fuzz_test PRIVATE nnpass npy_reader)
+target_compile_definitions(fuzz_test PRIVATE NNPASS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
