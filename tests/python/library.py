@@ -123,7 +123,9 @@ class Program(contextlib.ExitStack):
             self.bind(name, as_array(value))
         for name in [] if self.is_deferred else self.outputs:
             self.bind(name, self.poisoned("bindings_describe_output", self.bindings, name))
-        call("run", self.bindings, None)
+        # With a download queued too, vkd3d would wait for either, which lavapipe does by spinning.
+        with contextlib.ExitStack() as stack:
+            call("completion_wait", make(stack, "completion", "run", self.bindings))
         return {name: self.output(name) for name in self.outputs}
 
 

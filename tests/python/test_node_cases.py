@@ -1,4 +1,7 @@
-"""ONNX's node cases. The CPU takes all. A GPU takes one of each operator, unless NNPASS_ALL_CASES is set."""
+"""ONNX's node cases. The CPU takes all. A GPU takes one of each operator, unless NNPASS_ALL_CASES is set.
+
+tests/d3d12/tests.cmake runs all of them on Direct3D.
+"""
 
 import os
 
