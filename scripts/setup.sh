@@ -1,13 +1,17 @@
 # Installing what is missing, and building. The other scripts source this, and then run in the repository's root.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+# pip is told not to compile, so each start of Python would otherwise compile all that it imports.
+unset PYTHONDONTWRITEBYTECODE
 
 BUILD_PACKAGES=(g++ cmake ninja-build python3-venv libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev
   libprotozero-dev libvulkan-dev libxxhash-dev nlohmann-json3-dev spirv-headers)
 TEST_PACKAGES=(pkg-config python3-dev glslang-tools libegl-dev libegl-mesa0 libgl1-mesa-dri libopengl-dev
   libgmock-dev libgtest-dev librapidcheck-dev libvkd3d-dev libvulkan1 mesa-vulkan-drivers
   libswscale6 spirv-tools vulkan-validationlayers)
-LINT_PACKAGES=(clang-format-14 clang-tidy-14 git)
+LINT_PACKAGES=(clang-format-14 git)
+WINDOWS_PACKAGES=(dpkg-dev g++-mingw-w64-x86-64-posix libz-mingw-w64-dev lld-14)
+CLANG_PACKAGES=(clang-22=22.1 clang-tools=22.1 libclang13=22.1)
 VULKAN_PACKAGES=(mesa-lavapipe=26.2 spirv-tools vulkan-validation-layers=1.4.341)
 CUDA_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96)
 
@@ -48,16 +52,23 @@ provide_cuda() {
   export CUDA_HOME
 }
 
+find_conda() { command -v micromamba || command -v mamba || command -v conda; }
+
+# install_conda FOLDER PACKAGES... takes them from conda-forge.
+install_conda() {
+  "$(find_conda)" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" >/dev/null
+}
+
 # Debian 12's lavapipe and validation layer predate cooperative matrices, so the tests take conda-forge's.
 provide_vulkan() {
-  local root=$PWD/.vulkan conda driver
+  local root=$PWD/.vulkan driver
   if [[ ! -f $root/layers/validation.json ]]; then
-    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    if ! find_conda >/dev/null; then
       echo "There is no micromamba or conda here, so the system's lavapipe and validation layer are used."
       return
     fi
     step "Installing lavapipe and the validation layer into .vulkan"
-    "$conda" create --quiet --yes --prefix "$root/env" --override-channels --channel conda-forge "${VULKAN_PACKAGES[@]}" >/dev/null
+    install_conda "$root/env" "${VULKAN_PACKAGES[@]}"
     # By its bare name, the system's layer would be found.
     mkdir -p "$root/layers"
     sed "s|\"libVkLayer|\"$root/env/lib/libVkLayer|" \
@@ -89,24 +100,35 @@ debian_fetch() (
     -o "Dir::State::Lists=$state/lists" -o "Dir::State::Status=$state/status" -o "Dir::Cache=$state"
     -o Acquire::Languages=none -o "APT::Sandbox::User=$(id -un)")
   cd "$1"
-  "${apt[@]}" update --error-on=any
-  "${apt[@]}" "${@:4}" >/dev/null
-  rm -r "$state"
+  "${apt[@]}" update --error-on=any && "${apt[@]}" "${@:4}" >/dev/null && rm -r "$state"
 )
 
-# Debian 12's vkd3d cannot compile compute shaders. The one from sid can, and runs on its own C library.
-provide_hlsl() {
+# Unpacks vkd3d-compiler from a Debian suite, with its own C library, and keeps it if it compiles a compute shader.
+unpack_hlsl() (
   local root=$PWD/.hlsl package
-  if [[ ! -x $root/compile ]]; then
-    if ! debian_mirror >/dev/null 2>&1 && [[ -z ${CI:-} ]]; then
-      echo "This is not Debian 12, so Direct3D is tested only if NNPASS_HLSL_COMPILER is set."
-      return
-    fi
-    step "Unpacking vkd3d-compiler into .hlsl"
-    debian_fetch "$root" deb sid download vkd3d-compiler libvkd3d-shader1 libc6 libtinfo6
-    for package in "$root"/*.deb; do dpkg-deb --extract "$package" "$root" && rm "$package"; done
-    install cmake/run-vkd3d-compiler "$root/compile"
+  rm -rf "$root/packages" "$root/usr"
+  # Whatever libraries that suite's build of it needs come along.
+  debian_fetch "$root/packages" deb "$1" install --download-only --yes --no-install-recommends \
+    -o "Dir::Cache::Archives=$root/packages" vkd3d-compiler || return
+  for package in "$root"/packages/*.deb; do dpkg-deb --extract "$package" "$root" || return; done
+  rm -r "$root/packages"
+  cp cmake/run-vkd3d-compiler "$root/untried"
+  "$root/untried" -x hlsl -b dxbc-tpf -p cs_5_1 -o /dev/null cmake/probe.hlsl && mv "$root/untried" "$root/compile"
+)
+
+# Debian 12's and 13's vkd3d cannot compile compute shaders. forky will be Debian 14, so it changes less than sid.
+provide_hlsl() {
+  [[ ! -x .hlsl/compile ]] || return 0
+  if ! debian_mirror >/dev/null 2>&1 && [[ -z ${CI:-} ]]; then
+    echo "This is not Debian 12, so Direct3D is tested only if NNPASS_HLSL_COMPILER is set."
+    return
   fi
+  step "Unpacking vkd3d-compiler into .hlsl"
+  unpack_hlsl forky || unpack_hlsl sid || {
+    echo "Neither forky nor sid gave a vkd3d-compiler that works. Put one of version 2.1 at .hlsl/compile." >&2
+    return 1
+  }
+  .hlsl/compile --version
 }
 
 # Takes CMake's arguments.
