@@ -27,5 +27,8 @@ function(nnpass_embed target function)
             -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
     DEPENDS ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
     VERBATIM)
+  # Without a target of its own, the file would wait for the libraries that the target links, and all else with it.
+  add_custom_target(${function} DEPENDS ${output})
+  add_dependencies(${target} ${function})
   target_sources(${target} PRIVATE ${output})
 endfunction()

@@ -37,6 +37,28 @@ if(MINGW)
   add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Wa,-mbig-obj>)
 endif()
 
+# A build from nothing instantiates the same templates fewer times if folders share a unit. Each line is one unit.
+# None mixes folders that tests/sanitize.cmake compiles again with others, and none holds one that includes windows.h
+# beside another namespace.
+option(NNPASS_JOIN_FOLDERS "With CMAKE_UNITY_BUILD, compile several folders as one unit" OFF)
+set(NNPASS_JOINED_FOLDERS
+  "src/(ir|ops|optimize|onnx|plan|runtime|compile|saved)"
+  "src/(kernel|tune|backends/shared|backends/cuda/kernels)"
+  "src/backends/cpu/.*"
+  "src/api(/custom)?"
+  "src/cli(/commands|/files)?")
+
+function(nnpass_unit_of folder result)
+  foreach(pattern IN LISTS NNPASS_JOINED_FOLDERS)
+    if(NNPASS_JOIN_FOLDERS AND folder MATCHES "^${pattern}$")
+      string(REGEX REPLACE "[^a-z]+" "_" folder "${pattern}")
+      break()
+    endif()
+  endforeach()
+  string(MAKE_C_IDENTIFIER ${folder} unit)
+  set(${result} ${unit} PARENT_SCOPE)
+endfunction()
+
 # With CMAKE_UNITY_BUILD each folder is one unit, since most of a file's time goes to the headers.
 function(nnpass_add_sources target)
   target_sources(${target} PRIVATE ${ARGN})
@@ -45,7 +67,7 @@ function(nnpass_add_sources target)
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
     cmake_path(NORMAL_PATH path)
     cmake_path(GET path PARENT_PATH folder)
-    string(MAKE_C_IDENTIFIER ${folder} group)
+    nnpass_unit_of(${folder} group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
 endfunction()
