@@ -63,7 +63,15 @@ void note_misplaced_pins(plan::Program& program, const plan::Options& options,
 
 Planner::Planner(const ops::Model& model, const Options& options, const Target& target,
                  std::span<const plan::Kernel> built_in)
-    : model_(model), options_(options), target_(target), kernels_(built_in.begin(), built_in.end()) {
+    : Planner([&](const ops::Extension* extension) { return lower(model, options, extension); }, options,
+              target, built_in) {}
+
+Planner::Planner(Lower lower, const Options& options, const Target& target,
+                 std::span<const plan::Kernel> built_in)
+    : lower_(std::move(lower)),
+      options_(options),
+      target_(target),
+      kernels_(built_in.begin(), built_in.end()) {
   if (options.extensions == nullptr) return;
   for (const CustomKernel& custom : options.extensions->kernels) {
     if (custom.api == target.api) kernels_.push_back(custom.kernel);
@@ -73,7 +81,7 @@ Planner::Planner(const ops::Model& model, const Options& options, const Target& 
 
 void Planner::find_rivals() {
   const Claims none(*options_.extensions, target_.api);
-  ir::Graph graph = lower(model_, options_, &none);
+  ir::Graph graph = lower_(&none);
   if (none.contested().empty()) return;
   // A node's rival is the kernel that it would get by itself, and not one that it might be fused into.
   Options apart = options_;
@@ -90,7 +98,7 @@ Planner::Optimised& Planner::optimised_with(const Rivals& rivals) {
   if (const auto found = graphs_.find(rivals); found != graphs_.end()) return found->second;
   std::optional<Claims> claims;
   if (options_.extensions != nullptr) claims.emplace(*options_.extensions, target_.api, rivals);
-  ir::Graph graph = lower(model_, options_, claims ? &*claims : nullptr);
+  ir::Graph graph = lower_(claims ? &*claims : nullptr);
   optimize_graph(graph, options_);
   return graphs_[rivals] = {std::move(graph)};
 }

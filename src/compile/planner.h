@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <set>
@@ -33,6 +34,10 @@ class Planner {
   Planner(const ops::Model& model, const Options& options, const Target& target,
           std::span<const plan::Kernel> built_in);
 
+  /// For a front end whose graphs are not models. It is called as `compile::lower` would be.
+  using Lower = std::function<ir::Graph(const ops::Extension*)>;
+  Planner(Lower lower, const Options& options, const Target& target, std::span<const plan::Kernel> built_in);
+
   /// With the options' own.
   std::span<const plan::Kernel> kernels() const { return kernels_; }
 
@@ -50,7 +55,7 @@ class Planner {
   Optimised& optimised_with(const std::map<std::string, std::string>& rivals);
   Bytes pack(Optimised& original, const ir::Graph& graph, const ir::Operand& operand, Weights weights);
 
-  const ops::Model& model_;
+  Lower lower_;
   const Options& options_;
   const Target& target_;
   std::vector<plan::Kernel> kernels_;

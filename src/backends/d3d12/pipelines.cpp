@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/d3d12/bytecode.h"
 #include "backends/shared/precompile.h"
 #include "base/integers.h"
 
@@ -26,9 +27,16 @@ void check_limits(const plan::Step& step) {
   }
 }
 
-Com<ID3D12RootSignature> create_signature(const Context& context, const plan::Step& step) {
-  std::vector<D3D12_ROOT_PARAMETER> parameters(shared::count_bindings(step), {D3D12_ROOT_PARAMETER_TYPE_UAV});
-  for (UINT i = 0; i < parameters.size(); ++i) parameters[i].Descriptor = {i, 0};
+Com<ID3D12RootSignature> create_signature(const Context& context, const plan::Step& step, Views views) {
+  const D3D12_DESCRIPTOR_RANGE all = {D3D12_DESCRIPTOR_RANGE_TYPE_UAV, shared::count_bindings(step)};
+  std::vector<D3D12_ROOT_PARAMETER> parameters;
+  if (views == Views::in_table) {
+    parameters.push_back({D3D12_ROOT_PARAMETER_TYPE_DESCRIPTOR_TABLE});
+    parameters.back().DescriptorTable = {1, &all};
+  } else {
+    parameters.resize(all.NumDescriptors, {D3D12_ROOT_PARAMETER_TYPE_UAV});
+    for (UINT i = 0; i < parameters.size(); ++i) parameters[i].Descriptor = {i, 0};
+  }
   parameters.push_back({D3D12_ROOT_PARAMETER_TYPE_32BIT_CONSTANTS});
   parameters.back().Constants = {0, 0, count_constants(shared::dispatch_of(step))};
   const Com<ID3DBlob> blob = serialize({static_cast<UINT>(parameters.size()), parameters.data()});
@@ -49,7 +57,8 @@ std::vector<std::shared_ptr<const Pipeline>> Pipelines::load(const plan::Program
 
 Pipeline Pipelines::create(const plan::Step& step) {
   const Bytes bytecode = shaders_.bytecode_of(shared::dispatch_of(step).code);
-  Pipeline made = {create_signature(context_, step)};
+  Pipeline made = {create_signature(context_, step, views_)};
+  if (views_ == Views::in_table) made.strides = view_strides(bytecode.span(), shared::count_bindings(step));
   const D3D12_COMPUTE_PIPELINE_STATE_DESC desc = {made.signature.get(), {bytecode.data(), bytecode.size()}};
   made.state =
       context_.create<ID3D12PipelineState>("load a shader", &ID3D12Device::CreateComputePipelineState, &desc);

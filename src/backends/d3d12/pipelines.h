@@ -8,10 +8,18 @@
 
 namespace nnpass::backends::d3d12 {
 
-/// Its root parameters are a view for each binding, and then the scalars and the first group as constants.
+/// How a shader is given its buffers.
+enum class Views : uint8_t {
+  in_root,   ///< A root descriptor each. They need no heap, and are fixed when the dispatch is recorded.
+  in_table,  ///< One descriptor table, whose descriptors may change until the commands are submitted.
+};
+
+/// Its root parameters are the views, and then the scalars and the first group as constants.
 struct Pipeline {
   Com<ID3D12RootSignature> signature;
   Com<ID3D12PipelineState> state;
+  /// For a table, each view's StructureByteStride: 0 for a raw buffer, or one that the shader does not use.
+  std::vector<UINT> strides;
 };
 
 /// Compiles HLSL, and keeps the bytecode on disk. Threads may share it.
@@ -31,7 +39,8 @@ class Shaders {
 /// Shares pipeline states between programs. Threads may share it.
 class Pipelines {
  public:
-  explicit Pipelines(const Context& context) : context_(context) {}
+  explicit Pipelines(const Context& context, Views views = Views::in_root)
+      : context_(context), views_(views) {}
 
   /// One for each step. Throws a runtime::StepError for a step that the device cannot take.
   std::vector<std::shared_ptr<const Pipeline>> load(const plan::Program& program);
@@ -40,6 +49,7 @@ class Pipelines {
   Pipeline create(const plan::Step& step);
 
   const Context& context_;
+  Views views_;
   Shaders shaders_;
   shared::PipelinePool<Pipeline> pool_;
 };
