@@ -16,6 +16,7 @@ include(cmake/embed.cmake)
 
 add_subdirectory(src)
 add_subdirectory(src/api)
+add_subdirectory(src/directml)
 if(NNPASS_BUILD_CLI)
   add_subdirectory(src/cli)
 endif()

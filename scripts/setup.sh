@@ -131,6 +131,21 @@ provide_hlsl() {
   .hlsl/compile --version
 }
 
+# Debian 12's directx-headers-dev predates DirectML.h. Its backport has it.
+provide_directml() {
+  local root=$PWD/.directml
+  [[ ! -f $root/DirectML.h ]] || return 0
+  if ! debian_mirror >/dev/null 2>&1 && [[ -z ${CI:-} ]]; then
+    echo "This is not Debian 12, so the stand-in for DirectML is built only if DirectML.h is installed."
+    return
+  fi
+  step "Unpacking DirectML.h into .directml"
+  debian_fetch "$root/package" deb bookworm-backports download directx-headers-dev
+  dpkg-deb --extract "$root"/package/*.deb "$root/package"
+  mv "$root/package/usr/include/directx/DirectML.h" "$root"
+  rm -r "$root/package"
+}
+
 # Takes CMake's arguments.
 configure() {
   local preset=default

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/parallel.h"
+#include "compile/compile.h"
 #include "plan/problem.h"
 #include "tune/contest.h"
 #include "tune/descent.h"
@@ -40,10 +41,10 @@ struct Search {
 
 class Tuner {
  public:
-  Tuner(const ops::Model& model, const compile::Options& options,
+  Tuner(const compile::Planner::Lower& lower, const compile::Options& options,
         const std::shared_ptr<runtime::Device>& device, std::span<const plan::Kernel> kernels,
         const Settings& settings)
-      : options_(options), settings_(settings), planner_(model, options, device->target(), kernels) {
+      : options_(options), settings_(settings), planner_(lower, options, device->target(), kernels) {
     while (!stage_) {
       Plan plan = planner_.plan(options.plan, failures_);
       try {
@@ -331,7 +332,16 @@ class Tuner {
 Result tune(const ops::Model& model, const compile::Options& options,
             const std::shared_ptr<runtime::Device>& device, std::span<const plan::Kernel> kernels,
             const Settings& settings) {
-  return Tuner(model, options, device, kernels, settings).run();
+  const auto lower = [&](const ops::Extension* extension) {
+    return compile::lower(model, options, extension);
+  };
+  return tune(lower, options, device, kernels, settings);
+}
+
+Result tune(const compile::Planner::Lower& lower, const compile::Options& options,
+            const std::shared_ptr<runtime::Device>& device, std::span<const plan::Kernel> kernels,
+            const Settings& settings) {
+  return Tuner(lower, options, device, kernels, settings).run();
 }
 
 }  // namespace nnpass::tune

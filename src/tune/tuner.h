@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "compile/options.h"
+#include "compile/planner.h"
 #include "ops/model.h"
 #include "plan/kernel.h"
 #include "tune/paired.h"
@@ -54,6 +55,9 @@ struct Result {
 
 /// Starts from the options' own tuning entries. What they pin or set stays as it is.
 Result tune(const ops::Model& model, const compile::Options& options,
+            const std::shared_ptr<runtime::Device>& device, std::span<const plan::Kernel> kernels,
+            const Settings& settings);
+Result tune(const compile::Planner::Lower& lower, const compile::Options& options,
             const std::shared_ptr<runtime::Device>& device, std::span<const plan::Kernel> kernels,
             const Settings& settings);
 

@@ -25,7 +25,7 @@ ORDER = [
     "saved",
     "api",
     "client",
-    "cli ort",
+    "cli directml ort",
 ]
 LEVELS = {folder: level for level, entry in enumerate(ORDER) for folder in entry.split()}
 

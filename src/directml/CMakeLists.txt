@@ -1,0 +1,46 @@
+option(NNPASS_WITH_DIRECTML "Build the stand-in for DirectML, if Microsoft's header is found" ON)
+find_file(NNPASS_DIRECTML_HEADER DirectML.h HINTS ${PROJECT_SOURCE_DIR}/.directml PATH_SUFFIXES directx
+          NO_CMAKE_FIND_ROOT_PATH)
+set(text "")
+if(NNPASS_WITH_DIRECTML AND NNPASS_HAS_D3D12 AND EXISTS ${NNPASS_DIRECTML_HEADER})
+  file(READ ${NNPASS_DIRECTML_HEADER} text)
+endif()
+if(NOT text MATCHES DML_FEATURE_LEVEL_6_4)
+  message(STATUS "DirectML: left out (it needs NNPASS_WITH_DIRECTML, Direct3D 12, and DirectML.h of 1.15.1 or later)")
+  return()
+endif()
+message(STATUS "DirectML: built with ${NNPASS_DIRECTML_HEADER}")
+
+include(headers.cmake)
+# Without comments and directives, and with @ for the semicolons that would make it a list.
+string(REGEX REPLACE "\r|//[^\n]*|\n#[^\n]*" "" text "${text}")
+string(REPLACE ";" "@" text "${text}")
+nnpass_wrap_directml_header(${NNPASS_DIRECTML_HEADER} "${text}" ${CMAKE_CURRENT_BINARY_DIR}/include)
+nnpass_list_directml_fields("${text}" ${CMAKE_CURRENT_BINARY_DIR}/directml_fields.inc)
+
+# It holds all of nnpass that it needs, so that it is the one file to ship.
+add_library(directml SHARED)
+add_library(nnpass::directml ALIAS directml)
+nnpass_add_folders(directml .)
+target_include_directories(directml SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}/include>)
+target_include_directories(directml PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(directml PRIVATE NNPASS_VERSION="${PROJECT_VERSION}")
+target_link_libraries(directml PRIVATE nnpass_core PUBLIC $<BUILD_INTERFACE:nnpass_d3d12_headers>)
+
+if(NNPASS_INSTALL)
+  include(GNUInstallDirs)
+  install(TARGETS directml)
+  install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/nnpass/directml
+          PATTERN microsoft EXCLUDE)
+endif()
+
+if(WIN32)
+  configure_file(version.rc.in version.rc)
+  target_sources(directml PRIVATE exports.def ${CMAKE_CURRENT_BINARY_DIR}/version.rc)
+  set_target_properties(directml PROPERTIES OUTPUT_NAME DirectML IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+else()
+  configure_file(include/linux/d3d12.h include/d3d12.h COPYONLY)
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  target_link_options(directml PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+  set_target_properties(directml PROPERTIES LINK_DEPENDS ${exports})
+endif()

@@ -1,0 +1,71 @@
+import re
+
+import numpy as np
+import pytest
+
+import cases_elementwise
+import cases_layers
+import cases_tensors
+from client import UNSUPPORTED, VOLATILE, Failure, Op, assert_right, check, execute
+from header import ENUMS, enum_value
+from oracle import f32, i32, reals
+
+CASES = cases_elementwise.CASES + cases_tensors.CASES + cases_layers.CASES
+
+
+def test_there_is_a_case_for_every_inference_operator():
+    inference = {
+        n
+        for name, n in ENUMS["DML_OPERATOR_TYPE"].items()
+        if not re.search("GRAD|TRAINING|ADAM|INVALID", name)
+    }
+    assert len(inference) == 163
+    assert {enum_value("DML_OPERATOR_TYPE", op.name) for op in CASES} == inference
+
+
+@pytest.mark.parametrize("number", range(len(CASES)), ids=[op.name for op in CASES])
+def test_operator(device, number):
+    check(device, CASES[number], VOLATILE if number % 2 else 0)
+
+
+def test_training_operators_are_refused(device):
+    x = reals(4)
+    with pytest.raises(Failure) as failure:
+        Op("ACTIVATION_RELU_GRAD", Input=x, InputGradient=x, OutputGradient=x).create(device)
+    assert failure.value.result == UNSUPPORTED
+
+
+def test_an_output_with_gaps_keeps_what_is_in_them(device):
+    x = np.float16(reals(3, 3))
+    spaced = np.zeros((3, 7), np.float16)[:, :6:2]
+    spaced[...] = -x
+    check(device, Op("ELEMENT_WISE_NEGATE", Input=x, Output=spaced))
+
+
+def test_running_in_place(device):
+    x = i32(np.arange(600) % 7)
+    check(device, Op("ELEMENT_WISE_ADD", A=x, B=x, Output=2 * x), in_place=(0, 1))
+    check(device, Op("CUMULATIVE_SUMMATION", Input=x[:12], Output=i32(x[:12].cumsum())), in_place=(0, 0))
+    check(device, next(op for op in CASES if op.name == "RANDOM_GENERATOR"), in_place=(1, 0))
+
+
+def test_attention_appends_to_a_cache_in_its_outputs(device):
+    q, (k, v), (keys, values) = reals(1, 2, 2, 3), reals(2, 1, 1, 2, 3), reals(2, 1, 1, 5, 3)
+    after = [np.concatenate([old[:, :, :2], new, old[:, :, 4:]], 2) for old, new in ((keys, k), (values, v))]
+    y = cases_layers.attended(q, *after, np.where(np.arange(5) <= [[2], [3]], 0, -np.inf))
+    parts = dict(zip(["Query", "Key", "Value"], map(cases_layers.merged, (q, k, v)), strict=True))
+    op = Op(
+        "MULTIHEAD_ATTENTION1",
+        **parts,
+        PastSequenceLengths=i32([2]),
+        Output=y,
+        OutputPresentKey=keys,
+        OutputPresentValue=values,
+        Scale=0.7,
+        QueryHeadCount=2,
+        KeyValueHeadCount=1,
+    )
+    assert_right(
+        execute(device, op.compile(device), op.inputs, [f32(0 * y), keys, values], prefilled=True),
+        [y, *after],
+    )

@@ -1,0 +1,127 @@
+"""Writes models for ort_client, and compares what it gives with the right results.
+
+ort_cases.py write FOLDER [PATTERN]    two networks, and those of ONNX's node cases whose names match
+ort_cases.py compare FOLDER
+"""
+
+import os
+import re
+import sys
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+ROOT = Path(__file__).resolve().parents[2]
+RANDOM = np.random.default_rng(0)
+
+
+def save(folder, model, inputs, outputs):
+    folder.mkdir(parents=True)
+    onnx.save(model, folder / "model.onnx")
+    for i, x in enumerate(inputs):
+        x.tofile(folder / f"input{i}.bin")
+    np.savez(folder / "expected.npz", *outputs)
+
+
+def save_network(folder, model, shape):
+    import onnxruntime
+
+    for dimension, size in zip(model.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
+        dimension.dim_value = size
+    x = RANDOM.random(shape, np.float32)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    save(folder, model, [x], session.run(None, {model.graph.input[0].name: x}))
+
+
+def classifier():
+    """A residual block, and then attention over its pixels."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 20]>
+        classifier (float[1, 3, 8, 8] x) => (float[1, 5] y)
+        <int64[3] rows = {1, 8, 16}, int64[1] middle = {1}> {
+            a = Conv <pads = [1, 1, 1, 1]> (x, first)
+            b = Relu (a)
+            c = Conv <pads = [1, 1, 1, 1], group = 8> (b, second)
+            d = Add (b, c)
+            e = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (d)
+            f = Reshape (e, rows)
+            g = Transpose <perm = [0, 2, 1]> (f)
+            h = LayerNormalization (g, scale)
+            i = MatMul (h, f)
+            j = Softmax (i)
+            k = MatMul (j, h)
+            l = Gelu (k)
+            m = ReduceMean <keepdims = 0> (l, middle)
+            y = Gemm <transB = 1> (m, last)
+        }""")
+    for name, shape in {"first": (8, 3, 3, 3), "second": (8, 1, 3, 3), "scale": (8,), "last": (5, 8)}.items():
+        weights = RANDOM.normal(0, 0.3, shape).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    return model
+
+
+def save_node_case(folder, case):
+    """Inputs that are short lists become constants: the provider takes most of them only so."""
+    model, (inputs, outputs) = case.model, case.data_sets[0]
+    if not all(
+        isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biuf" for x in [*inputs, *outputs]
+    ):
+        return
+    # The release under test knows nothing newer.
+    model.ir_version = min(model.ir_version, 10)
+    for opset in model.opset_import:
+        opset.version = min(opset.version, 21)
+    given = []
+    for i, (port, x) in reversed(list(enumerate(zip(model.graph.input, inputs, strict=True)))):
+        if i > 0 and x.ndim <= 1:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(x), port.name))
+            del model.graph.input[i]
+        else:
+            given.insert(0, x)
+    save(folder / case.name, model, given, outputs)
+
+
+def write(folder, pattern=None):
+    save_network(folder / "upscale", onnx.load(ROOT / "demo/upscale.onnx"), (1, 3, 12, 16))
+    save_network(folder / "classifier", classifier(), (1, 3, 8, 8))
+    if pattern:
+        warnings.simplefilter("ignore")
+        from onnx.backend.test.case.node import collect_testcases
+
+        for case in collect_testcases():
+            if re.search(pattern, case.name):
+                save_node_case(folder, case)
+
+
+def outcome(case):
+    if (case / "error.txt").exists():
+        error = (case / "error.txt").read_text()
+        is_declined = case.name.startswith("test_") and re.search(
+            "CPU EP|Load model|an implementation", error
+        )
+        return "not taken by the provider" if is_declined else "FAILED: " + " ".join(error.split())[-200:]
+    for i, expected in enumerate(np.load(case / "expected.npz").values()):
+        if not (case / f"output{i}.bin").exists():
+            return "FAILED: no output"
+        got = np.fromfile(case / f"output{i}.bin", expected.dtype)
+        tolerance = {"float16": 2e-3, "float32": 1e-4}.get(expected.dtype.name, 0)
+        if got.size != expected.size or not np.allclose(
+            got, expected.ravel(), 10 * tolerance, tolerance, True
+        ):
+            return f"FAILED: output {i} is wrong"
+    return "right"
+
+
+def compare(folder):
+    outcomes = {case.name: outcome(case) for case in sorted(folder.iterdir())}
+    failures = [f"{name} {result}" for name, result in outcomes.items() if result.startswith("FAILED")]
+    print(*failures, dict(Counter(result.partition(":")[0] for result in outcomes.values())), sep="\n")
+    sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    {"write": write, "compare": compare}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
