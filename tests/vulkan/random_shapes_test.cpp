@@ -46,11 +46,12 @@ class RandomProduct {
     if (is_range) options += fmt::format("shape={}x{}x7..{}x7..{}; ", sizes[0], sizes[1], sizes[2], sizes[3]);
     if (one_of({0, 1}) == 1) options += "layout=x=channels-last; ";
     const int64_t stride = one_of({1, 1, 1, 2});
-    const std::string y = m_.conv(m_.input(is_range ? harness::Ints{sizes[0], sizes[1], -1, -1} : sizes), weights,
-                   {{"group", groups},
-                    {"strides", harness::Ints{stride, stride}},
-                    {"dilations", harness::Ints{one_of({1, 1, 2}), one_of({1, 1, 3})}},
-                    {"pads", harness::Ints{up_to(3) - 1, up_to(3) - 1, up_to(3) - 1, up_to(3) - 1}}});
+    const std::string y =
+        m_.conv(m_.input(is_range ? harness::Ints{sizes[0], sizes[1], -1, -1} : sizes), weights,
+                {{"group", groups},
+                 {"strides", harness::Ints{stride, stride}},
+                 {"dilations", harness::Ints{one_of({1, 1, 2}), one_of({1, 1, 3})}},
+                 {"pads", harness::Ints{up_to(3) - 1, up_to(3) - 1, up_to(3) - 1, up_to(3) - 1}}});
     if (is_range || stride > 1 || weights[2] + weights[3] > 5 || sizes[2] < 10 || sizes[3] < 10) return y;
     return m_.op("MaxPool", {y}, {{"kernel_shape", harness::Ints{2, 2}}, {"strides", harness::Ints{2, 2}}});
   }

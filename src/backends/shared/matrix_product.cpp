@@ -49,7 +49,7 @@ void build_product(plan::Builder& builder, ir::Node node, Form form, const Matri
   partial.add_last_step(node.stores);
 }
 
-void apply_knobs(plan::Site& site, MatrixBlock& block) {
+MatrixBlock with_knobs(plan::Site& site, const MatrixProblem& problem, MatrixBlock block) {
   const auto knob = [&](const char* name, int& value, std::vector<int64_t> choices) {
     value = static_cast<int>(site.knob(name, value, std::move(choices)));
   };
@@ -63,6 +63,8 @@ void apply_knobs(plan::Site& site, MatrixBlock& block) {
   knob("depth_pieces", block.pieces, {kDepthPieces.begin(), kDepthPieces.end()});
   knob("blocks_in_turn", block.in_turn, {kBlocksInTurn.begin(), kBlocksInTurn.end()});
   knob("stores_together", block.stores_together, {1, 2, 4});
+  problem.complete(block);
+  return block;
 }
 
 /// A problem, and the block that suits it.
@@ -106,8 +108,9 @@ plan::Answer offer_matrix_product(plan::Site& site) {
 
   const std::optional<MaxPool> pool = following_max_pool(site, site.id);
   Way way = choose_way(site, pool.has_value());
-  apply_knobs(site, way.block);
-  way.problem.complete(way.block);
+  way.block = with_knobs(site, way.problem, way.block);
+  // The knobs that are not set must make room for those that are.
+  if (!way.problem.fits(way.block)) way.block = with_knobs(site, way.problem, way.problem.short_block());
   if (!way.problem.fits(way.block)) return plan::Decline{"cannot run with these knobs on this device"};
 
   plan::Offer offer = {.wishes = wishes_of_product(site)};

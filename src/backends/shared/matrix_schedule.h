@@ -27,6 +27,8 @@ class MatrixProblem {
   double estimate(const MatrixBlock& block) const;
   /// It may not fit, if nothing does.
   MatrixBlock best_block() const;
+  /// One that asks little of the device.
+  MatrixBlock short_block() const;
 
  private:
   struct Best {
@@ -45,7 +47,6 @@ class MatrixProblem {
   int64_t rounds(const MatrixBlock& block) const;
   double estimate(const MatrixBlock& block, const SlabSizes& slabs) const;
   std::vector<MatrixBlock> shapes() const;
-  MatrixBlock short_block() const;
   void consider(MatrixBlock block, Best& best) const;
 
   const Target* target_;
