@@ -27,7 +27,6 @@ const plan::Port* port_named(const plan::Program& program, std::string_view name
 
 /// A frame in plain memory has its rows of chroma right after those of luma, at the same pitch.
 std::array<runtime::Tensor, 2> planes_in(const nnpass_tensor& frame) {
-  if (frame.chroma != nullptr) return {frame.tensor, frame.chroma->tensor};
   require(!frame.is_image, "it takes an image of NV12 or P010; bind other images to its planes, .y and .uv");
   const runtime::TensorDescription& whole = frame.tensor.description;
   const std::vector<int64_t>& sizes = whole.sizes;
@@ -45,13 +44,12 @@ std::array<runtime::Tensor, 2> planes_in(const nnpass_tensor& frame) {
   return {std::move(luma), std::move(chroma)};
 }
 
-void bind_frame(nnpass_bindings& bindings, const plan::Port& luma, const plan::Port& chroma,
-                const nnpass_tensor& frame) {
-  const auto planes = planes_in(frame);
-  bindings.bindings->check(chroma.name, planes[1]);
-  bind_tensor(bindings, luma.name, {frame.device, frame.allocation, planes[0], frame.is_image});
-  const auto& memory = frame.chroma != nullptr ? frame.chroma->allocation : frame.allocation;
-  bind_tensor(bindings, chroma.name, {frame.device, memory, planes[1], frame.is_image});
+/// Both or neither.
+void bind_planes(nnpass_bindings& bindings, const plan::Port& luma_port, const nnpass_tensor& luma,
+                 const plan::Port& chroma_port, const nnpass_tensor& chroma) {
+  bindings.bindings->check(chroma_port.name, chroma.tensor);
+  bind_tensor(bindings, luma_port.name, luma);
+  bind_tensor(bindings, chroma_port.name, chroma);
 }
 
 }  // namespace
@@ -64,7 +62,10 @@ void bind_tensor(nnpass_bindings& bindings, std::string_view name, const nnpass_
     const plan::Port* chroma = port_named(program, name, kChromaSuffix);
     if (luma == nullptr || chroma == nullptr || luma->texture == nullptr)
       fail(Fault::invalid, "the program has no input or output {}", quote(name));
-    return with_context("video " + quote(name), [&] { bind_frame(bindings, *luma, *chroma, tensor); });
+    if (tensor.chroma != nullptr) return bind_planes(bindings, *luma, tensor, *chroma, *tensor.chroma);
+    const auto planes = with_context("video " + quote(name), [&] { return planes_in(tensor); });
+    return bind_planes(bindings, *luma, {tensor.device, tensor.allocation, planes[0]}, *chroma,
+                       {tensor.device, tensor.allocation, planes[1]});
   }
   bindings.bindings->set(name, tensor.tensor);
   bindings.tensors[port->name] = tensor;

@@ -34,6 +34,13 @@ std::map<ir::ValueId, int> loads_for_decoding(const ir::Graph& graph,
   return loads;
 }
 
+/// Only there does it pay to interpolate inside a convolution. On an H200, letterboxing video in the first
+/// kernel saved up to 6 us at 224x224, and cost 50 to 100 us more than a kernel of its own at 540x960.
+bool is_small_picture(const ir::Shape& shape) {
+  constexpr int64_t kMostElements = int64_t{3} << 16;
+  return element_count(shape).bounds().max <= kMostElements;
+}
+
 /// Whether it reads nothing but constants, and no more of some textures than their decoding does.
 bool is_decoding(const ir::Graph& graph, const ir::Operand& formula, std::map<ir::ValueId, int> loads) {
   bool reads_texture = false;
@@ -108,10 +115,13 @@ void add_textures(ir::Graph& graph, std::span<const TextureOption> textures, con
 void fuse_texture_decoding(ir::Graph& graph, std::span<const TextureOption> textures) {
   const std::map<ir::ValueId, int> texels = loads_for_decoding(graph, textures);
   if (texels.empty()) return;
+  std::map<ir::ValueId, int> single_texels = texels;
+  for (auto& [value, loads] : single_texels) loads = 1;
   optimize::Editor editor(graph);
   for (ir::NodeId id = 0; id < editor.node_count(); ++id) {
     const auto formula = optimize::as_formula(graph, editor.node(id));
-    if (!formula || !is_decoding(graph, *formula, texels)) continue;
+    if (!formula || !is_decoding(graph, *formula, is_small_picture(formula->shape) ? texels : single_texels))
+      continue;
     const ir::ValueId value = editor.node(id).stores[0].value;
     const std::set<ir::NodeId> readers = editor.readers(value);
     for (const ir::NodeId reader : readers) {

@@ -145,6 +145,13 @@ def test_the_first_convolution_decodes_and_letterboxes(device):
         assert len(program.explain()["kernels"]) == 1
 
 
+def test_a_large_picture_is_decoded_letterboxed_and_scaled_by_one_kernel():
+    weights = {"w": np.ones((16, 3, 3, 3), np.float32)}
+    model = model_of([node("Conv", "x,w")], {"x": np.zeros((1, 3, 640, 640), np.float32)}, ["y"], weights)
+    with Program(model, "cpu", "texture=x=nv12,height=1080,width=1920,fit=letterbox,scale=2") as program:
+        assert [kernel["problem"].split()[0] for kernel in program.explain()["kernels"]] == ["Map", "Conv"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

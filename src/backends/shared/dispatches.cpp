@@ -23,7 +23,7 @@ std::string range_text(const ir::Interval& range) {
 
 const plan::Dispatch& dispatch_of(const plan::Step& step) {
   const auto* dispatch = std::get_if<plan::Dispatch>(&step.launch);
-  require(dispatch != nullptr, "kernel {} is not one for a GPU", quote(step.kernel));
+  if (dispatch == nullptr) fail(Fault::invalid, "kernel {} is not one for a GPU", quote(step.kernel));
   return *dispatch;
 }
 

@@ -127,7 +127,8 @@ TEST_F(Adopted, RecordsWithNoQueueNoWaitAndNoAllocation) {
     watch_vulkan_calls();
     vulkan::record(commands, bindings);
     const VulkanCalls during = stop_watching();
-    EXPECT_THAT(during.counts, ElementsAre(Pair("vkCmdBindDescriptorSets", 2), Pair("vkCmdBindPipeline", 2),
+    // Both steps have the same pipeline.
+    EXPECT_THAT(during.counts, ElementsAre(Pair("vkCmdBindDescriptorSets", 2), Pair("vkCmdBindPipeline", 1),
                                            Pair("vkCmdDispatch", 2), Pair("vkCmdPipelineBarrier", 2)));
     EXPECT_EQ(during.heap_allocations, 0);
     EXPECT_THAT(during.labels, ElementsAre("nnpass", HasSubstr("MatMul"), HasSubstr("MatMul")));

@@ -1,6 +1,7 @@
 #include "backends/vulkan/device/runner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -51,11 +52,15 @@ void Runner::set(const runtime::Arguments& arguments) {
   images_out_.set(arguments.scratch, staged_.outputs);
   write_descriptors();
 
+  if (has_launches_ && launch_sizes_ == arguments.sizes) return;
+  has_launches_ = false;
   for (size_t i = 0; i < launches_.size(); ++i) {
     const plan::Dispatch& dispatch = dispatch_of(program.steps[i]);
     launches_[i].groups = shared::groups_at(dispatch, arguments.sizes);
     shared::scalars_at(dispatch, arguments.sizes, launches_[i].scalars);
   }
+  launch_sizes_ = arguments.sizes;
+  has_launches_ = true;
 }
 
 void Runner::write_descriptors() {
@@ -117,15 +122,16 @@ void Runner::record(VkCommandBuffer commands, VkQueryPool timestamps) const {
   context_.barrier(commands, kCompute | kTransfer, kCompute | kTransfer);
   if (slice().is_first) images_in_.record(commands);
   stamp();
+  const Pipeline* bound = nullptr;
   for (size_t i = 0; i < launches_.size(); ++i) {
-    if (slice().touches(i)) record_step(commands, i);
+    if (slice().touches(i)) record_step(commands, i, bound);
     stamp();
   }
   if (slice().is_last) images_out_.record(commands);
   context_.end_label(commands);
 }
 
-void Runner::record_step(VkCommandBuffer commands, size_t step) const {
+void Runner::record_step(VkCommandBuffer commands, size_t step, const Pipeline*& bound) const {
   const Functions& vk = context_.vk;
   const Executable::Pass& pass = executable_.passes()[step];
   const Launch& launch = launches_[step];
@@ -133,7 +139,8 @@ void Runner::record_step(VkCommandBuffer commands, size_t step) const {
   if (std::ranges::count(launch.groups, 0U) != 0) return;
   VkPipelineLayout layout = pass.pipeline->layout.get();
   context_.begin_label(commands, pass.label);
-  vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pass.pipeline->pipeline.get());
+  if (std::exchange(bound, pass.pipeline.get()) != pass.pipeline.get())
+    vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pass.pipeline->pipeline.get());
   vk.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &launch.set, 0, nullptr);
   if (!launch.scalars.empty()) {
     vk.CmdPushConstants(commands, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,

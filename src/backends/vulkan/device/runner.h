@@ -39,7 +39,7 @@ class Runner final : public runtime::Runner {
   /// Only those that changed, so a new value or a new size leaves most sets, or all, as they are.
   void write_descriptors();
   void describe_buffers(const plan::Step& step, Launch& launch);
-  void record_step(VkCommandBuffer commands, size_t step) const;
+  void record_step(VkCommandBuffer commands, size_t step, const Pipeline*& bound) const;
   /// Runs what `record` records, and gives the seconds from each of its timestamps to the next.
   std::vector<double> measure(uint32_t timestamps,
                               const std::function<void(VkCommandBuffer, VkQueryPool)>& record);
@@ -49,6 +49,9 @@ class Runner final : public runtime::Runner {
   const Context& context_;
   Owned<VkDescriptorPool> pool_;
   std::vector<Launch> launches_;
+  /// The named sizes that the launches' grids and scalars are for, if they have any.
+  std::vector<int64_t> launch_sizes_;
+  bool has_launches_ = false;
   std::vector<VkDescriptorBufferInfo> buffers_;
   std::vector<VkWriteDescriptorSet> writes_;
   /// With scratch memory in place of images.
