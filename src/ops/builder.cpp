@@ -202,13 +202,20 @@ Operand Builder::shaped(const Operand& x, const Shape& shape, std::string_view w
 Shape Builder::common_shape(const Shape& a, const Shape& b) {
   const Shape& shorter = a.size() < b.size() ? a : b;
   Shape shape = a.size() < b.size() ? b : a;
+  // Two names may stand for one size, as for a mask's length and that of the keys. What is broadcast gives
+  // way, so that the result visibly has the shape of the other, and can be fused with it.
+  const auto dimensions = [](const Shape& x) {
+    return std::ranges::count_if(x, [](const Expr& e) { return !e.is(1); });
+  };
+  const ptrdiff_t lead = dimensions(shape) - dimensions(shorter);
   for (size_t i = 0; i < shorter.size(); ++i) {
     Expr& extent = shape[shape.size() - shorter.size() + i];
     if (shorter[i].is(1)) continue;
     if (extent.is(1)) extent = shorter[i];
     expect(ir::eq(extent, shorter[i]),
            [&] { return fmt::format("the shapes {} and {} do not broadcast together", text(a), text(b)); });
-    extent = same(extent, shorter[i], "the sizes");
+    const Expr simpler = same(extent, shorter[i], "the sizes");
+    extent = lead == 0 || simpler.as_int() ? simpler : lead > 0 ? extent : shorter[i];
   }
   return shape;
 }

@@ -218,6 +218,9 @@ std::optional<Attention> attention_from(const ir::Graph& graph, const ir::Uses& 
     store.element = substitute(store.element, ir::Variable::result, {*outcome});
   }
   attention.score = without_empty_masks(graph, attention.score);
+  const ir::Reduce all_read = {
+      .elements = {attention.query.element, attention.key.element, attention.value.element, attention.score}};
+  if (!suits_any_device({all_read, {}, attention.stores})) return std::nullopt;
   attention.key_end = end_of_keys(attention);
   attention.later_nodes.push_back(chain->next());
   return with_grouped_heads(attention);

@@ -107,6 +107,33 @@ void inline_views_into(Editor& editor, ir::NodeId id) {
   for (const ir::ValueId view : bypassed) editor.remove_if_unread(view);
 }
 
+/// A MatMul reads through a view that is scaled by a constant, and scales its sums instead. PyTorch's
+/// exporter scales an attention's keys, which would copy all of their cache.
+void move_scales_to_sums(Editor& editor, ir::NodeId id) {
+  if (editor.node(id).as<ir::MatMul>() == nullptr) return;
+  for (size_t side = 0; side < 2; ++side) {
+    ir::Node node = editor.node(id);
+    ir::Operand& operand = *operands_in(node)[side];
+    const ir::Expr load = operand.element;
+    if (load.op() != ir::Op::load || editor.writer(load.id()) < 0) continue;
+    const auto formula = as_formula(editor.graph(), editor.node(editor.writer(load.id())));
+    if (!formula || formula->element.op() != ir::Op::mul) continue;
+    operand.element = read_through(load, {formula->type, formula->shape, formula->element.arg(0)});
+    const ir::Expr factor = formula->element.arg(1);
+    // Any other factor may be there to keep the sums in range.
+    const bool is_moderate = factor.as_real() && 0x1p-6 <= *factor.as_real() && *factor.as_real() <= 1;
+    if (!is_moderate || as_view(operand.element) != operand.element || !condition_of(operand.element).is(1) ||
+        editor.graph().values[operand.element.id()].type != operand.type) {
+      continue;
+    }
+    for_each_expr(node, [&](ir::Expr& expr, const ir::Shape&) {
+      expr = substitute(expr, ir::Variable::result, {ir::result(0, factor.type()) * factor});
+    });
+    editor.merge(id, std::move(node), editor.writer(load.id()));
+    editor.remove_if_unread(load.id());
+  }
+}
+
 /// The Conv with the parts of a channel Concat as its sources, if it then has no more use for the whole.
 std::optional<ir::Node> with_parts(const ir::Graph& graph, ir::Node node, const ir::Node& concat) {
   auto* conv = std::get_if<ir::Conv>(&node.core);
@@ -153,7 +180,10 @@ void dissolve_into_convs(Editor& editor, ir::NodeId id) {
 
 void inline_into_operands(ir::Graph& graph) {
   Editor editor(graph);
-  for (ir::NodeId id = 0; id < editor.node_count(); ++id) inline_views_into(editor, id);
+  for (ir::NodeId id = 0; id < editor.node_count(); ++id) {
+    inline_views_into(editor, id);
+    move_scales_to_sums(editor, id);
+  }
   for (ir::NodeId id = editor.node_count(); id-- > 0;) dissolve_into_convs(editor, id);
   editor.finish();
 }

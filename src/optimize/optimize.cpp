@@ -19,6 +19,7 @@ void run(ir::Graph& graph, const Options& options, bool float16) {
   if (options.fusion) {
     merge_summed_convolutions(graph);
     merge_sibling_products(graph);
+    flatten_patches(graph);
   }
   if (options.constant_folding) hoist_constants(graph);
   if (options.dead_code) remove_dead_code(graph);

@@ -37,6 +37,10 @@ void merge_summed_convolutions(ir::Graph& graph);
 /// columns.
 void merge_sibling_products(ir::Graph& graph);
 
+/// A convolution that cuts a picture of few channels into wide patches, as a vision transformer's first does,
+/// becomes a 1x1 one with a channel for each element of a patch.
+void flatten_patches(ir::Graph& graph);
+
 /// Turns each part of a store that is constant but for one axis into a small tensor.
 void hoist_constants(ir::Graph& graph);
 

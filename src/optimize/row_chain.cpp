@@ -147,4 +147,12 @@ bool RowChain::take_stores(const ir::Node& node, const ir::Index& point, bool pe
   return true;
 }
 
+bool suits_any_device(const ir::Node& node) {
+  bool has_float64 = false;
+  for_each_expr(node, [&](const ir::Expr& expr, const ir::Shape&) {
+    visit(expr, [&](const ir::Expr& part) { has_float64 = has_float64 || part.type() == DataType::f64; });
+  });
+  return !has_float64 && inputs_of(node).size() + node.stores.size() <= kMostBuffers;
+}
+
 }  // namespace nnpass::optimize

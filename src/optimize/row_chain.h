@@ -60,4 +60,7 @@ class RowChain {
   std::vector<Formula> sources_;
 };
 
+/// Whether a node that stands for several is one that every GPU API can bind and compute.
+bool suits_any_device(const ir::Node& node);
+
 }  // namespace nnpass::optimize

@@ -10,6 +10,7 @@
 #include "plan/layouts.h"
 #include "plan/memory.h"
 #include "plan/ports.h"
+#include "plan/prefetch.h"
 #include "plan/step_builder.h"
 
 namespace nnpass::plan {
@@ -71,6 +72,7 @@ Program plan_once(ir::Graph graph, const Request& request) {
   }
 
   assign_memory(graph, layouts, builder.touched(), options.scratch_reuse, program);
+  link_prefetches(program);
   for (auto& [value, tensor] : program.tensors) tensor.is_private = value >= values;
   program.notes = chooser.notes();
   return program;

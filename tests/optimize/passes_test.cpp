@@ -45,6 +45,14 @@ TEST(Fusion, NetworksShrinkToTheirCores) {
   EXPECT_EQ(kinds(optimised(harness::inverted_residual, {1, 16, 8, 8})), "Conv Conv Reduce Conv Map Conv");
 }
 
+TEST(Fusion, WidePatchesBecomeChannels) {
+  ModelBuilder m(DataType::f16);
+  const ops::Model model =
+      m.finish({m.conv(m.input({2, 3, 13, 27}), {16, 3, 4, 8}, {{"strides", Ints{4, 8}}})});
+  EXPECT_EQ(optimised(model).nodes.at(0).as<ir::Conv>()->weights.shape, (ir::Shape{16, 96, 1, 1}));
+  EXPECT_TRUE(harness::matches_everywhere(model));
+}
+
 TEST(Fusion, CanBeSwitchedOff) {
   EXPECT_EQ(kinds(optimised(harness::separable, {2, 8, 8, 32}, "without=fusion")), "Map Conv Conv Map Map");
 }

@@ -15,11 +15,13 @@ void expect_fused_attention(const harness::Outcome& outcome, const Target& /*tar
 void vary_schedule(Trial& t) {
   if (t.dice.one_in(3)) t.knob("key_pieces", t.dice.among({2, 4}));
   if (t.dice.one_in(2)) return;
+  t.knob("shared.attention.queries", t.dice.among({16, 32, 64}));
+  t.knob("cuda.attention.key_warps", t.dice.among({1, 2}));
+  t.knob("cuda.attention.warp_keys", t.dice.among({16, 32, 64}));
+  t.knob("cuda.attention.wgmma", t.seed % 2);
+  if (t.seed % 2 == 1) return;
   t.knob("cuda.attention.row_tiles", t.dice.among({1, 2}));
   t.knob("cuda.attention.query_warps", t.dice.among({1, 2, 3}));
-  t.knob("cuda.attention.key_warps", t.dice.among({1, 2}));
-  t.knob("cuda.attention.warp_keys", t.dice.among({16, 32}));
-  t.knob("shared.attention.queries", t.dice.among({16, 32, 64}));
 }
 
 /// ONNX's operator, with grouped heads, a past, a causal mask, and masks that leave some queries no key.
@@ -29,7 +31,7 @@ std::string attention_operator(Trial& t) {
   const int64_t key_heads = dice.between(1, 2);
   const int64_t heads = key_heads * dice.among({1, 3});
   const int64_t queries = dice.among({1, 5, 37, 70});
-  const int64_t features = dice.among({5, 16, 40});
+  const int64_t features = dice.among({5, 16, 40, 64});
   const int64_t value_features = dice.among({features, 7, 24});
   const int64_t past = dice.among({0, 0, 61, 130});
   const int64_t keys = queries + (past == 0 ? 2 : 0);
@@ -106,6 +108,28 @@ TEST(Attention, AnExportedOneIsOneProductAndOneKernel) {
     const auto is_product = [](const plan::Step& step) { return step.problem.starts_with("MatMul"); };
     EXPECT_EQ(std::ranges::count_if(outcome.program.steps, is_product), 2);
   });
+}
+
+TEST(Attention, ADecoderReadsItsCacheInPlaceWhateverTheMaskCallsItsLength) {
+  harness::ModelBuilder m(DataType::f16);
+  const std::string root = m.scalar(0.5);
+  const std::string query = m.op("Mul", {m.input({1, 4, 1, 16}), root});
+  const std::string cache = m.concat({m.input({1, 2, -1, 16}), m.input({1, 2, 1, 16})}, 2);
+  const std::string repeated = m.reshape(
+      m.op("Expand", {m.reshape(cache, {1, 2, 1, -1, 16}), m.integers({1, 2, 2, 1, 16})}), {1, 4, -1, 16});
+  const std::string scores =
+      m.op("MatMul", {query, m.op("Mul", {m.transpose(repeated, {0, 1, 3, 2}), root})});
+  const std::string weights = m.op("Softmax", {m.op("Add", {scores, m.input({1, 1, 1, -1})})});
+  const ops::Model model = m.finish({m.op("MatMul", {weights, repeated}), cache});
+  harness::Setup setup;
+  setup.options.set_all("shape=x1=1x2x0..40x16; shape=x3=1x1x1x1..41");
+  for (const harness::TestDevice& device : harness::devices()) {
+    const harness::Outcome outcome = harness::run(device, model, setup);
+    EXPECT_TRUE(outcome.matches) << device.name;
+    // The CPU makes float32 copies.
+    if (device.device->target().api == Api::cpu) continue;
+    EXPECT_THAT(outcome.kernels, testing::ElementsAre("shared.map", testing::EndsWith(".attention")));
+  }
 }
 
 TEST(Attention, ARowWithNoKeyGivesWhatTheSoftmaxDoes) {

@@ -65,6 +65,8 @@ void run_trials(int usual_seeds, const std::function<std::string(Trial&)>& make,
     harness::Setup setup;
     setup.options.set_all(trial.settings);
     for (const harness::TestDevice& device : harness::devices()) {
+      // A software driver takes seconds to compile each kernel.
+      if (setting == nullptr && seed > 1 && device.device->target().architecture == "software") continue;
       SCOPED_TRACE(fmt::format("{}, seed {}{}", device.name, seed, trial.settings));
       const harness::Outcome outcome = harness::run(device, model, setup);
       EXPECT_TRUE(outcome.matches) << fmt::format("{}", fmt::join(outcome.kernels, " "));

@@ -11,6 +11,7 @@
 #include "backends/shared/attention_parts.h"
 #include "backends/shared/kernels.h"
 #include "backends/shared/products.h"
+#include "backends/shared/shared_rows.h"
 #include "backends/shared/step.h"
 #include "backends/shared/teamwork.h"
 #include "base/integers.h"
@@ -26,23 +27,6 @@ using Exprs = std::vector<Expr>;
 
 constexpr int kTeamSize = 8;
 constexpr int kQuad = 4;
-
-/// Rows of one type in shared memory. An odd number of 16 bytes between them keeps any eight in different
-/// banks.
-struct SharedRows {
-  DataType type;
-  int rows;
-  int width;
-  kernel::Memory memory;
-
-  int lanes() const { return 16 / byte_size(type); }
-  int pitch() const { return width / lanes() | 1; }
-  int bytes() const { return rows * pitch() * 16; }
-  Expr offset(const Expr& row, const Expr& column) const { return row * (pitch() * lanes()) + column; }
-  kernel::Piece piece(const Expr& row, const Expr& column) const {
-    return {memory, offset(row, column) / lanes(), 16};
-  }
-};
 
 struct AttentionBlock {
   int queries;
@@ -69,63 +53,6 @@ struct AttentionBlock {
     return bytes <= std::min(target.max_shared_bytes, 48 * 1024) && threads() <= target.max_workgroup_size &&
            (!uses_tiles || threads() % target.subgroup_size == 0);
   }
-};
-
-/// Some rows of an operand, on their way through registers into shared memory.
-class RowsInTransit {
- public:
-  RowsInTransit(kernel::Writer& writer, const ir::Operand& operand, const SharedRows& to)
-      : w_(writer), operand_(operand), to_(to) {
-    const int across = to.width / to.lanes();
-    const int count = to.rows * across;
-    for (int first = 0; first < count; first += w_.threads()) {
-      const Expr number = min(w_.thread() + first, count - 1);
-      Vector& vector = vectors_.emplace_back();
-      vector.row = w_.let_below(number / across, to.rows);
-      vector.column = w_.let_below(number % across, across) * to.lanes();
-      vector.exists = lt(w_.thread() + first, count);
-      for (kernel::Variable& word : vector.words) word = w_.variable(ir::number(DataType::u32, 0));
-    }
-  }
-
-  /// Rows from `end` on are zeros.
-  void fetch(const Expr& batch, const Expr& first, const Expr& end) const {
-    for (const Vector& vector : vectors_) {
-      const Expr row = first + vector.row;
-      const Expr is_wanted = w_.let(lt(row, end));
-      Exprs elements;
-      for (int i = 0; i < to_.lanes(); ++i) {
-        const Expr column = vector.column + i;
-        elements.push_back(
-            guarded(is_wanted & lt(column, operand_.shape[2]), operand_.at({batch, row, column})));
-      }
-      const Exprs words = load_packed(w_, to_.type, std::move(elements));
-      for (size_t i = 0; i < words.size(); ++i) w_.set(vector.words.at(i), words[i]);
-    }
-  }
-
-  void publish() const {
-    for (const Vector& vector : vectors_) {
-      w_.when(vector.exists, [&] {
-        Exprs words;
-        for (const kernel::Variable word : vector.words) words.push_back(w_.get(word));
-        w_.store_words(to_.piece(vector.row, vector.column), words);
-      });
-    }
-  }
-
- private:
-  struct Vector {
-    Expr row;
-    Expr column;
-    Expr exists;
-    std::array<kernel::Variable, 4> words;
-  };
-
-  kernel::Writer& w_;
-  const ir::Operand& operand_;
-  const SharedRows& to_;
-  std::vector<Vector> vectors_;
 };
 
 class AttentionGroup {
@@ -239,19 +166,22 @@ class AttentionGroup {
   Exprs products_in_team() const {
     std::vector<kernel::Variable> sums(queries_.size() * own_keys());
     for (kernel::Variable& sum : sums) sum = w_.variable(ir::number(DataType::f32, 0));
-    w_.loop(array(AttentionBlock::kKeys).width / kQuad, [&](const Expr& step) {
-      std::vector<Exprs> lefts;
-      for (const Query& query : queries_)
-        lefts.push_back(quad(AttentionBlock::kQueries, query.row, step * kQuad));
-      for (int i = 0; i < own_keys(); ++i) {
-        const Exprs right = quad(AttentionBlock::kKeys, key_of(i), step * kQuad);
-        for (size_t row = 0; row < lefts.size(); ++row) {
-          Expr sum = w_.get(sums[row * own_keys() + i]);
-          for (int k = 0; k < kQuad; ++k) sum = sum + lefts[row][k] * right[k];
-          w_.set(sums[row * own_keys() + i], sum);
-        }
-      }
-    });
+    w_.loop(
+        array(AttentionBlock::kKeys).width / kQuad,
+        [&](const Expr& step) {
+          std::vector<Exprs> lefts;
+          for (const Query& query : queries_)
+            lefts.push_back(quad(AttentionBlock::kQueries, query.row, step * kQuad));
+          for (int i = 0; i < own_keys(); ++i) {
+            const Exprs right = quad(AttentionBlock::kKeys, key_of(i), step * kQuad);
+            for (size_t row = 0; row < lefts.size(); ++row) {
+              Expr sum = w_.get(sums[row * own_keys() + i]);
+              for (int k = 0; k < kQuad; ++k) sum = sum + lefts[row][k] * right[k];
+              w_.set(sums[row * own_keys() + i], sum);
+            }
+          }
+        },
+        !wants_short_kernels(target_));
     Exprs products;
     for (const kernel::Variable sum : sums) products.push_back(w_.get(sum));
     return products;
@@ -308,22 +238,26 @@ class AttentionGroup {
   }
 
   void add_values_in_team() const {
-    w_.loop(block_.keys / kQuad, [&](const Expr& step) {
-      std::vector<Exprs> weights;
-      for (const Query& query : queries_)
-        weights.push_back(quad(AttentionBlock::kWeights, query.row, step * kQuad));
-      for (size_t i = 0; i < queries_[0].sums.size(); i += kQuad) {
-        std::vector<Exprs> values;
-        for (int k = 0; k < kQuad; ++k)
-          values.push_back(quad(AttentionBlock::kValues, step * kQuad + k, feature_of(i)));
-        for (size_t place = 0; place < queries_.size() * kQuad; ++place) {
-          const kernel::Variable variable = queries_[place / kQuad].sums[i + place % kQuad];
-          Expr sum = w_.get(variable);
-          for (int k = 0; k < kQuad; ++k) sum = sum + weights[place / kQuad][k] * values[k][place % kQuad];
-          w_.set(variable, sum);
-        }
-      }
-    });
+    w_.loop(
+        block_.keys / kQuad,
+        [&](const Expr& step) {
+          std::vector<Exprs> weights;
+          for (const Query& query : queries_)
+            weights.push_back(quad(AttentionBlock::kWeights, query.row, step * kQuad));
+          for (size_t i = 0; i < queries_[0].sums.size(); i += kQuad) {
+            std::vector<Exprs> values;
+            for (int k = 0; k < kQuad; ++k)
+              values.push_back(quad(AttentionBlock::kValues, step * kQuad + k, feature_of(i)));
+            for (size_t place = 0; place < queries_.size() * kQuad; ++place) {
+              const kernel::Variable variable = queries_[place / kQuad].sums[i + place % kQuad];
+              Expr sum = w_.get(variable);
+              for (int k = 0; k < kQuad; ++k)
+                sum = sum + weights[place / kQuad][k] * values[k][place % kQuad];
+              w_.set(variable, sum);
+            }
+          }
+        },
+        !wants_short_kernels(target_));
   }
 
   void store() const {
@@ -377,11 +311,12 @@ std::optional<AttentionBlock> choose_attention_block(plan::Site& site, const Att
                          divides_16(tile.columns) && divides_16(tile.depth) &&
                          site.knob("matrix_tiles", 1, {0, 1}) != 0;
   int usual = wants_short_kernels(target) ? 16 : 64;
-  while (usual > 16 &&
-         (usual / 2 >= attention.queries().bounds().max ||
-          attention.batches().bounds().max * attention.queries().bounds().max < usual * target.processors)) {
+  // On tiles, a multiprocessor is busy with one workgroup; without them it needs several.
+  const int64_t enough = int64_t{target.processors} * (has_tiles ? 1 : 4);
+  const int64_t all_queries = attention.queries().bounds().max;
+  while (usual > 16 && (usual / 2 >= all_queries ||
+                        attention.batches().bounds().max * ceil_div(all_queries, usual / 2) <= enough))
     usual /= 2;
-  }
   const auto most_queries = static_cast<int>(site.knob("queries", usual, {16, 32, 64}));
   const auto most_keys =
       static_cast<int>(site.knob("keys", wants_short_kernels(target) ? 32 : 64, {32, 64, 128}));
@@ -391,7 +326,7 @@ std::optional<AttentionBlock> choose_attention_block(plan::Site& site, const Att
       if (block.fits(attention, target)) return block;
     }
   }
-  for (int keys = 32; keys >= kTeamSize; keys /= 2) {
+  for (int keys = wants_short_kernels(target) ? 16 : 32; keys >= kTeamSize; keys /= 2) {
     for (int queries = most_queries; queries >= keys / 2; queries /= 2) {
       const AttentionBlock block = {queries, keys, std::max(queries / 16, 1), false};
       if (block.fits(attention, target)) return block;

@@ -28,6 +28,8 @@ struct AttentionSchedule {
   int chunks = 0;
   int value_chunks = 0;
 
+  bool reads_through_l1 = false;
+  int uses_wgmma = 0;
   int row_tiles = 1;
   int query_warps = 1;
   int key_warps = 1;
@@ -38,12 +40,16 @@ struct AttentionSchedule {
   int block_queries() const { return query_warps * row_tiles * 16; }
   int64_t blocks() const { return batches * ceil_div(queries, block_queries()); }
   int64_t steps() const { return ceil_div(keys, key_warps * warp_keys); }
-  int stage_bytes() const { return (chunks + value_chunks) * key_warps * warp_keys * kChunkBytes; }
-  int registers() const { return row_tiles * (2 * chunks + 4 * value_chunks + warp_keys / 2 + 8) + 36; }
+  int stage_bytes() const { return (chunks + value_chunks) * (key_warps * warp_keys + 1) * kChunkBytes; }
+  int registers() const {
+    return row_tiles *
+               ((uses_wgmma != 0 ? warp_keys / 8 : 2 * chunks) + 4 * value_chunks + warp_keys / 2 + 8) +
+           36;
+  }
 
   int shared_bytes() const {
     const int outboxes = key_warps == 1 ? 0 : warps() * row_tiles * (value_chunks + 1) * 32 * kChunkBytes;
-    return std::max(chunks * block_queries() * kChunkBytes + stages * stage_bytes(), outboxes);
+    return std::max(chunks * (block_queries() + 1) * kChunkBytes + stages * stage_bytes(), outboxes);
   }
 
   int resident_blocks(const Target& target) const {
@@ -61,19 +67,23 @@ struct AttentionSchedule {
     const auto on_processor = static_cast<double>(ceil_div(blocks(), target.processors));
     const double together = resident_blocks(target);
     const double depth = chunks + value_chunks;
-    const double issuing = warp_keys * (depth * (0.1 + 0.2 * row_tiles) + 3.0 * row_tiles) + 60 * row_tiles;
+    const double issuing =
+        warp_keys * (depth * (uses_wgmma != 0 ? 0.15 : 0.1 + 0.2 * row_tiles) + 3.0 * row_tiles) +
+        60 * row_tiles;
     const double step =
-        std::max(std::ceil(together * warps() / 4) * issuing, together * stage_bytes() / 40.0) +
-        0.5 * issuing + 100;
+        std::max(std::ceil(together * warps() / 4) * issuing, together * stage_bytes() / 24.0) +
+        0.5 * issuing + (uses_wgmma != 0 ? 300 : 100);
     const double joining = key_warps == 1 ? 0 : 100 + 20.0 * row_tiles * (warps() + key_warps);
-    return std::ceil(on_processor / together) * (static_cast<double>(steps()) * step + joining + 1000);
+    return std::ceil(on_processor / together) *
+           (static_cast<double>(steps()) * step + joining +
+            (uses_wgmma != 0 && blocks() < target.processors / 2 ? 3000 : 1000));
   }
 };
 
 const std::vector<int64_t> kRowTiles = {1, 2};
 const std::vector<int64_t> kQueryWarps = {1, 2, 3, 4, 5, 6, 8};
 const std::vector<int64_t> kKeyWarps = {1, 2, 4, 8};
-const std::vector<int64_t> kWarpKeys = {16, 32, 64};
+const std::vector<int64_t> kWarpKeys = {16, 32, 64, 128};
 
 std::vector<AttentionSchedule> attention_schedules(AttentionSchedule s, const Target& target) {
   std::vector<AttentionSchedule> all;
@@ -98,6 +108,12 @@ std::vector<AttentionSchedule> attention_schedules(AttentionSchedule s, const Ta
 /// Each knob's usual value is that of the best schedule which agrees with the knobs before it.
 std::optional<AttentionSchedule> choose_attention_schedule(plan::Site& site, const AttentionSchedule& sizes) {
   std::vector<AttentionSchedule> left = attention_schedules(sizes, site.target);
+  for (AttentionSchedule s : std::vector(left)) {
+    s.uses_wgmma = 1;
+    if (site.target.architecture == "sm_90a" && s.row_tiles == 1 && s.query_warps % 4 == 0 &&
+        s.fits(site.target))
+      left.push_back(s);
+  }
   const auto settle = [&](const char* name, const std::vector<int64_t>& choices,
                           int AttentionSchedule::*member) {
     if (left.empty()) return;
@@ -106,6 +122,7 @@ std::optional<AttentionSchedule> choose_attention_schedule(plan::Site& site, con
     const int64_t value = site.knob(name, best.*member, choices);
     std::erase_if(left, [&](const AttentionSchedule& s) { return s.*member != value; });
   };
+  if (site.target.architecture == "sm_90a") settle("wgmma", {0, 1}, &AttentionSchedule::uses_wgmma);
   settle("row_tiles", kRowTiles, &AttentionSchedule::row_tiles);
   settle("query_warps", kQueryWarps, &AttentionSchedule::query_warps);
   settle("key_warps", kKeyWarps, &AttentionSchedule::key_warps);
@@ -137,6 +154,10 @@ class AttentionWriter {
 
   void write() {
     writer_.element(attention_.type());
+    writer_.condition("UsesWgmma", schedule_.uses_wgmma != 0);
+    writer_.condition("QueriesAdjoin", has_rows_innermost(attention_.query));
+    writer_.condition("KeysAdjoin", has_rows_innermost(attention_.key));
+    writer_.condition("ReadsThroughL1", schedule_.reads_through_l1);
     writer_.constant("Chunks", schedule_.chunks);
     writer_.constant("ValueChunks", schedule_.value_chunks);
     writer_.constant("RowTiles", schedule_.row_tiles);
@@ -162,6 +183,11 @@ class AttentionWriter {
  private:
   ir::Expr at(const ir::Expr& expr, const ir::Expr& last) const {
     return substitute(expr, ir::Variable::axis, {batch_, query_, last});
+  }
+
+  bool has_rows_innermost(const ir::Operand& operand) const {
+    const plan::Layout layout = writer_.builder().layout(operand.element.id());
+    return std::ranges::any_of(layout.axes, [](const plan::Layout::Axis& axis) { return axis.block > 1; });
   }
 
   void write_value(std::string_view type, std::string_view name, std::string_view parameters,
@@ -254,6 +280,8 @@ plan::Answer offer_attention(plan::Site& site) {
   const auto pieces = static_cast<int>(site.knob("key_pieces", usual_pieces, {1, 2, 4, 8, 16, 32}));
   sizes.batches *= pieces;
   sizes.keys = ceil_div(sizes.keys, pieces);
+  // An odd number of rows starts every other chunk in the middle of a sector.
+  sizes.reads_through_l1 = site.knob("through_l1", attention.keys().bounds().max % 2, {0, 1}) != 0;
   const auto schedule = choose_attention_schedule(site, sizes);
   if (!schedule) return plan::Decline{"the block needs too many registers or too much shared memory"};
 

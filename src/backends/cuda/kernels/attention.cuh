@@ -1,12 +1,12 @@
-// Attention with an online softmax, on mma.sync. Scores never leave the registers.
+// Attention with an online softmax. Scores never leave the registers.
 //
 // A block takes some queries of one batch through all their keys, a step at a time, in a ring of `Stages`
 // slots. Each warp has `RowTiles` tiles of 16 queries and `WarpKeys` keys of a step. Where there are too few
 // queries to fill the device, `KeyWarps` warps share the same ones, and join their results at the end.
 #pragma once
 
+#include "attention_products.cuh"
 #include "epilogue.cuh"
-#include "tensor_cores.cuh"
 
 constexpr float kLog2OfE = 1.44269504f;
 
@@ -17,13 +17,17 @@ NNPASS_INLINE float shift_for(float largest) { return largest == minus_infinity(
 
 template <class C>
 struct AttentionBlock {
+  using Cores = TensorCores<C::Type, C::UsesWgmma>;
+  using Products = AttentionProducts<C::Type, C::UsesWgmma, C::RowTiles, C::Chunks>;
   static constexpr int Threads = C::QueryWarps * C::KeyWarps * 32;
   static constexpr int Tiles = C::RowTiles;
   static constexpr int Queries = C::QueryWarps * Tiles * 16;
   static constexpr int StepKeys = C::KeyWarps * C::WarpKeys;
-  static constexpr int QueryBytes = C::Chunks * Queries * kChunkBytes;
-  static constexpr int KeyBytes = C::Chunks * StepKeys * kChunkBytes;
-  static constexpr int StageBytes = KeyBytes + C::ValueChunks * StepKeys * kChunkBytes;
+  /// A row more, where neighbouring threads copy the chunks of one row, puts those in different banks.
+  static constexpr int QueryPitch = (Queries + (C::QueriesAdjoin ? 0 : 1)) * kChunkBytes;
+  static constexpr int KeyPitch = (StepKeys + (C::KeysAdjoin ? 0 : 1)) * kChunkBytes;
+  static constexpr int QueryBytes = C::Chunks * QueryPitch;
+  static constexpr int StageBytes = (C::Chunks + C::ValueChunks) * KeyPitch;
   static constexpr int Ahead = C::Stages == 1 ? 1 : C::Stages - 1;
   /// Scores are kept in units that the generated `Scale` turns into real ones.
   static constexpr float ToExponent = C::Scale * kLog2OfE;
@@ -48,53 +52,39 @@ struct AttentionBlock {
     return first_query + warp_row + tile * 16 + half * 8 + lane / 4;
   }
 
-  /// Neighbouring threads take eight neighbouring rows, then the next chunk of those.
-  template <unsigned Rows, unsigned Chunks, class Locate>
-  NNPASS_INLINE void copy(unsigned to, int first, int limit, Locate locate) const {
+  /// Neighbouring threads follow memory: they take eight rows if those adjoin, and then the next chunk.
+  template <unsigned Rows, unsigned Chunks, bool RowsAdjoin, class Locate>
+  NNPASS_INLINE void copy(Matrix to, int first, int limit, Locate locate) const {
+    constexpr unsigned kTogether = RowsAdjoin ? 8 : 1;
 #pragma unroll
     for (unsigned done = 0; done < Rows * Chunks; done += Threads) {
       const unsigned i = done + threadIdx.x % Threads;
       if (Rows * Chunks % Threads != 0 && i >= Rows * Chunks) break;
-      const int row = i % 8 + i / (8 * Chunks) * 8;
-      const int chunk = i / 8 % Chunks;
+      const int row = i % kTogether + i / (kTogether * Chunks) * kTogether;
+      const int chunk = i / kTogether % Chunks;
       const Chunk source = locate(a, batch, first + row, chunk);
-      copy_async(to + (chunk * Rows + row) * kChunkBytes, source.from, source.wanted && first + row < limit);
+      copy_async<C::ReadsThroughL1 || !RowsAdjoin>(to.from(chunk, row).address(), source.from,
+                                                   source.wanted && first + row < limit);
     }
   }
 
-  NNPASS_INLINE unsigned slot_of(unsigned step) const {
-    return memory + QueryBytes + step % C::Stages * StageBytes;
+  /// The values' chunks follow those of the keys.
+  NNPASS_INLINE Matrix keys_of(unsigned step) const {
+    return {memory + QueryBytes + step % C::Stages * StageBytes, KeyPitch};
   }
 
   NNPASS_INLINE void load(int step) const {
     if (step * StepKeys < end) {
-      copy<StepKeys, C::Chunks>(slot_of(step), step * StepKeys, end,
-                                [](const auto&... where) { return C::locate_key(where...); });
-      copy<StepKeys, C::ValueChunks>(slot_of(step) + KeyBytes, step * StepKeys, end,
-                                     [](const auto&... where) { return C::locate_value(where...); });
+      copy<StepKeys, C::Chunks, C::KeysAdjoin>(keys_of(step), step * StepKeys, end,
+                                               [](const auto&... where) { return C::locate_key(where...); });
+      copy<StepKeys, C::ValueChunks, C::KeysAdjoin>(
+          keys_of(step).from(C::Chunks, 0), step * StepKeys, end,
+          [](const auto&... where) { return C::locate_value(where...); });
     }
     commit_copies();
   }
 
-  using Scores = float[Tiles][C::WarpKeys / 8][4];
-  using QueryParts = unsigned[Tiles][C::Chunks / 2][4];
-
-  NNPASS_INLINE void multiply_keys(Scores& scores, const QueryParts& queries, Matrix keys) const {
-#pragma unroll
-    for (int pair = 0; pair < C::Chunks / 2; ++pair) {
-#pragma unroll
-      for (int eight = 0; eight < C::WarpKeys / 8; eight += 2) {
-        unsigned parts[4];
-        load_matrices(parts,
-                      keys.from(2 * pair + lane / 8 % 2, (eight + lane / 16) * 8 + lane % 8).address());
-#pragma unroll
-        for (int tile = 0; tile < Tiles; ++tile) {
-          mma<C::Type>(scores[tile][eight], queries[tile][pair], parts[0], parts[1]);
-          mma<C::Type>(scores[tile][eight + 1], queries[tile][pair], parts[2], parts[3]);
-        }
-      }
-    }
-  }
+  using Scores = TileSums<Tiles, C::WarpKeys>;
 
   template <bool PassesEnd>
   NNPASS_INLINE void mask(Scores& scores, int first_key) const {
@@ -139,65 +129,52 @@ struct AttentionBlock {
     }
   }
 
-  NNPASS_INLINE void multiply_values(const Scores& weights, Matrix values) {
+  NNPASS_INLINE void add_values(const Scores& weights, Matrix values) {
+    TileOperands<Tiles, C::WarpKeys> rounded;
 #pragma unroll
-    for (int eight = 0; eight < C::WarpKeys / 8; eight += 2) {
-      unsigned rounded[Tiles][4];
+    for (int tile = 0; tile < Tiles; ++tile) {
 #pragma unroll
-      for (int i = 0; i < 4 * Tiles; ++i) {
-        const float* pair = weights[i / 4][eight + i % 4 / 2] + i % 2 * 2;
-        rounded[i / 4][i % 4] =
+      for (int i = 0; i < C::WarpKeys / 4; ++i) {
+        const float* pair = weights[tile][i / 2] + i % 2 * 2;
+        rounded[tile][i / 4][i % 4] =
             C::Type == Element::f16 ? f16_pair(pair[0], pair[1]) : bf16_pair(pair[0], pair[1]);
       }
-#pragma unroll
-      for (int chunk = 0; chunk < C::ValueChunks; chunk += 2) {
-        unsigned parts[4];
-        load_transposed_matrices(parts, values.from(chunk + lane / 16, eight * 8 + lane % 16).address());
-#pragma unroll
-        for (int tile = 0; tile < Tiles; ++tile) {
-          mma<C::Type>(sums[tile][chunk], rounded[tile], parts[0], parts[1]);
-          mma<C::Type>(sums[tile][chunk + 1], rounded[tile], parts[2], parts[3]);
-        }
-      }
     }
+    Products::add_values(sums, rounded, values);
   }
 
   NNPASS_INLINE void attend() {
-    copy<Queries, C::Chunks>(memory, first_query, C::queries(a),
-                             [](const auto&... where) { return C::locate_query(where...); });
+    copy<Queries, C::Chunks, C::QueriesAdjoin>(
+        {memory, QueryPitch}, first_query, C::queries(a),
+        [](const auto&... where) { return C::locate_query(where...); });
     commit_copies();
 #pragma unroll
     for (int step = 0; step < Ahead; ++step) load(step);
     wait_for_copies<Ahead>();
     __syncthreads();
-    QueryParts queries;
+    const int team_row = warp_row / (16 * Cores::Warps) * 16 * Cores::Warps;
+    Products products(Matrix{memory, QueryPitch}.from(0, team_row));
 #pragma unroll
-    for (int tile = 0; tile < Tiles; ++tile) {
-      largest[tile][0] = largest[tile][1] = minus_infinity();
-      const Matrix rows =
-          Matrix{memory, Queries * kChunkBytes}.from(lane / 16, warp_row + tile * 16 + lane % 16);
-#pragma unroll
-      for (int pair = 0; pair < C::Chunks / 2; ++pair)
-        load_matrices(queries[tile][pair], rows.from(2 * pair, 0).address());
-    }
+    for (auto& pair : largest) pair[0] = pair[1] = minus_infinity();
 
 #pragma unroll 1
     for (int step = 0; step * StepKeys < end; ++step) {
       wait_for_copies<Ahead - 1>();
+      Cores::publish_copies();
       __syncthreads();
       if (C::Stages > 1) load(step + Ahead);
       const int first_key = step * StepKeys + key_warp * C::WarpKeys;
-      if (first_key >= end || first_query + warp_row >= C::queries(a)) continue;
-      const Matrix keys = Matrix{slot_of(step), StepKeys * kChunkBytes}.from(0, key_warp * C::WarpKeys);
+      if (first_key >= end || first_query + team_row >= C::queries(a)) continue;
+      const Matrix keys = keys_of(step).from(0, key_warp * C::WarpKeys);
       Scores scores = {};
-      multiply_keys(scores, queries, keys);
+      products.add_scores(scores, keys);
       if (first_key + C::WarpKeys > end) {
         mask<true>(scores, first_key);
       } else {
         mask<false>(scores, first_key);
       }
       weigh(scores);
-      multiply_values(scores, keys.from(C::Chunks, 0));
+      add_values(scores, keys.from(C::Chunks, 0));
     }
     wait_for_copies<0>();
 #pragma unroll

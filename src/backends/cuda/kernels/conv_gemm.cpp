@@ -17,6 +17,7 @@ struct ConvGemm {
   Convolution problem;
   GemmSchedule schedule;
   bool reads_through_l1 = false;
+  bool prefetches = false;
 
   const GemmProblem& form() const { return schedule.problem; }
   ir::Shape pixels() const { return pixels_with_padding(problem, form()); }
@@ -92,16 +93,28 @@ struct ConvGemm {
     writer.constant("Split", schedule.cluster_size());
     writer.constant("SharedTaps", form().shared_taps);
     writer.constant("TapDistance", form().tap_distance);
+    writer.condition("PrefetchesNext", prefetches);
+    if (prefetches) writer.take_next_weights();
     writer.constant("Phases", form().phases);
     writer.constant("PhaseRows", schedule.phase_rows());
     writer.constant("SpareRegisters", schedule.spare_registers(builder.target()));
     writer.condition("HasPixelsInnermost", has_pixels_innermost(builder));
     writer.condition("LoadsInBulk", loads_in_bulk(builder));
-    writer.condition("ReadsThroughL1", reads_through_l1);
+    writer.condition("ReadsThroughL1",
+                     reads_through_l1 || (form().is_pointwise && !has_pixels_innermost(builder)));
+  }
+
+  /// Gathering a row-major matrix once for each tile of columns takes twice as long as the product.
+  bool is_worth_rearranging(const plan::Builder& builder) const {
+    return problem.spatial_rank() == 0 && schedule.may_load_in_bulk() && !loads_in_bulk(builder) &&
+           form().rows >= 1024 && schedule.column_tiles() >= 4;
   }
 
   void build(plan::Builder& builder) {
     read_in_chunks(builder, problem);
+    if (ir::Operand& input = problem.conv.sources[0]; is_worth_rearranging(builder))
+      input = builder.graph().operand(
+          builder.materialize(input, plan::Arrangement::channel_blocks(2, problem.lanes())));
     const int run = run_for(schedule.tile_columns / schedule.teams_across());
     const ir::Expr rows = element_count(pixels());
     KernelWriter writer(builder, "conv_gemm");
@@ -144,6 +157,8 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   const std::vector<GemmProblem> forms = gemm_forms(*problem, uses_wgmma);
   ConvGemm kernel = {*problem, choose_schedule(site, forms)};
   if (const auto obstacle = kernel.schedule.obstacle(site.target)) return plan::Decline{*obstacle};
+  kernel.prefetches = uses_wgmma && problem->spatial_rank() == 0 && problem->conv.groups == 1 &&
+                      site.graph.is_constant(problem->conv.weights.element);
   if (!forms[0].is_pointwise) kernel.reads_through_l1 = site.knob("through_l1", 1, {0, 1}) != 0;
   if (uses_wgmma && least_time(gemm_forms(*problem, false), site.target) < kernel.schedule.least_time &&
       site.knob("small_products", 0, {0, 1}) == 0) {

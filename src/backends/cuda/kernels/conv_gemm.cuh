@@ -139,6 +139,8 @@ struct GemmBlock {
           prefetch_to_l2(weights_of(Ahead) + i);
         }
       }
+      // The next product often cannot start, and fetch its own, before this one gives up its shared memory.
+      if constexpr (C::PrefetchesNext) prefetch_with_grid(a.next_weights, a.next_bytes);
       wait_for_previous_kernel();
     }
 #pragma unroll

@@ -21,11 +21,16 @@ struct FewRows {
   std::optional<optimize::FourBitWeights> levels;
   int warps = 4;
   int ahead = 4;
+  bool stages_input = false;
 
   int lane_depth() const { return levels ? kLevelsInLane : problem.lanes(); }
   int64_t items() const { return ceil_div(problem.inputs_per_group(), 4 * lane_depth()); }
   int64_t tiles() const { return ceil_div(problem.outputs_per_group(), kBlockColumns); }
   int row_tiles() const { return static_cast<int>(ceil_div(problem.pixel_count(), 8)); }
+
+  int64_t staged_bytes() const {
+    return problem.pixel_count() * (items() * lane_depth() / problem.lanes() | 1) * 64;
+  }
 
   void write_levels(plan::Builder& builder, KernelWriter& writer) const {
     write_weights(builder, writer, DataType::u32, {tiles(), items(), 2, 8, 4, 4}, [&](const ir::Index& i) {
@@ -64,6 +69,10 @@ struct FewRows {
     KernelWriter writer(builder, "few_rows");
     writer.element(problem.type());
     writer.condition("HasLevels", levels.has_value());
+    writer.condition("StagesInput", stages_input);
+
+    if (levels) writer.take_next_weights();
+    writer.constant("MostRows", problem.pixel_count());
     writer.constant("Items", items());
     writer.constant("Warps", warps);
     writer.constant("Ahead", ahead);
@@ -88,7 +97,8 @@ struct FewRows {
     const int registers = 16 + 8 * ahead + 16 * row_tiles();
     writer.finish({.grid = {tiles(), 1, 1},
                    .workgroup = {warps * 32, 1, 1},
-                   .dynamic_shared_bytes = warps * row_tiles() * 8 * kBlockColumns * 4},
+                   .dynamic_shared_bytes = warps * row_tiles() * 8 * kBlockColumns * 4 +
+                                           static_cast<int>(stages_input ? staged_bytes() : 0)},
                   std::max(1, 2048 / (warps * registers)));
   }
 };
@@ -113,6 +123,9 @@ plan::Answer offer_few_rows(plan::Site& site) {
   }
   kernel.warps = static_cast<int>(site.knob("warps", kernel.warps, {4, 8, 16}));
   kernel.ahead = static_cast<int>(site.knob("ahead", kernel.ahead, {1, 2, 4, 8}));
+  // Levels take so little time to read that the wait for each chunk of the input would show.
+  if (kernel.staged_bytes() <= 64 * 1024)
+    kernel.stages_input = site.knob("stage_input", kernel.levels ? 1 : 0, {0, 1}) != 0;
   return plan::Offer{.wishes = channel_block_wishes(site.graph, site.node()),
                      .build = [kernel](plan::Builder& builder) { FewRows(kernel).build(builder); }};
 }

@@ -15,6 +15,10 @@ struct FewRowsBlock {
   static constexpr int LaneChunks = C::HasLevels ? 4 : 1;
   static constexpr int Steps = (C::Items + C::Warps - 1) / C::Warps;
   static constexpr int Ahead = C::Ahead < Steps ? C::Ahead : Steps;
+  /// With two rows at most, the tensor cores' other columns keep the four lanes' sums apart. Each lane then
+  /// scales its sums, and not each of its weights.
+  static constexpr bool ScalesSums = C::HasLevels && C::MostRows <= 2;
+  static constexpr int PartsBytes = C::Warps * C::RowTiles * 8 * 16 * 4;
 
   struct Item {
     uint4 columns[2];
@@ -52,38 +56,74 @@ struct FewRowsBlock {
   static NNPASS_INLINE unsigned weights_of(const Item& item, int column, int chunk, int i) {
     if constexpr (C::HasLevels) {
       // Put into the lowest bits of `Base`, a level adds itself to that number. The zeros include it.
+      // float16 has room to take the second of a byte where it lies, at 16 times its worth.
       constexpr unsigned kOnes = C::Type == Element::f16 ? 0x3c003c00 : 0x3f803f80;
+      constexpr unsigned kSixteenths = 0x2c002c00, kBaseLessItsSixteenth = 0x63806380;
+      const bool is_high = C::Type == Element::f16 && i % 2 == 1;
       const unsigned twice = column == 0 ? 0x1010 : 0x3232;
-      const unsigned raised =
-          and_then_or(word_of(item.columns[column], chunk) >> 4 * i, 0x000f000f, C::Base * 0x10001);
-      const unsigned zeros = C::HasZeros ? __byte_perm(item.zeros, 0, twice) : C::CommonZero * 0x10001u;
-      return fma_of_pairs<C::Type>(fma_of_pairs<C::Type>(raised, kOnes, zeros),
-                                   __byte_perm(item.scales, 0, twice), 0);
+      const unsigned raised = and_then_or(word_of(item.columns[column], chunk) >> 4 * (is_high ? i - 1 : i),
+                                          is_high ? 0x00f000f0 : 0x000f000f, C::Base * 0x10001);
+      unsigned zeros = C::HasZeros ? __byte_perm(item.zeros, 0, twice) : C::CommonZero * 0x10001u;
+      if (is_high) zeros = fma_of_pairs<C::Type>(zeros, kOnes, kBaseLessItsSixteenth);
+      const unsigned centred = fma_of_pairs<C::Type>(raised, is_high ? kSixteenths : kOnes, zeros);
+      return ScalesSums ? centred : fma_of_pairs<C::Type>(centred, __byte_perm(item.scales, 0, twice), 0);
     } else {
       return word_of(item.columns[column], i);
     }
   }
 
+  /// Where a block keeps a copy of its input, with each item's chunks in the order that lanes read them.
+  NNPASS_INLINE uint4* staged(int row, int item, int chunk, int quarter) const {
+    return reinterpret_cast<uint4*>(dynamic_shared() + PartsBytes) + row * (C::Items * LaneChunks | 1) * 4 +
+           (item * LaneChunks + chunk) * 4 + quarter;
+  }
+
+  NNPASS_INLINE void stage_input() const {
+    constexpr unsigned kChunks = C::Items * LaneChunks * 4;
+    for (unsigned i = threadIdx.x; i < C::rows(a) * kChunks; i += C::Warps * 32) {
+      const unsigned chunk = i % kChunks;
+      const Chunk source = C::locate(a, i / kChunks, true, chunk);
+      copy_async<true>(shared_address(staged(i / kChunks, chunk / (4 * LaneChunks), chunk % LaneChunks,
+                                             chunk / LaneChunks % 4)),
+                       source.from, source.wanted);
+    }
+    commit_copies();
+    wait_for_copies<0>();
+    __syncthreads();
+  }
+
+  /// A row beyond the last gives sums that nobody reads.
+  NNPASS_INLINE uint4 input(int tile, int item, int chunk) const {
+    const int row = ScalesSums ? lane / 4 % 2 : tile * 8 + lane / 4;
+    const bool is_wanted = !ScalesSums || lane / 8 == lane % 4;
+    if (C::StagesInput)
+      return load_if<uint4>(is_wanted, staged(min(row, C::rows(a) - 1), item, chunk, lane % 4));
+    const Chunk source =
+        C::locate(a, row, is_wanted && row < C::rows(a), (item * 4 + lane % 4) * LaneChunks + chunk);
+    return load_if<uint4>(source.wanted, source.from);
+  }
+
   NNPASS_INLINE void multiply(const Item& item, int step) {
+    float unscaled[4] = {};
 #pragma unroll
     for (int chunk = 0; chunk < LaneChunks; ++chunk) {
       uint4 rows[C::RowTiles];
 #pragma unroll
-      for (int tile = 0; tile < C::RowTiles; ++tile) {
-        const int row = tile * 8 + lane / 4;
-        const Chunk source = C::locate(a, row, row < C::rows(a),
-                                       ((step * C::Warps + warp) * 4 + lane % 4) * LaneChunks + chunk);
-        rows[tile] = load_if<uint4>(source.wanted, source.from);
-      }
+      for (int tile = 0; tile < C::RowTiles; ++tile) rows[tile] = input(tile, step * C::Warps + warp, chunk);
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
         const unsigned weights[4] = {weights_of(item, 0, chunk, i), weights_of(item, 1, chunk, i),
                                      weights_of(item, 0, chunk, i + 1), weights_of(item, 1, chunk, i + 1)};
 #pragma unroll
         for (int tile = 0; tile < C::RowTiles; ++tile)
-          mma<C::Type>(sums[tile], weights, word_of(rows[tile], i), word_of(rows[tile], i + 1));
+          mma<C::Type>(ScalesSums ? unscaled : sums[tile], weights, word_of(rows[tile], i),
+                       word_of(rows[tile], i + 1));
       }
     }
+#pragma unroll
+    for (int i = 0; ScalesSums && i < 4; ++i)
+      sums[0][i] += unscaled[i] * (C::Type == Element::f16 ? f16_of_pair(item.scales, i / 2)
+                                                           : bf16_of_pair(item.scales, i / 2));
   }
 
   NNPASS_INLINE void run() {
@@ -94,8 +134,15 @@ struct FewRowsBlock {
 #pragma unroll
     for (int step = 0; step < Ahead; ++step) fetch(ring[step], step);
     const auto channel = Epilogue::per_channel(a, place);
+    // Unpacking takes about as long as reading, so memory is kept busy ahead of it, and into the next kernel.
+    if (C::HasLevels) {
+      for (int i = Ahead * C::Warps * 8 + threadIdx.x; i < C::Items * 8; i += C::Warps * 32)
+        prefetch_to_l2(C::weights(a) + ((long long)blockIdx.x * C::Items * 8 + i) * 8);
+    }
     wait_for_previous_kernel();
+    if (C::rows(a) == 0) return;
     const auto pixel = Epilogue::per_pixel(a, place);
+    if (C::StagesInput) stage_input();
 
 #pragma unroll 1
     for (int first = 0; first < Steps; first += Ahead) {
@@ -105,6 +152,10 @@ struct FewRowsBlock {
         if (Ahead < Steps) fetch(ring[i], first + i + Ahead);
       }
     }
+
+    if constexpr (C::HasLevels) prefetch_with_grid(a.next_weights, a.next_bytes);
+#pragma unroll
+    for (int i = 0; ScalesSums && i < 8; ++i) sums[0][i % 4] += shuffle_xor(sums[0][i % 4], 1 + i / 4);
 
     float(*parts)[C::RowTiles * 8][16] = reinterpret_cast<float(*)[C::RowTiles * 8][16]>(dynamic_shared());
 #pragma unroll

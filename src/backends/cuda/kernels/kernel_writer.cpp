@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "plan/prefetch.h"
+
 namespace nnpass::backends::cuda {
 
 KernelWriter::KernelWriter(plan::Builder& builder, std::string name)
@@ -79,12 +81,20 @@ void KernelWriter::finish(plan::Dispatch dispatch, int blocks_per_processor) {
     declarations.push_back(fmt::format("{}{}* {}", buffer.written ? "" : "const ",
                                        kernel::cuda_type(buffer.type), names.back()));
   }
+  const auto add_parameter = [&](const std::string& type, std::string name) {
+    declarations.push_back(type + " " + name);
+    names.push_back(std::move(name));
+  };
+  if (takes_next_weights_) add_parameter("const char*", "next_weights");
   for (const ir::Expr& size : sizes_) {
     // One that the kernel does not use would still cost an update of the graph whenever it changed.
     if (members_.find(fmt::format("a.s{}", size.id())) == std::string::npos) continue;
     dispatch.scalars.push_back(size);
-    names.push_back(fmt::format("s{}", size.id()));
-    declarations.push_back("int " + names.back());
+    add_parameter("int", fmt::format("s{}", size.id()));
+  }
+  if (takes_next_weights_) {
+    dispatch.scalars.emplace_back(plan::kBytesToPrefetch);
+    add_parameter("int", "next_bytes");
   }
 
   dispatch.code.entry = name_ + "_kernel";

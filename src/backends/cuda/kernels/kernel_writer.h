@@ -46,6 +46,9 @@ class KernelWriter {
                 kernel::CudaExpressions& code);
   void member(const std::string& text) { members_ += text; }
 
+  /// The arguments gain `next_weights` and `next_bytes`, which plan/prefetch.h fills.
+  void take_next_weights() { takes_next_weights_ = true; }
+
   /// Adds the step. `dispatch` has its grid, workgroup, cluster and shared memory.
   void finish(plan::Dispatch dispatch, int blocks_per_processor);
 
@@ -59,6 +62,7 @@ class KernelWriter {
   ir::Shape sizes_;
   std::vector<std::pair<ir::Expr, std::string>> variables_;
   std::string members_;
+  bool takes_next_weights_ = false;
 };
 
 }  // namespace nnpass::backends::cuda

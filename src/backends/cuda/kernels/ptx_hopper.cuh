@@ -192,4 +192,24 @@ NNPASS_INLINE void wgmma(float* sum, unsigned long long a, unsigned long long b)
   NNPASS_WGMMA(200) NNPASS_WGMMA(208) NNPASS_WGMMA(216) NNPASS_WGMMA(224)
   NNPASS_WGMMA(232) NNPASS_WGMMA(240) NNPASS_WGMMA(248) NNPASS_WGMMA(256)
 }
+
+#define NNPASS_WGMMA_FROM_AS(n, type, more_of_a)                                                           \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" NNPASS_NAMES_##n "}, " \
+               "{%1," more_of_a "}, %0, 1, 1, 1, 1;"                                                       \
+               : "+l"(b), "+r"(a[0]), NNPASS_SUMS_##n : "r"(a[1]), "r"(a[2]), "r"(a[3]))
+#define NNPASS_WGMMA_FROM(n, more_of_a)                                                      \
+  if constexpr (Columns == n && E == Element::f16) NNPASS_WGMMA_FROM_AS(n, "f16", more_of_a); \
+  if constexpr (Columns == n && E == Element::bf16) NNPASS_WGMMA_FROM_AS(n, "bf16", more_of_a);
+
+/// sum += a * b in 16-bit floats, with each warp's part of `a` in registers as `mma` takes it. The rows of b
+/// are the depth, and each of its chunks is eight columns.
+///
+/// `a` must not be needed afterwards: CUDA 13.0's assembler reuses its registers even if a loop comes back to it.
+template <Element E, int Columns>
+NNPASS_INLINE void wgmma_from_registers(float* sum, unsigned (&a)[4], unsigned address, unsigned bytes_to_next_chunk) {
+  static_assert(Columns == 16 || Columns == 32 || Columns == 64);
+  // The descriptor's two strides change places.
+  unsigned long long b = unsigned(matrix_descriptor(address, 128)) | (unsigned long long)(bytes_to_next_chunk >> 4) << 32;
+  NNPASS_WGMMA_FROM(16, "%10,%11,%12") NNPASS_WGMMA_FROM(32, "%18,%19,%20") NNPASS_WGMMA_FROM(64, "%34,%35,%36")
+}
 // clang-format on

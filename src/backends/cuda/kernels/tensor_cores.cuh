@@ -166,5 +166,14 @@ struct WeightCopies<true, Threads, Slots> {
 
 #endif
 
+/// Each block of a grid of one dimension asks for its share of the bytes to be brought into L2.
+NNPASS_INLINE void prefetch_with_grid(const char* start, int bytes) {
+  constexpr long long kLineBytes = 128;
+  const long long first = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+#pragma unroll 1
+  for (long long i = first * kLineBytes; i < bytes; i += kLineBytes * gridDim.x * blockDim.x)
+    prefetch_to_l2(start + i);
+}
+
 /// The thread's warp, in a form that the compiler knows to be the same in all its lanes.
 NNPASS_INLINE int warp_number() { return shuffle(int(threadIdx.x / 32), 0); }

@@ -51,4 +51,16 @@ NNPASS_INSTRUCTION void wgmma(float* sum, unsigned long long a, unsigned long lo
   NNPASS_MACHINE.wgmma(::nnpass::simulator::MatrixElement(E), Columns, sum, a, b);
 }
 
+/// Done at once, so a missing fence or wait goes unnoticed.
+template <Element E, int Columns>
+void wgmma_from_registers(float* sum, unsigned (&a)[4], unsigned address, unsigned bytes_to_next_chunk) {
+  const int lane = threadIdx.x % 32;
+  for (int column = 0; column < Columns; column += 16) {
+    unsigned b[4];
+    load_transposed_matrices(b, address + (column / 8 + lane / 16) * bytes_to_next_chunk + lane % 16 * 16);
+    mma<E>(sum + column / 2, a, b[0], b[1]);
+    mma<E>(sum + column / 2 + 4, a, b[2], b[3]);
+  }
+}
+
 #endif

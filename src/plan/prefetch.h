@@ -1,0 +1,16 @@
+// Lets a kernel fetch the weights of the one after it into the cache, while memory would otherwise be idle.
+#pragma once
+
+#include <cstdint>
+
+#include "plan/program.h"
+
+namespace nnpass::plan {
+
+/// A kernel asks for that by giving this as its last scalar, and by taking one more buffer than it has named.
+inline constexpr int64_t kBytesToPrefetch = -1;
+
+/// Gives each such step its further buffer, and how many bytes of it to fetch, which may be none.
+void link_prefetches(Program& program);
+
+}  // namespace nnpass::plan
