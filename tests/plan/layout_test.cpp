@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "backends/cpu/kernels/kernels.h"
 #include "compile/compile.h"
 #include "harness/cases.h"
 #include "harness/networks.h"
@@ -79,7 +80,8 @@ TEST(Concat, ManyPartsAreCopiedOneByOne) {
 }
 
 TEST(Memory, ScratchIsTightAndFusionDoesNotAddToIt) {
-  const harness::TestDevice cpu = cpu_with({});
+  // Queries, keys and values are one tensor once fused, for a kernel that needs all three at once anyway.
+  const harness::TestDevice cpu = cpu_with({{"attention", priority::kChain, nnpass::cpu::offer_attention}});
   for (const harness::Case& tested : harness::cases()) {
     compile::Options options = tested.setup.options;
     const Program fused = compile::for_target(tested.model, options, cpu.device->target(), cpu.kernels);

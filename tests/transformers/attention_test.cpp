@@ -126,9 +126,9 @@ TEST(Attention, ADecoderReadsItsCacheInPlaceWhateverTheMaskCallsItsLength) {
   for (const harness::TestDevice& device : harness::devices()) {
     const harness::Outcome outcome = harness::run(device, model, setup);
     EXPECT_TRUE(outcome.matches) << device.name;
-    // The CPU makes float32 copies.
-    if (device.device->target().api == Api::cpu) continue;
-    EXPECT_THAT(outcome.kernels, testing::ElementsAre("shared.map", testing::EndsWith(".attention")));
+
+    EXPECT_THAT(outcome.kernels,
+                testing::ElementsAre(testing::EndsWith(".map"), testing::EndsWith(".attention")));
   }
 }
 

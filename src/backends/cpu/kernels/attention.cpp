@@ -32,8 +32,9 @@ ir::Expr with_axes_as_sizes(const ir::Graph& graph, const ir::Expr& expr) {
 /// An operand as float32 rows of features, which can be read up to a multiple of `lanes`.
 class FeatureRows {
  public:
-  FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand, int64_t lanes) {
-    if ((operand.shape[2] % lanes).is(0) && try_in_place(builder, signature, operand)) return;
+  FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand, int64_t lanes)
+      : features_(*operand.shape[2].as_int()) {
+    if (try_in_place(builder, signature, operand, lanes)) return;
     const ir::Shape shape = {operand.shape[0], operand.shape[1], ceil_div(operand.shape[2], lanes) * lanes};
     const ir::Index at = axes(shape);
     const ir::ValueId copy =
@@ -44,27 +45,44 @@ class FeatureRows {
     start_ = with_axes_as_sizes(builder.graph(), at[0] * shape[1] * pitch_);
   }
 
-  const float* start(const plan::HostTask::Call& call, std::span<const int64_t> place) const {
-    return reinterpret_cast<const float*>(call.buffers[buffer_]) + evaluate(start_, place);
+  struct View {
+    const float* data;
+    int64_t pitch;
+  };
+
+  /// Rows of float16 are widened into `spare`.
+  View rows(const FloatOps& floats, const plan::HostTask::Call& call, std::span<const int64_t> place,
+            int64_t first, int64_t count, float* spare) const {
+    const int64_t pitch = evaluate(pitch_, place);
+    const int64_t start = evaluate(start_, place) + first * pitch;
+    if (!is_float16_) return {reinterpret_cast<const float*>(call.buffers[buffer_]) + start, pitch};
+    const View widened = {spare, round_up(features_, kWidestVector)};
+    const uint16_t* halves = reinterpret_cast<const uint16_t*>(call.buffers[buffer_]) + start;
+    for (int64_t row = 0; row < count; ++row)
+      floats.widen(spare + row * widened.pitch, halves + row * pitch, features_);
+    return widened;
   }
-  int64_t pitch(std::span<const int64_t> place) const { return evaluate(pitch_, place); }
 
  private:
-  bool try_in_place(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand) {
+  bool try_in_place(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand,
+                    int64_t lanes) {
     const ir::Expr& load = operand.element;
-    if (load.op() != ir::Op::load || !condition_of(load).is(1) ||
-        builder.graph().values[load.id()].type != DataType::f32)
-      return false;
+    if (load.op() != ir::Op::load || !condition_of(load).is(1)) return false;
+    const DataType type = builder.graph().values[load.id()].type;
+    if (type != DataType::f16 && (type != DataType::f32 || features_ % lanes != 0)) return false;
     const ir::Expr offset = builder.layout(load.id()).offset(index_of(load));
     const ir::Expr start = substitute(offset, ir::Variable::axis, {ir::Expr(), 0, 0});
     const auto within = as_affine(offset - start, operand.shape);
     if (!within || start.has_load() || !within->strides[2].is(1)) return false;
     buffer_ = signature.read(load.id());
+    is_float16_ = type == DataType::f16;
     pitch_ = within->strides[1];
     start_ = with_axes_as_sizes(builder.graph(), start);
     return true;
   }
 
+  int64_t features_;
+  bool is_float16_ = false;
   int buffer_ = 0;
   ir::Expr start_;
   ir::Expr pitch_;
@@ -98,7 +116,8 @@ class AttentionTask final : public plan::HostTask {
 
   int64_t thread_bytes() const override {
     const int64_t floats =
-        width_ * (attention_.features() + attention_.value_features() + kKeysInRound + 3) + 2 * kTileLanes;
+        width_ * (attention_.features() + attention_.value_features() + kKeysInRound + 3) + 2 * kTileLanes +
+        kKeysInRound * round_up(std::max(attention_.features(), attention_.value_features()), kWidestVector);
     return score_.frame_bytes() + stores_.frame_bytes() + floats * int64_t{sizeof(float)};
   }
 
@@ -133,7 +152,7 @@ class AttentionTask final : public plan::HostTask {
     SoftmaxRound round;
     float* panel = nullptr;
     float* sums = nullptr;
-    float* spare_tile = nullptr;
+    float* spare = nullptr;
   };
   using Offsets = std::array<int64_t, kKeysInRound>;
 
@@ -160,10 +179,10 @@ class AttentionTask final : public plan::HostTask {
                    take(1, -INFINITY),    take(1, 0), take(1, 0)};
     piece.panel = take(attention_.features(), 0);
     piece.sums = take(attention_.value_features(), 0);
-    piece.spare_tile = next;
+    piece.spare = next;
 
-    const int64_t pitch = queries_.pitch(piece.place);
-    const float* from = queries_.start(call, piece.place) + piece.first * pitch;
+    const auto [from, pitch] =
+        queries_.rows(floats_, call, piece.place, piece.first, piece.count, piece.spare);
     const int features = attention_.features();
     for (int64_t query = 0; query < piece.count; ++query) {
       for (int i = 0; i < features; ++i) piece.panel[i * columns + query] = from[query * pitch + i];
@@ -171,11 +190,11 @@ class AttentionTask final : public plan::HostTask {
   }
 
   void multiply_keys(const Call& call, const Piece& piece, int64_t key) const {
-    const int64_t pitch = keys_.pitch(piece.place);
+    const auto [keys, pitch] = keys_.rows(floats_, call, piece.place, key, piece.round.rows, piece.spare);
     const Offsets offsets = multiples_of(pitch);
     const SoftmaxRound& round = piece.round;
     kernels_.dense(
-        {.input = keys_.start(call, piece.place) + key * pitch,
+        {.input = keys,
          .row_offsets = offsets.data(),
          .segment_offsets = offsets.data(),
          .depth = attention_.features(),
@@ -204,8 +223,7 @@ class AttentionTask final : public plan::HostTask {
       const float shrink = piece.round.shrink[query];
       for (int64_t i = 0; shrink != 1 && i < features; ++i) piece.sums[query * features + i] *= shrink;
     }
-    const int64_t pitch = values_.pitch(piece.place);
-    const float* values = values_.start(call, piece.place) + key * pitch;
+    const auto [values, pitch] = values_.rows(floats_, call, piece.place, key, piece.round.rows, piece.spare);
     const Offsets queries = multiples_of(1);
     const Offsets keys = multiples_of(piece.round.columns);
     const int64_t step = kernels_.panel_width(features);
@@ -226,8 +244,8 @@ class AttentionTask final : public plan::HostTask {
     const int64_t features = attention_.value_features();
     for (int64_t row = 0, most_rows = kTileLanes / features; row < piece.count; row += most_rows) {
       const Tile tile = {{piece.batch, piece.first + row}, std::min(most_rows, piece.count - row), features};
-      floats_.repeat(piece.spare_tile, piece.round.totals + row, tile.rows, features);
-      frame.run(tile, std::array<const void*, 2>{piece.sums + row * features, piece.spare_tile});
+      floats_.repeat(piece.spare, piece.round.totals + row, tile.rows, features);
+      frame.run(tile, std::array<const void*, 2>{piece.sums + row * features, piece.spare});
     }
   }
 
