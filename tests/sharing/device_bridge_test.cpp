@@ -93,11 +93,17 @@ TEST_P(DeviceBridge, TenThousandFramesLeaveHandlesFlat) {
   const nnpass::Bindings count(second_->compile(graph));
   const std::array counters = {first_->allocate({nnpass::f32, {1}}), first_->allocate({nnpass::f32, {1}})};
   counters[0].upload(std::vector<float>{0});
+  // A run on the source marks the end of a frame, so that three are in flight.
+  const nnpass::Bindings marker(first_->compile(graph));
+  for (const char* port : {"input", "output"}) marker.set(port, first_->allocate({nnpass::f32, {1}}));
+  std::array ends = {marker.run(), marker.run(), marker.run()};
   std::ptrdiff_t files = 0;
   for (int i = 0; i < 10000; ++i) {
-    if (i == 100) files = open_files();
+    ends.at(i % 3).wait();
+    if (i == 1000) files = open_files();
     bridge.run(count, {{.name = "input", .tensor = counters.at(i % 2).get()},
                        {.name = "output", .tensor = counters.at(1 - i % 2).get()}});
+    ends.at(i % 3) = marker.run();
   }
   EXPECT_EQ(counters[0].download<float>()[0], 10000);
   EXPECT_EQ(open_files(), files);

@@ -50,7 +50,7 @@ inline constexpr auto kMatrixPropertiesType = static_cast<VkStructureType>(10005
   X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus) X(GetPipelineCacheData) \
   X(GetQueryPoolResults) X(MapMemory) X(QueueSubmit) X(UpdateDescriptorSets) X(WaitForFences) \
   X(BindImageMemory) X(CreateImage) X(DestroyImage) X(DestroySemaphore) X(GetImageMemoryRequirements) \
-  X(ResetCommandPool) X(CreateImageView) X(DestroyImageView)
+  X(ResetCommandPool) X(ResetFences) X(CreateImageView) X(DestroyImageView)
 // clang-format on
 
 /// Those of extensions may be null.

@@ -68,9 +68,26 @@ void Queue::require_for(const char* action) const {
           action);
 }
 
+std::shared_ptr<const Fence> Queue::take_fence() {
+  std::unique_lock lock(fences_mutex_);
+  if (idle_fences_.empty()) {
+    // With room for every fence, giving one back cannot fail.
+    idle_fences_.reserve(fences_.size() + 1);
+    idle_fences_.push_back(&fences_.emplace_back(context_));
+  }
+  const Fence* idle = idle_fences_.back();
+  VkFence handle = idle->get();
+  check(context_.vk.ResetFences(context_.device, 1, &handle), "submit work");
+  idle_fences_.pop_back();
+  lock.unlock();
+  return {idle, [this](const Fence* used) {
+            const std::lock_guard guard(fences_mutex_);
+            idle_fences_.push_back(used);
+          }};
+}
+
 std::shared_ptr<const Fence> Queue::submit(const CommandBuffer& commands, const Semaphores& waits,
                                            const Semaphores& signals) {
-  auto fence = std::make_shared<const Fence>(context_);
   VkCommandBuffer handle = commands.get();
   const auto wait_count = static_cast<uint32_t>(waits.handles.size());
   const auto signal_count = static_cast<uint32_t>(signals.handles.size());
@@ -93,6 +110,7 @@ std::shared_ptr<const Fence> Queue::submit(const CommandBuffer& commands, const 
                              .pSignalSemaphores = signals.handles.data()};
   const std::lock_guard lock(mutex_);
   pending_.erase(pending_.begin(), std::ranges::find_if_not(pending_, &Fence::is_done));
+  auto fence = take_fence();
   // Nothing may fail once the work is on its way.
   pending_.push_back(fence);
   const VkResult result = context_.vk.QueueSubmit(context_.queue, 1, &info, fence->get());
