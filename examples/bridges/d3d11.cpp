@@ -36,13 +36,15 @@ void run_frames(const Gpu& gpu, const nnpass::Bridge& bridge, const nnpass::Bind
   const D3D11_QUERY_DESC event = {D3D11_QUERY_EVENT};
   for (auto& end : ends) check(gpu.device->CreateQuery(&event, end.GetAddressOf()));
 
+  const auto wait_for = [&](int frame) {
+    while (gpu.context->GetData(ends.at(frame % ends.size()).Get(), nullptr, 0, 0) == S_FALSE) Sleep(0);
+  };
+
   counting::Check result(arguments);
   for (int frame = 0; frame < arguments.frames; ++frame) {
     result.reach(frame);
     // As a swap chain would, this keeps the host from getting more than three frames ahead.
-    ID3D11Query* end = ends.at(frame % ends.size()).Get();
-    while (frame >= counting::kFramesInFlight && gpu.context->GetData(end, nullptr, 0, 0) == S_FALSE)
-      Sleep(0);
+    if (frame >= counting::kFramesInFlight) wait_for(frame - counting::kFramesInFlight);
     {
       const Lock lock(input);
       gpu.context->ClearRenderTargetView(target.Get(), counting::colour_of(frame).data());
@@ -54,12 +56,12 @@ void run_frames(const Gpu& gpu, const nnpass::Bridge& bridge, const nnpass::Bind
       const D3D11_BOX texel = {note.x, note.y, 0, note.x + 1, note.y + 1, 1};
       gpu.context->CopySubresourceRegion(log.Get(), 0, note.log_x, note.log_y, 0, output.Get(), 0, &texel);
     }
-    gpu.context->End(end);
+    gpu.context->End(ends.at(frame % ends.size()).Get());
   }
-  const std::vector<uint8_t> notes = gpu.read(log);
+  wait_for(arguments.frames - 1);
   result.reach(arguments.frames);
   const Lock lock(output);
-  result.finish(bridge, notes, gpu.read(output));
+  result.finish(bridge, gpu.read(log), gpu.read(output));
 }
 
 void example(const counting::Arguments& arguments) {
