@@ -128,13 +128,18 @@ class Program:
             raise Error(
                 "a forked process cannot run its parent's program: pickle it, or compile it there", "device"
             )
+        # The two usual cases are worth a short way: NumPy's arrays, and one library's on the device's stream.
+        kind = type(inputs[0]) if inputs else np.ndarray
         for x in inputs:
-            if type(x) is not np.ndarray:
-                break
-        else:
-            if out is None:
-                exported = [_types.export(x, self._takes_strides) for x in inputs]
-                return self._finish(NUMPY, None, exported, NUMPY.allocate, False)
+            if type(x) is not kind:
+                return self._run_on_any(inputs, out)
+        if out is None and kind is np.ndarray:
+            exported = [_types.export(x, self._takes_strides) for x in inputs]
+            return self._finish(NUMPY, None, exported, NUMPY.allocate, False)
+        library = library_of(kind)
+        if out is None and library.stream(inputs[0]) == self.device._stream:
+            exported = [library.export(x, self.device, self._takes_strides) for x in inputs]
+            return self._finish(library, inputs[0], exported, library.allocate, False)
         return self._run_on_any(inputs, out)
 
     def _run_on_any(self, inputs: Sequence[Any], out: list[Any] | None) -> list[Any]:

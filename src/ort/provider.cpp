@@ -99,6 +99,8 @@ Provider::Provider(Place& place, const OrtSessionOptions& options, const OrtLogg
 }
 
 void Provider::claim(const OrtGraph& graph, OrtEpGraphSupportInfo& claims) {
+  // 1.24 gives the partitions of a body the names of others, and then fails. 1.30 is known not to.
+  if (!is_at_least(30) && get<const OrtNode*>(api().Graph_GetParentNode, &graph) != nullptr) return;
   const std::vector<Node> nodes = read_nodes(graph);
   Support support(engine_->device, settings_.plugins(), read_opsets(graph));
   OrtNodeFusionOptions fusion = {};

@@ -1,11 +1,13 @@
 #include "ort/runtime.h"
 
 #include <atomic>
+#include <sstream>
 
 namespace nnpass::ort {
 namespace {
 
 std::atomic<const OrtApi*> connected = nullptr;
+std::atomic<const char*> connected_version = "";
 
 OrtErrorCode code_for(nnpass_status status) {
   switch (status) {
@@ -22,11 +24,19 @@ OrtStatus* connect(const OrtApiBase& base) noexcept {
   if (found == nullptr)
     return base.GetApi(1)->CreateStatus(ORT_FAIL, "nnpass needs ONNX Runtime 1.24 or later");
   connected = found;
+  connected_version = base.GetVersionString();
   return nullptr;
 }
 
 const OrtApi& api() { return *connected; }
 const OrtEpApi& ep_api() { return *api().GetEpApi(); }
+
+bool is_at_least(int minor) {
+  std::pair<int, int> version = {0, 0};
+  std::istringstream text(connected_version.load());
+  (text >> version.first).ignore() >> version.second;
+  return version >= std::pair(1, minor);
+}
 
 void check(OrtStatus* status) {
   if (status == nullptr) return;

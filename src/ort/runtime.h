@@ -24,6 +24,8 @@ inline constexpr const char* kProviderName = "nnpass";
 OrtStatus* connect(const OrtApiBase& base) noexcept;
 const OrtApi& api();
 const OrtEpApi& ep_api();
+/// Whether it is 1.`minor` or later.
+bool is_at_least(int minor);
 
 /// Throws an Exception, and releases the status.
 void check(OrtStatus* status);

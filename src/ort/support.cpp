@@ -58,7 +58,7 @@ std::string Support::reason_against(const Node& node) {
   const auto* owner = get<const char*>(api().Node_GetEpName, node.handle);
   if (owner != nullptr && *owner != '\0') return std::string("it is ") + owner + "'s";
   if (get<size_t>(api().Node_GetNumSubgraphs, node.handle) > 0)
-    return "ONNX Runtime steers branches and loops, and offers their bodies separately";
+    return "ONNX Runtime steers branches and loops";
   if (node.domain.empty() && node.op_type.starts_with("Random"))
     return "nnpass would give the same numbers in every run";
   const std::string reason = reason_against_types(node);
