@@ -17,13 +17,7 @@ if(TARGET renderer_d3d12_gpu)
   target_link_libraries(sharing_test PRIVATE renderer_d3d12_gpu)
 endif()
 
-# The validation layer takes an imported image to be in the layout UNDEFINED, whatever its exporter did. To leave that
-# layout would allow the driver to discard the texels, so the tests that import images go without that check.
-add_test(NAME sharing_textures COMMAND sharing_test --gtest_filter=*TexturesCross*:*FencesOrder*)
-set_property(TEST sharing_textures PROPERTY ENVIRONMENT VK_LAYER_MESSAGE_ID_FILTER=VUID-vkCmdDraw-None-09600)
-set_property(TEST sharing PROPERTY ENVIRONMENT GTEST_FILTER=-*TexturesCross*:*FencesOrder*)
-set(sharing_tests sharing sharing_textures)
-
+set(sharing_tests sharing)
 if(TARGET bridge_vulkan)
   add_test(NAME bridge_vulkan COMMAND bridge_vulkan 30 70x9 vulkan)
   add_test(NAME bridge_vulkan_staged COMMAND bridge_vulkan 5 70x9 cpu --allow-staging)

@@ -59,6 +59,12 @@ struct Kernel::Direct3d12 {
     return nullptr;
   }
 
+  /// vkd3d initialises a texture in the first list that records it, which must also be the first to run.
+  static void clear_in_12(KernelObject& texture) {
+    const Texels zeros(texture.texels_in_11.size());
+    if (!zeros.empty()) the_kernel->exchange_texels(texture, &zeros);
+  }
+
   static HRESULT STDMETHODCALLTYPE signal(ID3D12CommandQueue* queue, ID3D12Fence* fence, UINT64 value) {
     if (shared(fence) == nullptr) return own_signal(queue, fence, value);
     the_kernel->signal(*shared(fence), value, false);
@@ -91,6 +97,7 @@ struct Kernel::Direct3d12 {
         object->desc.MiscFlags = D3D11_RESOURCE_MISC_SHARED | D3D11_RESOURCE_MISC_SHARED_NTHANDLE;
       object->texels_in_11.resize(4 * desc.Width * desc.Height);
     }
+    clear_in_12(*object);
     *handle = the_kernel->make_handle(object);
     return S_OK;
   }
@@ -107,6 +114,7 @@ struct Kernel::Direct3d12 {
           renderer::d3d12::texture_desc(object->desc.Format, object->desc.Width, object->desc.Height);
       device->CreateCommittedResource(&heap, D3D12_HEAP_FLAG_NONE, &desc, D3D12_RESOURCE_STATE_COMMON,
                                       nullptr, id_of<ID3D12Resource>(), object->in_12.receive_void());
+      clear_in_12(*object);
     }
     return object->in_12->QueryInterface(id, result);
   }
