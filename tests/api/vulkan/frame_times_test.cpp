@@ -127,6 +127,33 @@ TEST_F(FrameTimesOnAGpu, FourSlicesAreEven) {
   }
 }
 
+TEST_F(FrameTimesOnAGpu, ImagesCostLittleMoreThanTensors) {
+  const Device device = adopt();
+  const Bindings tensors =
+      bound_at(device, device.compile(upscaler, {.shapes = {"1x3x540x960"}}), {1, 3, 540, 960});
+  const Bindings images(
+      device.compile(upscaler, {.shapes = {"1x3x540x960"}, .textures = {"x=rgba8", "y=rgba8"}}));
+  const renderer::Commands commands = gpu->make_commands();
+  gpu->begin(commands);
+  for (const auto& [name, scale] : {std::pair("x", 1U), {"y", 2U}}) {
+    const renderer::Image image = gpu->make_image(VK_FORMAT_R8G8B8A8_UNORM, {960 * scale, 540 * scale},
+                                                  VK_IMAGE_USAGE_SAMPLED_BIT | VK_IMAGE_USAGE_STORAGE_BIT);
+    change_layout(commands.buffer, image, VK_IMAGE_LAYOUT_UNDEFINED, VK_IMAGE_LAYOUT_GENERAL);
+    images.set(name, vulkan::texture(device, {.image = image.image,
+                                              .format = image.info.format,
+                                              .extent = image.extent(),
+                                              .usage = image.info.usage,
+                                              .layout = VK_IMAGE_LAYOUT_GENERAL}));
+  }
+  gpu->submit(commands);
+  gpu->wait(commands);
+  std::vector<double> ratios(7);
+  for (double& ratio : ratios) ratio = images.time(3) / tensors.time(3);
+  std::printf("vulkan: %.0f us with tensors, and %.3f times that with images\n", tensors.time(5) / 5 * 1e6,
+              median(ratios));
+  EXPECT_LT(median(ratios), 1.05);
+}
+
 TEST_F(FrameTimesOnAGpu, RecordingResNet50IsQuick) {
   const Graph graph;
   Value y = relu(seeded_conv(graph.input("x", f16, {1, 3, 224, 224}), f16, 3, 64, 7, 2));

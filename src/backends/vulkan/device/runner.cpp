@@ -35,6 +35,8 @@ Runner::Runner(const Executable& executable)
     context_.set_name(VK_OBJECT_TYPE_DESCRIPTOR_SET, reinterpret_cast<uint64_t>(launches_[i].set),
                       pass.label);
     launches_[i].scalars.resize(dispatch_of(*pass.step).scalars.size());
+    launches_[i].has_grid_of_previous =
+        i > 0 && dispatch_of(*pass.step).grid == dispatch_of(*executable.passes()[i - 1].step).grid;
     launches_[i].described.resize(pass.step->buffers.size());
   }
 }
@@ -56,7 +58,8 @@ void Runner::set(const runtime::Arguments& arguments) {
   has_launches_ = false;
   for (size_t i = 0; i < launches_.size(); ++i) {
     const plan::Dispatch& dispatch = dispatch_of(program.steps[i]);
-    launches_[i].groups = shared::groups_at(dispatch, arguments.sizes);
+    launches_[i].groups = launches_[i].has_grid_of_previous ? launches_[i - 1].groups
+                                                            : shared::groups_at(dispatch, arguments.sizes);
     shared::scalars_at(dispatch, arguments.sizes, launches_[i].scalars);
   }
   launch_sizes_ = arguments.sizes;

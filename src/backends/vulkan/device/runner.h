@@ -31,6 +31,7 @@ class Runner final : public runtime::Runner {
   struct Launch {
     VkDescriptorSet set = VK_NULL_HANDLE;
     std::array<uint32_t, 3> groups = {};
+    bool has_grid_of_previous = false;  ///< As a run of like layers has, which saves working it out.
     std::vector<int32_t> scalars;
     /// For each of the step's buffers, what the set holds now.
     std::vector<std::optional<runtime::Region>> described;
