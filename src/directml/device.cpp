@@ -64,6 +64,15 @@ HRESULT Device::QueryInterface(REFIID id, void** result) {
   return S_OK;
 }
 
+void Device::retire(const Program& program) noexcept try {
+  const std::lock_guard lock(retired_mutex_);
+  for (const auto& pipeline : program.run.pipelines()) {
+    if (std::ranges::count(retired_, pipeline) == 0) retired_[retirements_++ % retired_.size()] = pipeline;
+  }
+} catch (const std::bad_alloc&) {
+  // A caller that keeps to the rules does not need them.
+}
+
 HRESULT Device::guard(const char* method, void** result, const std::function<HRESULT()>& work) noexcept {
   if (result != nullptr) *result = nullptr;
   if (FAILED(GetDeviceRemovedReason())) return DXGI_ERROR_DEVICE_REMOVED;

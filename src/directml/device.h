@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "directml/object.h"
@@ -36,6 +37,10 @@ class Device final : public Object<IDMLDevice1, IDMLDevice>, public IDMLDebugDev
 
   const d3d12::Context& context() const { return compiler_.context; }
 
+  /// Keeps a released operator's pipelines for a while. ONNX Runtime releases some before their commands have
+  /// run, against DirectML's rules, and compiles them again for each run.
+  void retire(const Program& program) noexcept;
+
   /// Does a method's work unless the device is removed, and logs its error. `result` starts out null.
   HRESULT guard(const char* method, void** result, const std::function<HRESULT()>& work) noexcept;
   /// For a method that returns nothing, and so can only fail by removing the device.
@@ -62,6 +67,9 @@ class Device final : public Object<IDMLDevice1, IDMLDevice>, public IDMLDebugDev
   Compiler compiler_;
   bool is_debug_layer_;
   std::atomic<HRESULT> removal_ = S_OK;
+  std::mutex retired_mutex_;
+  std::array<std::shared_ptr<const d3d12::Pipeline>, 1024> retired_;
+  size_t retirements_ = 0;
 };
 
 /// It keeps its device alive.

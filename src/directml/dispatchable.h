@@ -47,6 +47,7 @@ class CompiledOperator final : public DispatchableAs<IDMLCompiledOperator> {
  public:
   CompiledOperator(Device& device, std::shared_ptr<const Program> compiled)
       : DispatchableAs(device), program(std::move(compiled)) {}
+  ~CompiledOperator() override { device().retire(*program); }
 
   Programs programs() const override { return {program}; }
 

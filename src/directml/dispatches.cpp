@@ -62,6 +62,12 @@ Dispatches::Dispatches(const plan::Program& program, const Pipelines& pipelines,
   }
 }
 
+Dispatches::Pipelines Dispatches::pipelines() const {
+  Pipelines all;
+  for (const Pass& pass : passes_) all.push_back(pass.pipeline);
+  return all;
+}
+
 void Dispatches::require_bound(const Memory& memory) const {
   for (const View& view : views_) memory.at(view.place);
 }

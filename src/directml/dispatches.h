@@ -52,6 +52,8 @@ class Dispatches {
   Dispatches(const plan::Program& program, const Pipelines& pipelines, bool is_serial,
              const std::function<Place(const plan::BufferUse&)>& place_of);
 
+  Pipelines pipelines() const;
+
   /// Throws an Error unless all that the steps use is bound.
   void require_bound(const Memory& memory) const;
 

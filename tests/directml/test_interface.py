@@ -149,6 +149,24 @@ def test_threads_share_a_device(device):
         assert_right(execute(device, one, op.inputs, op.outputs), op.outputs)
 
 
+def test_an_operator_that_is_released_before_its_commands_run(device):
+    """It breaks DirectML's rules, but ONNX Runtime does it for NonZero."""
+    op = Op("ACTIVATION_LINEAR", Input=X, Output=X * 7, Alpha=7)
+    compiled, arena = op.compile(device), ARENAS["outputs"]
+    arena.clear()
+    place = arena.holding(op.inputs[0])
+    table = created("IDMLBindingTable", device.CreateBindingTable, table_desc(compiled))
+    table.BindInputs(*bindings([place]))
+    table.BindOutputs(*bindings([place]))
+    commands = drive("begin")
+    drive("copy", arena.buffer, arena.upload, 1)
+    created("IDMLCommandRecorder", device.CreateCommandRecorder).RecordDispatch(commands, compiled, table)
+    del table, compiled
+    drive("copy", arena.buffer, arena.readback, 0)
+    drive("submit_and_wait")
+    assert_right([op.outputs[0].read(arena.read(place))], op.outputs)
+
+
 def relu_with(**changes):
     return Op("ACTIVATION_RELU", Input=Tensor(X, changes=changes), Output=X)
 

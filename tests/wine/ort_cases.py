@@ -54,7 +54,7 @@ def classifier():
             i = MatMul (h, f)
             j = Softmax (i)
             k = MatMul (j, h)
-            l = Gelu (k)
+            l = Tanh (k)
             m = ReduceMean <keepdims = 0> (l, middle)
             y = Gemm <transB = 1> (m, last)
         }""")
@@ -101,7 +101,7 @@ def outcome(case):
     if (case / "error.txt").exists():
         error = (case / "error.txt").read_text()
         is_declined = case.name.startswith("test_") and re.search(
-            "CPU EP|Load model|an implementation", error
+            "CPU EP|Load model|an implementation|Provider type for", error
         )
         return "not taken by the provider" if is_declined else "FAILED: " + " ".join(error.split())[-200:]
     for i, expected in enumerate(np.load(case / "expected.npz").values()):

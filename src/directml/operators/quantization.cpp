@@ -74,7 +74,8 @@ std::pair<Expr, Expr> block_parameters(const Node& node, std::string_view levels
     for (size_t i = 0; i < at.size(); ++i) {
       const Expr block = ir::ceil_div(shape[i], given.shape[i]);
       require(ir::ceil_div(shape[i], block) == given.shape[i],
-              "{}'s Sizes do not divide InputTensor into blocks", slots[slot].field);
+              "{} is {}, which does not divide InputTensor's {} into blocks", slots[slot].field,
+              node.graph.text(given.shape), node.graph.text(shape));
       at[i] = at[i] / block;
     }
     return given.at(at);
