@@ -1,4 +1,4 @@
-"""PyTorch's, CuPy's and JAX's arrays. They are too large to install for CI: scripts/gpu-check runs these."""
+"""PyTorch's, CuPy's and JAX's arrays. They are too large to install for CI, so run this on a GPU machine."""
 
 import os
 
