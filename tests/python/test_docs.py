@@ -274,13 +274,17 @@ def test_commands_run(page, workplace):
         for pattern, shorter in SHORTENED.items():
             script = re.sub(pattern, shorter, script)
         path = os.pathsep.join([str(PROGRAM.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
+        environment = os.environ | {"PATH": path}
+        if "opengl" in command:
+            # Mesa's OpenGL goes only with the system's own lavapipe.
+            environment.pop("VK_ICD_FILENAMES", None)
         run(
             "bash",
             "-o",
             "pipefail",
             "-c",
             script.replace("build/bin/", ""),
-            env=os.environ | {"PATH": path},
+            env=environment,
             stdin=subprocess.DEVNULL,
         )
 
