@@ -8,7 +8,7 @@ BUILD_PACKAGES=(g++ cmake ninja-build python3-venv libcli11-dev libfmt-dev libhw
   libprotozero-dev libvulkan-dev libxxhash-dev nlohmann-json3-dev spirv-headers)
 TEST_PACKAGES=(pkg-config python3-dev glslang-tools libegl-dev libegl-mesa0 libgl1-mesa-dri libopengl-dev
   libgmock-dev libgtest-dev librapidcheck-dev libvkd3d-dev libvulkan1 mesa-vulkan-drivers
-  libswscale6 spirv-tools vulkan-validationlayers)
+  libswscale6 spirv-tools time vulkan-validationlayers)
 LINT_PACKAGES=(clang-format-14 git)
 WINDOWS_PACKAGES=(dpkg-dev g++-mingw-w64-x86-64-posix libz-mingw-w64-dev lld-14)
 CLANG_PACKAGES=(clang-22=22.1 clang-tools=22.1 libclang13=22.1)

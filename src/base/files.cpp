@@ -1,7 +1,10 @@
 #include "base/files.h"
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -9,7 +12,14 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/integers.h"
+#include "base/parallel.h"
 #include "base/system.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
 
 namespace nnpass {
 namespace {
@@ -37,6 +47,28 @@ std::error_code write_and_rename(const fs::path& path, std::span<const std::byte
   return error;
 }
 
+/// Most of the time of a large read goes to the first touch of each page, which all cores can share.
+/// False if the plain way has to do it.
+bool read_in_parallel([[maybe_unused]] const fs::path& path, [[maybe_unused]] const Bytes& content) {
+#ifdef __linux__
+  constexpr int64_t kPiece = 2 << 20;
+  const int64_t size = std::ssize(content.span());
+  if (size < 4 * kPiece) return false;
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  if (file == nullptr) return false;
+  const int64_t skipped = floor_mod(-reinterpret_cast<intptr_t>(content.data()), kPiece);
+  madvise(content.data() + skipped, (size - skipped) / kPiece * kPiece, MADV_HUGEPAGE);
+  std::atomic<int64_t> total = 0;
+  parallel_for(ceil_div(size - skipped, kPiece) + 1, [&](int64_t i) {
+    const int64_t from = std::max<int64_t>(skipped + (i - 1) * kPiece, 0);
+    total += pread(fileno(file.get()), content.data() + from, std::min(skipped + i * kPiece, size) - from, from);
+  });
+  return total == size;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 Bytes read_file(const std::string& path, int64_t most_bytes) {
@@ -61,6 +93,7 @@ Bytes read_file(const std::string& path, int64_t most_bytes) {
   if (error) fail(Fault::io, "cannot read {}: it is not an ordinary file", quote(path));
   check_size(size);
   Bytes content = Bytes::allocate(size);
+  if (read_in_parallel(native, content)) return content;
   file.read(content.as<char>().data(), static_cast<std::streamsize>(size));
   if (!file) fail(Fault::io, "cannot read {}: {}", quote(path), last_system_error().message());
   return content;

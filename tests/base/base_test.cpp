@@ -1,7 +1,10 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <cstring>
 #include <filesystem>
+#include <numeric>
+#include <random>
 #include <vector>
 
 #include "base/error.h"
@@ -55,6 +58,17 @@ TEST(Files, AWriteReplacesTheWholeFileAndLeavesNothingElse) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 1);
   EXPECT_THAT([&] { read_file(folder); }, ThrowsMessage<Error>(HasSubstr("it is a folder")));
   EXPECT_THAT([&] { write_file(folder + "/no/a", {}); }, ThrowsMessage<Error>(HasSubstr("No such file")));
+}
+
+TEST(Files, ALargeOneComesBackWhole) {
+  const std::string path = testing::TempDir() + "nnpass-large-" + std::to_string(std::random_device()());
+  std::vector<uint32_t> words(2'500'001);
+  std::iota(words.begin(), words.end(), 7);
+  write_file(path, std::as_bytes(std::span(words)));
+  const Bytes content = read_file(path);
+  std::filesystem::remove(path);
+  ASSERT_EQ(content.size(), words.size() * 4);
+  EXPECT_EQ(std::memcmp(content.data(), words.data(), content.size()), 0);
 }
 
 TEST(Errors, AQuotedNameStaysOnOneLine) { EXPECT_EQ(quote("a\nb"), "\"a\\x0ab\""); }
