@@ -102,6 +102,7 @@ void Provider::claim(const OrtGraph& graph, OrtEpGraphSupportInfo& claims) {
   // 1.24 gives the partitions of a body the names of others, and then fails. 1.30 is known not to.
   if (!is_at_least(30) && get<const OrtNode*>(api().Graph_GetParentNode, &graph) != nullptr) return;
   const std::vector<Node> nodes = read_nodes(graph);
+  names_.add(graph, nodes);
   Support support(engine_->device, settings_.plugins(), read_opsets(graph));
   OrtNodeFusionOptions fusion = {};
   fusion.ort_version_supported = kApiVersion;
@@ -140,7 +141,7 @@ std::unique_ptr<Partition> Provider::compile(const OrtGraph& graph, const Node& 
 
   const bool is_saved = nodes.size() == 1 && is_own_context(nodes[0]);
   const Node ports = is_saved ? nodes[0] : ports_of(fused, nodes);
-  CompileOptions options = {.settings = settings_.compile_settings_for(ports.inputs)};
+  CompileOptions options = {.settings = settings_.compile_settings_for(ports.inputs, names_)};
   Graph source = is_saved ? read_context(nodes[0], graph, settings_) : graph_of(nodes, ports, graph);
   if (settings_.writes_context) {
     const WrittenContext written = write_context(ports, graph, settings_, engine_->device, source, options);

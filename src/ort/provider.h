@@ -38,6 +38,7 @@ class Provider : public OrtEp {
   bool has_whole_model_ = true;
   /// ONNX Runtime asks about a graph several times.
   std::set<std::string> reported_;
+  ModelNames names_;
 
   std::mutex mutex_;
   std::vector<Completion> started_;

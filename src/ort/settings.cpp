@@ -41,7 +41,28 @@ void take_option(SessionSettings& settings, const std::string& key, const std::s
   }
 }
 
+/// A partition would take a shape without a name for that of its own input.
+std::string with_name(const std::string& shape, const ModelNames& model) {
+  if (shape.find('=') != std::string::npos) return shape;
+  if (model.inputs.size() != 1)
+    refuse("the model has " + std::to_string(model.inputs.size()) +
+           " inputs, so a shape needs a name: NAME=" + shape);
+  return *model.inputs.begin() + "=" + shape;
+}
+
 }  // namespace
+
+void ModelNames::add(const OrtGraph& graph, std::span<const Node> nodes) {
+  const bool is_body = get<const OrtNode*>(api().Graph_GetParentNode, &graph) != nullptr;
+  for (const auto* input : list<OrtValueInfo>(api().Graph_GetNumInputs, api().Graph_GetInputs, &graph)) {
+    const std::string name = get<const char*>(api().GetValueInfoName, input);
+    values.insert(name);
+    if (!is_body && get<bool>(api().ValueInfo_IsRequiredGraphInput, input)) inputs.insert(name);
+  }
+  for (const Node& node : nodes) {
+    for (const Edge& input : node.inputs) values.insert(input.name);
+  }
+}
 
 std::filesystem::path path_from_utf8(const std::string& text) {
   return std::u8string(text.begin(), text.end());
@@ -69,13 +90,18 @@ SessionSettings::SessionSettings(const OrtSessionOptions& options) {
   }
 }
 
-Settings SessionSettings::compile_settings_for(std::span<const Edge> inputs) const {
-  Settings result = compile;
-  std::erase_if(result, [&](const auto& setting) {
-    const size_t equals = setting.second.rfind('=');
-    return setting.first == "shape" && equals != std::string::npos &&
-           std::ranges::count(inputs, setting.second.substr(0, equals), &Edge::name) == 0;
-  });
+Settings SessionSettings::compile_settings_for(std::span<const Edge> inputs, const ModelNames& model) const {
+  Settings result;
+  for (auto [key, value] : compile) {
+    if (key == "shape") {
+      value = with_name(value, model);
+      const std::string name = value.substr(0, value.rfind('='));
+      if (!model.values.contains(name))
+        refuse("the provider option shape names " + quoted(name) + ", which the model does not have");
+      if (std::ranges::count(inputs, name, &Edge::name) == 0) continue;
+    }
+    result.emplace_back(key, value);
+  }
   return result;
 }
 

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 
@@ -13,11 +14,21 @@ namespace nnpass::ort {
 /// The provider option through which nnpass_ort_append hands the device over.
 inline constexpr const char* kDeviceAddressKey = "device-address";
 
+/// What the option `shape` can be about.
+struct ModelNames {
+  /// Takes the model's graph, or a body inside it.
+  void add(const OrtGraph& graph, std::span<const Node> nodes);
+
+  std::set<std::string> inputs;
+  /// Those, and all others that a partition might take.
+  std::set<std::string> values;
+};
+
 struct SessionSettings {
   explicit SessionSettings(const OrtSessionOptions& options);
 
   /// Without the shapes of inputs that are other partitions'.
-  Settings compile_settings_for(std::span<const Edge> inputs) const;
+  Settings compile_settings_for(std::span<const Edge> inputs, const ModelNames& model) const;
   Settings plugins() const;
 
   Settings compile;

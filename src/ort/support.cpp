@@ -19,6 +19,11 @@ struct Guess {
 
 constexpr std::array<Guess, 3> kGuesses = {{{8, 4}, {12, 2}, {1, 1}}};
 
+bool draws_random_numbers(const Node& node) {
+  return node.domain.empty() &&
+         (node.op_type.starts_with("Random") || node.op_type == "Bernoulli" || node.op_type == "Multinomial");
+}
+
 /// Only small ones steer an operator.
 bool is_small_constant(const Edge& edge) {
   double count = 1;
@@ -59,8 +64,7 @@ std::string Support::reason_against(const Node& node) {
   if (owner != nullptr && *owner != '\0') return std::string("it is ") + owner + "'s";
   if (get<size_t>(api().Node_GetNumSubgraphs, node.handle) > 0)
     return "ONNX Runtime steers branches and loops";
-  if (node.domain.empty() && node.op_type.starts_with("Random"))
-    return "nnpass would give the same numbers in every run";
+  if (draws_random_numbers(node)) return "nnpass would give the same numbers in every run";
   const std::string reason = reason_against_types(node);
   return reason.empty() ? reason_from_lowering(node) : reason;
 }

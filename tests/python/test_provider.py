@@ -103,6 +103,20 @@ def test_a_refusal_is_found_although_sizes_are_free():
     assert "cpu." in Path("why.txt").read_text()
 
 
+@pytest.mark.parametrize("operator", ["Bernoulli", "Multinomial"])
+def test_each_run_draws_anew(operator):
+    inputs = {"x": np.full((64, 8), 0.5, np.float32)}
+    session = session_on("cpu", model_of([node(operator, "x")], inputs, ["y"]))
+    assert not np.array_equal(session.run(None, inputs), session.run(None, inputs))
+
+
+def test_a_shape_without_a_name_is_the_models_and_not_each_partitions():
+    inputs = {"x": floats(2, 3, 3) + 5 * np.eye(3, dtype=np.float32)}
+    nodes = [node("ReduceMax", "x,first", "a"), node("com.microsoft.Inverse", "a", "b"), node("Neg", "b")]
+    model = model_of(nodes, inputs, ["y"], {"first": ints(0)}, free={"x": ["n", 3, 3]})
+    expect_as_on_cpu(session_on("cpu", model, shape=((2, 4), 3, 3)), model, inputs)
+
+
 def test_sizes_that_depend_on_data_and_empty_tensors(device):
     inputs = {"x": np.float32([1, 0, 2, 0])}
     model = model_of(
@@ -210,6 +224,7 @@ def test_an_epcontext_node_cannot_name_a_file_elsewhere():
     ("options", "words"),
     [
         ({"precission": "f16"}, "precission"),
+        ({"shape": "inptu=1x3x8x8"}, 'names "inptu"'),
         ({"tuning": "none.json"}, "none.json"),
         ({"plugin": "./none.so"}, "none.so"),
         ({"stream": 0}, "for a CUDA device"),
