@@ -33,6 +33,8 @@ class Device:
     def __init__(
         self, id: str | None = None, *, threads: int | None = None, stream: int | None = None
     ) -> None:
+        if not isinstance(id, str | None):
+            raise TypeError(f'a device is named by text such as "cuda:0", not by {type(id).__name__}')
         if not id or id.startswith("cuda"):
             load_nvrtc()
         self._native = _core.Device.open(id or "", [] if threads is None else [("threads", str(threads))])

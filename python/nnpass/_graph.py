@@ -34,7 +34,7 @@ def native_attribute(name: str, value: Any) -> tuple[str, int, object]:
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor in a graph. In arithmetic, a plain number takes the type of the value beside it."""
+    """A tensor in a graph. In arithmetic, a number or list takes the type of the value beside it."""
 
     graph: "Graph"
     name: str
@@ -43,7 +43,8 @@ class Value:
     __array_ufunc__ = None
 
     def _with(self, op_type: str, other: "Value | ArrayLike", is_first: bool = True) -> "Value":
-        if type(other) in (int, float):
+        # NumPy's float64 is a float too, and is what np.sqrt(2) gives.
+        if isinstance(other, int | float | list | tuple):
             other = self.graph.node("CastLike", np.asarray(other), self)
         return self.graph.node(op_type, self, other) if is_first else self.graph.node(op_type, other, self)
 
@@ -156,6 +157,8 @@ def graph_of(model: Model) -> Graph:
         return model
     graph = Graph()
     if isinstance(model, str | os.PathLike):
+        if "\0" in os.fspath(model):
+            raise Error("a path cannot hold a null character; a model in memory is given as bytes")
         # A saved program holds code, so only its name makes it one.
         is_saved = os.fspath(model).lower().endswith(".nnp")
         graph._native = (_core.Graph.load_saved if is_saved else _core.Graph.load_onnx)(os.fspath(model))

@@ -5,12 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 
+def size_text(size: Any) -> str:
+    if not isinstance(size, Sequence) or isinstance(size, str):
+        return str(size)
+    if len(size) != 2:
+        raise TypeError(f"a size is a number or a pair (least, most), not {size!r}")
+    return f"{size[0]}..{size[1]}"
+
+
 def text_of(key: str, value: Any) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     if key == "shape" and not isinstance(value, str):
-        sizes = (f"{size[0]}..{size[1]}" if isinstance(size, Sequence) else str(size) for size in value)
-        return "x".join(sizes) or "scalar"
+        return "x".join(map(size_text, value)) or "scalar"
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 

@@ -74,6 +74,10 @@ class Program:
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The outputs by name. Those in `out` are written to the arrays there."""
+        if not isinstance(inputs, Mapping):
+            raise TypeError(
+                f"run takes a dictionary of inputs, not {type(inputs).__name__}; or call the program"
+            )
         names = [port.name for port in self.outputs]
         if unknown := [name for name in out or () if name not in names]:
             raise Error(f'the program has no output "{unknown[0]}"; it has {", ".join(names)}')
@@ -106,9 +110,12 @@ class Program:
         return [*inputs, *(named[name] for name in rest)]
 
     def _export(self, x: Any, port: Port) -> Any:
-        if not hasattr(x, "dtype") and isinstance(x, int | float | list | tuple):
-            x = np.asarray(x).astype(_types.numpy_type(_types.NUMBERS[port.dtype or ""]), casting="same_kind")
-        return library_of(type(x)).export(x, self.device, self._takes_strides)
+        try:
+            if not hasattr(x, "dtype") and isinstance(x, int | float | list | tuple):
+                x = _types.from_numbers(x, port.dtype or "")
+            return library_of(type(x)).export(x, self.device, self._takes_strides)
+        except Error as error:
+            raise Error(f'input "{port.name}", of type {type(x).__name__}: {error}', error.status) from None
 
     def _exported(self, inputs: Sequence[Any]) -> list[Any]:
         inputs = self._in_order(inputs, {})

@@ -25,6 +25,7 @@ NAMES = {
     BFLOAT16: "bfloat16",
 }
 NUMBERS = {name: number for number, name in NAMES.items()}
+PLAIN = {np.dtype(name) for name in NUMBERS if name != "bfloat16"}
 
 
 def number_of(dtype: DTypeLike) -> int:
@@ -45,9 +46,19 @@ def numpy_type(number: int) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16)
 
 
+def from_numbers(numbers: Any, dtype: str) -> NDArray[Any]:
+    """Python's own, which have no width. None is cut short or wraps round."""
+    given, wanted = np.asarray(numbers), numpy_type(NUMBERS[dtype])
+    if given.size == 0 or (given.dtype.kind in "biuf" and "float" in dtype):
+        return given.astype(wanted)
+    if given.dtype.kind not in "biu" or not np.array_equal(given, given.astype(wanted)):
+        raise Error(f"its values do not all fit in {dtype}")
+    return given.astype(wanted)
+
+
 def export(array: NDArray[Any], keeps_strides: bool = False) -> Any:
     """The array as the native module takes it. It is copied only if it lies in a way that will not do."""
-    if array.flags.carray and array.dtype.isbuiltin == 1:
+    if array.flags.carray and array.dtype in PLAIN:
         return array
     number = number_of(array.dtype)
     array = np.require(array, array.dtype.newbyteorder("="), ["A"] if keeps_strides else ["A", "C"])

@@ -86,6 +86,20 @@ def test_element_types_and_scalars(dtype):
     assert (y.dtype, y.shape, y) == (dtype, (), 42)
 
 
+def test_lists_are_converted_if_they_fit():
+    program = nnpass.compile(doubling("uint8", (None,)), "cpu")
+    assert [program(x).tolist() for x in ([1, 127], [])] == [[2, 254], []]
+    for x in ([300], [-1], [1.5]):
+        with pytest.raises(nnpass.Error, match="do not all fit in uint8"):
+            program(x)
+
+
+def test_numbers_and_lists_take_the_type_of_the_value_beside_them():
+    graph = nnpass.Graph()
+    graph.output("y", graph.input("x", "float16", [2]) / np.sqrt(4) + [1, 2])
+    assert nnpass.compile(graph, "cpu")([4, 6]).tolist() == [3, 5]
+
+
 def test_a_result_is_not_overwritten_and_out_is(device):
     program = nnpass.compile(doubling(shape=(2, 3)), device)
     first, second, out = floats(2, 3), floats(2, 3), floats(2, 3)
@@ -246,6 +260,11 @@ def test_mistakes_are_named():
         (lambda: nnpass.compile(UPSCALE, "tpu"), nnpass.Error, 'no back end "tpu"'),
         (lambda: nnpass.compile(UPSCALE, "cpu", speed="high"), nnpass.Error, "speed"),
         (lambda: nnpass.compile(7), TypeError, "not int"),
+        (lambda: program(None), nnpass.Error, 'input "x", of type NoneType'),
+        (lambda: program.run([floats(2, 3)]), TypeError, "dictionary"),
+        (lambda: nnpass.compile(UPSCALE, 0), TypeError, "not by int"),
+        (lambda: nnpass.compile(f"{UPSCALE}\0.txt"), nnpass.Error, "null character"),
+        (lambda: nnpass.compile(UPSCALE, shape=(1, 3, range(4, 9), 8)), TypeError, "pair"),
     ]:
         with pytest.raises(kind, match=words):
             call()
