@@ -29,9 +29,9 @@ target_link_libraries(directml PRIVATE nnpass_core PUBLIC $<BUILD_INTERFACE:nnpa
 
 if(NNPASS_INSTALL)
   include(GNUInstallDirs)
-  install(TARGETS directml)
-  install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/nnpass/directml
-          PATTERN microsoft EXCLUDE)
+  set(installed_headers ${CMAKE_INSTALL_INCLUDEDIR}/nnpass/directml)
+  install(TARGETS directml EXPORT nnpass INCLUDES DESTINATION ${installed_headers} ${NNPASS_VKD3D_INCLUDE_DIR})
+  install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/include/ DESTINATION ${installed_headers} PATTERN microsoft EXCLUDE)
 endif()
 
 if(WIN32)

@@ -59,6 +59,12 @@ def test_find_package_from_c_and_from_cpp_without_exceptions(prefix):
         assert run(program, ROOT / "demo/upscale.onnx") == "1x3x32x48, 0.50\n"
 
 
+def test_the_stand_in_for_directml_has_a_target(prefix):
+    if not (BUILD / "lib/libdirectml.so").exists():
+        pytest.skip("it is not built")
+    assert "nnpass::directml" in next(prefix.glob("lib*/cmake/nnpass/nnpassConfig.cmake")).read_text()
+
+
 def test_the_manuals_lines_for_installing_pkg_config_and_cmake(prefix):
     """With its folders in place of the manual's."""
     shutil.copy(CONSUMER / "main.c", "main.c")
