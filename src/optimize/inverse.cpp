@@ -113,7 +113,7 @@ class Solver {
 
   bool join_a_remainder() {
     for (auto place = remainders_.begin(); place != remainders_.end(); ++place) {
-      const Expr remainder = std::move(*place);
+      const Expr remainder = Expr(*place);  // A copy, since it outlives its place.
       const auto quotient = value_of(remainder.arg(0) / remainder.arg(1));
       if (!quotient) continue;
       remainders_.erase(place);
