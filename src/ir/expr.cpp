@@ -20,7 +20,7 @@ constexpr uint32_t bit_of(Variable kind) { return 1U << static_cast<int>(kind); 
 bool is_comparison(Op op) { return op == Op::eq || op == Op::lt || op == Op::le; }
 
 Expr counting_variable(Variable kind, int id, const Expr& extent) {
-  const Interval bounds = {0, std::max<int64_t>(extent.bounds().max - 1, 0)};
+  const Interval bounds = {0, std::max<int64_t>(extent.bounds().max, 1) - 1};
   return Expr::from_node({.op = Op::variable, .kind = kind, .id = id, .args = {extent}, .bounds = bounds});
 }
 
