@@ -4,6 +4,12 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/integers.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
 
 namespace nnpass {
 
@@ -30,6 +36,17 @@ Bytes Bytes::slice(size_t offset, size_t size) const {
   part.data_ = {data_, data() + offset};
   part.size_ = size;
   return part;
+}
+
+void Bytes::shrink(size_t size) {
+  NNPASS_ASSERT(size <= size_);
+#ifdef __linux__
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t skipped = floor_mod(-reinterpret_cast<intptr_t>(data() + size), page);
+  const int64_t whole = floor_div(static_cast<int64_t>(size_ - size) - skipped, page) * page;
+  if (whole > 0 && data_.use_count() == 1) madvise(data() + size + skipped, whole, MADV_DONTNEED);
+#endif
+  size_ = size;
 }
 
 }  // namespace nnpass

@@ -26,6 +26,8 @@ class Bytes {
 
   /// A part that keeps the whole alive.
   Bytes slice(size_t offset, size_t size) const;
+  /// Keeps the first `size` bytes. On Linux, the pages of the rest are freed now if nothing shares the block.
+  void shrink(size_t size);
 
   std::byte* data() const { return data_.get(); }
   size_t size() const { return size_; }

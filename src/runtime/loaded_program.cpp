@@ -1,10 +1,29 @@
 #include "runtime/loaded_program.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "runtime/tensor.h"
 
 namespace nnpass::runtime {
+namespace {
+
+/// Frees each piece once it is copied, so that the weights are not there twice. That is for the CPU, where a
+/// copy cannot fail. It goes backwards, since the heap shrinks only from its end.
+void move_weights(std::vector<plan::Weights>& weights, Device& device, const Region& to) {
+  constexpr int64_t kPieceBytes = 1 << 20;
+  for (; !weights.empty(); weights.pop_back()) {
+    auto& [offset, content] = weights.back();
+    while (content.size() > 0) {
+      const int64_t kept = std::max<int64_t>(std::ssize(content.span()) - kPieceBytes, 0);
+      const auto piece = content.span().subspan(kept);
+      device.upload({to.handle, to.offset + offset + kept, std::ssize(piece)}, piece);
+      content.shrink(kept);
+    }
+  }
+}
+
+}  // namespace
 
 LoadedProgram::LoadedProgram(std::shared_ptr<Device> device, plan::Program program,
                              std::optional<Region> persistent)
@@ -66,10 +85,7 @@ void LoadedProgram::make_resident(std::optional<Region> persistent, std::shared_
   owns_persistent_ = !persistent && program_->persistent_bytes > 0;
   if (owns_persistent_) owner = device_->allocate(program_->persistent_bytes);
   persistent_ = owns_persistent_ ? owner->region() : persistent.value_or(Region());
-  // On the CPU a copy cannot fail, so each part goes at once, and the weights are not there twice. The heap
-  // shrinks only from its end.
-  for (; program_->target.api == Api::cpu && !evicted_weights_.empty(); evicted_weights_.pop_back())
-    executable_->fill_persistent(*device_, persistent_, {&evicted_weights_.back(), 1});
+  if (program_->target.api == Api::cpu) move_weights(evicted_weights_, *device_, persistent_);
   executable_->fill_persistent(*device_, persistent_, evicted_weights_);
   persistent_owner_ = std::move(owner);
   for (size_t i = 0; i < wanted.size(); ++i) *wanted[i] = std::move(allocated[i]);

@@ -71,6 +71,18 @@ TEST(Files, ALargeOneComesBackWhole) {
   EXPECT_EQ(std::memcmp(content.data(), words.data(), content.size()), 0);
 }
 
+TEST(Bytes, ShrinkingSparesWhatIsKeptAndWhatIsShared) {
+  const std::vector<uint8_t> sevens(300'000, 7);
+  Bytes sole = Bytes::of<uint8_t>(sevens);
+  Bytes copy = sole;
+  copy.shrink(0);
+  copy = {};
+  EXPECT_EQ(std::memcmp(sole.data(), sevens.data(), sevens.size()), 0);
+  sole.shrink(100'001);
+  ASSERT_EQ(sole.size(), 100'001U);
+  EXPECT_EQ(std::memcmp(sole.data(), sevens.data(), sole.size()), 0);
+}
+
 TEST(Errors, AQuotedNameStaysOnOneLine) { EXPECT_EQ(quote("a\nb"), "\"a\\x0ab\""); }
 
 TEST(Parallel, TheFirstFailureIsTheOneReported) {

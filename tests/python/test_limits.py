@@ -247,12 +247,13 @@ def peak_bytes(*words):
     return int(done.stderr.split()[-1]) * 1024
 
 
-def test_loading_peaks_under_twice_the_weights_and_a_fifth():
-    x = {"x0": np.ones((8, 512), np.float32)}
-    peaks = []
-    for layers in (1, 49):
-        weights = {f"w{i}": np.full((512, 512), i, np.float32) for i in range(layers)}
+@pytest.mark.parametrize(("count", "width"), [(48, 512), (1, 3584)], ids=["many tensors", "one tensor"])
+def test_loading_peaks_under_twice_the_weights_and_a_fifth(count, width):
+    def peak_of(layers, size):
+        weights = {f"w{i}": np.full((size, size), i, np.float32) for i in range(layers)}
         nodes = [node("MatMul", f"x{i},w{i}", f"x{i + 1}") for i in range(layers)]
+        x = {"x0": np.ones((8, size), np.float32)}
         onnx.save(model_of(nodes, x, [f"x{layers}"], weights), "model.onnx")
-        peaks.append(peak_bytes("explain", "model.onnx", "--device", "cpu", "--quick"))
-    assert peaks[1] - peaks[0] < 2.2 * 48 * 2**20
+        return peak_bytes("explain", "model.onnx", "--device", "cpu", "--quick")
+
+    assert peak_of(count, width) - peak_of(1, 512) < 2.2 * count * width * width * 4
