@@ -1,6 +1,8 @@
 #include "plan/tuning_file.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -12,96 +14,139 @@ using TuningJson = nlohmann::json;
 
 constexpr std::string_view kTuningFormat = "nnpass-tuning";
 constexpr int64_t kTuningVersion = 1;
+constexpr int64_t kMaxTuningValues = 1'000'000;
 
-const TuningJson& member_of(const TuningJson& object, const char* key) {
-  require(object.contains(key), "it has no \"{}\"", key);
-  return object.at(key);
+/// The JSON library's own tree allocates as it is freed, which ends the process if memory has run out.
+struct TuningValue {
+  enum class Kind : uint8_t { other, whole_number, text, list, object };
+
+  Kind kind = Kind::other;
+  int64_t number = 0;
+  std::string text;
+  std::string key;  ///< If it is in an object.
+  std::vector<TuningValue> parts;
+
+  /// Of two with one key, the later counts.
+  const TuningValue* find(std::string_view name) const {
+    const auto found =
+        std::find_if(parts.rbegin(), parts.rend(), [&](const auto& p) { return p.key == name; });
+    return found == parts.rend() ? nullptr : &*found;
+  }
+};
+
+/// Builds that tree from the parser's events.
+struct TuningListener {
+  using Kind = TuningValue::Kind;
+
+  /// The lists and objects that have not ended, after a list for the file's one value.
+  std::vector<TuningValue> unfinished = std::vector<TuningValue>(1);
+  std::string next_key;
+  int64_t values = 0;
+
+  bool add(TuningValue value) {
+    require(++values <= kMaxTuningValues, "it is above the limit of {} values", kMaxTuningValues);
+    value.key = std::exchange(next_key, {});
+    unfinished.back().parts.push_back(std::move(value));
+    return true;
+  }
+  bool start(Kind kind) {
+    require(unfinished.size() <= 16, "it is not a tuning file: it nests too deeply");
+    unfinished.push_back({.kind = kind, .key = std::exchange(next_key, {})});
+    return true;
+  }
+
+  bool start_object(size_t /*size*/) { return start(Kind::object); }
+  bool start_array(size_t /*size*/) { return start(Kind::list); }
+  bool end_object() {
+    TuningValue value = std::move(unfinished.back());
+    unfinished.pop_back();
+    next_key = std::move(value.key);
+    return add(std::move(value));
+  }
+  bool end_array() { return end_object(); }
+  bool key(std::string& value) {
+    next_key = value;
+    return true;
+  }
+  bool null() { return add({}); }
+  bool boolean(bool /*value*/) { return add({}); }
+  bool number_integer(int64_t value) { return add({Kind::whole_number, value}); }
+  bool number_unsigned(uint64_t value) {
+    return value <= INT64_MAX ? number_integer(static_cast<int64_t>(value)) : add({});
+  }
+  bool number_float(double /*value*/, const std::string& /*text*/) { return add({}); }
+  bool string(std::string& value) { return add({.kind = Kind::text, .text = value}); }
+  bool binary(TuningJson::binary_t& /*value*/) { return add({}); }
+
+  static bool parse_error(size_t /*at*/, const std::string& /*token*/, const TuningJson::exception& error) {
+    // What follows the library's own code is the line and the cause, and then a piece of the file.
+    std::string_view cause = error.what();
+    cause.remove_prefix(cause.find("] ") + 2);
+    fail(Fault::invalid, "it is not JSON in UTF-8: {}", cause.substr(0, cause.find("; last read")));
+  }
+};
+
+TuningValue parse_json(std::string_view text) {
+  require(text.find("\n<<<<<<< ") == std::string_view::npos,
+          "it has the marks of a merge conflict; keep the entries of both sides, with commas between");
+  TuningListener listener;
+  TuningJson::sax_parse(text, &listener, TuningJson::input_format_t::json, true, true);
+  return std::move(listener.unfinished.at(0).parts.at(0));
 }
 
-std::string text_member(const TuningJson& object, const char* key) {
-  require(member_of(object, key).is_string(), "\"{}\" must be text", key);
-  return object.at(key).get<std::string>();
+const TuningValue& member_of(const TuningValue& object, const char* key) {
+  const TuningValue* member = object.find(key);
+  if (member == nullptr) fail(Fault::invalid, "it has no \"{}\"", key);
+  return *member;
 }
 
-int64_t whole_number_in(const TuningJson& value, std::string_view what) {
-  const bool fits = value.is_number_integer() && !(value.is_number_unsigned() && value.get<int64_t>() < 0);
-  require(fits, "{} must be a whole number", quote(what));
-  return value.get<int64_t>();
+std::string text_member(const TuningValue& object, const char* key) {
+  const TuningValue& member = member_of(object, key);
+  require(member.kind == TuningValue::Kind::text, "\"{}\" must be text", key);
+  return member.text;
 }
 
-TuningEntry entry_from(const TuningJson& json) {
-  require(json.is_object(), "it must be an object");
+int64_t whole_number_in(const TuningValue& member) {
+  require(member.kind == TuningValue::Kind::whole_number, "{} must be a whole number", quote(member.key));
+  return member.number;
+}
+
+TuningEntry entry_from(const TuningValue& json) {
+  require(json.kind == TuningValue::Kind::object, "it must be an object");
   TuningEntry entry = {text_member(json, "device"), text_member(json, "problem"), text_member(json, "kernel"),
                        text_member(json, "kernel_version")};
-  if (json.contains("knobs")) {
-    require(json.at("knobs").is_object(), "\"knobs\" must be an object");
-    for (const auto& knob : json.at("knobs").items()) {
-      entry.knobs[knob.key()] = whole_number_in(knob.value(), knob.key());
-    }
+  if (const TuningValue* knobs = json.find("knobs")) {
+    require(knobs->kind == TuningValue::Kind::object, "\"knobs\" must be an object");
+    for (const TuningValue& knob : knobs->parts) entry.knobs[knob.key] = whole_number_in(knob);
   }
-  if (json.contains("max_registers")) {
-    const int64_t cap = whole_number_in(json.at("max_registers"), "max_registers");
+  if (const TuningValue* registers = json.find("max_registers")) {
+    const int64_t cap = whole_number_in(*registers);
     require(cap == 0 || (cap >= 24 && cap <= 255), "\"max_registers\" is from 24 to 255, or 0 for none");
     entry.max_registers = static_cast<int>(cap);
   }
   return entry;
 }
 
-/// Stops a parse that goes too deep. The library's own callback for that takes quadratic time.
-struct DepthCheck {
-  int depth = 0;
-
-  bool start_object(size_t /*size*/) {
-    require(++depth <= 16, "it is not a tuning file: it nests too deeply");
-    return true;
-  }
-  bool start_array(size_t size) { return start_object(size); }
-  bool end_object() { return depth-- > 0; }
-  bool end_array() { return end_object(); }
-
-  static bool null() { return true; }
-  static bool boolean(bool /*value*/) { return true; }
-  static bool number_integer(int64_t /*value*/) { return true; }
-  static bool number_unsigned(uint64_t /*value*/) { return true; }
-  static bool number_float(double /*value*/, const std::string& /*text*/) { return true; }
-  static bool string(std::string& /*value*/) { return true; }
-  static bool binary(TuningJson::binary_t& /*value*/) { return true; }
-  static bool key(std::string& /*value*/) { return true; }
-  static bool parse_error(size_t /*at*/, const std::string& /*token*/,
-                          const TuningJson::exception& /*error*/) {
-    return false;
-  }
-};
-
-TuningJson parse_json(std::string_view text) {
-  require(text.find("\n<<<<<<< ") == std::string_view::npos,
-          "it has the marks of a merge conflict; keep the entries of both sides, with commas between");
-  try {
-    DepthCheck check;
-    TuningJson::sax_parse(text, &check, TuningJson::input_format_t::json, true, true);
-    return TuningJson::parse(text, nullptr, true, true);
-  } catch (const TuningJson::exception& error) {
-    // What follows the library's own code is the line and the cause, and then a piece of the file.
-    std::string_view cause = error.what();
-    cause.remove_prefix(cause.find("] ") + 2);
-    fail(Fault::invalid, "it is not JSON in UTF-8: {}", cause.substr(0, cause.find("; last read")));
-  }
+std::string json_string(const std::string& text) {
+  return TuningJson(text).dump(-1, ' ', false, TuningJson::error_handler_t::replace);
 }
 
 }  // namespace
 
 std::vector<TuningEntry> parse_tuning(std::string_view text) {
-  const TuningJson json = parse_json(text);
-  require(json.is_object() && json.value("format", TuningJson()) == kTuningFormat,
+  const TuningValue json = parse_json(text);
+  const TuningValue* format = json.find("format");
+  require(format != nullptr && format->text == kTuningFormat,
           "it is not a tuning file: \"format\" must be \"{}\"", kTuningFormat);
-  const int64_t version = whole_number_in(member_of(json, "version"), "version");
+  const int64_t version = whole_number_in(member_of(json, "version"));
   if (version < 1 || version > kTuningVersion) {
     fail(Fault::unsupported, "it has version {}, and this release of nnpass reads version {}", version,
          kTuningVersion);
   }
-  require(member_of(json, "entries").is_array(), "\"entries\" must be a list");
+  const TuningValue& listed = member_of(json, "entries");
+  require(listed.kind == TuningValue::Kind::list, "\"entries\" must be a list");
   std::vector<TuningEntry> entries;
-  for (const TuningJson& entry : json.at("entries")) {
+  for (const TuningValue& entry : listed.parts) {
     entries.push_back(
         with_context(fmt::format("entry {}", entries.size() + 1), [&] { return entry_from(entry); }));
   }
@@ -120,11 +165,14 @@ std::string format_tuning(std::span<const TuningEntry> entries) {
 
   std::string lines;
   for (const auto& [key, entry] : latest) {
-    const nlohmann::ordered_json json = {{"device", entry->device}, {"problem", entry->problem},
-                                         {"kernel", entry->kernel}, {"kernel_version", entry->kernel_version},
-                                         {"knobs", entry->knobs},   {"max_registers", entry->max_registers}};
+    std::string knobs;
+    for (const auto& [name, value] : entry->knobs)
+      knobs += fmt::format("{}{}:{}", knobs.empty() ? "" : ",", json_string(name), value);
     lines += lines.empty() ? "\n    " : ",\n    ";
-    lines += json.dump(-1, ' ', false, TuningJson::error_handler_t::replace);
+    lines += fmt::format(R"({{"device":{},"problem":{},"kernel":{},"kernel_version":{},)",
+                         json_string(entry->device), json_string(entry->problem), json_string(entry->kernel),
+                         json_string(entry->kernel_version));
+    lines += fmt::format(R"("knobs":{{{}}},"max_registers":{}}})", knobs, entry->max_registers);
   }
   return fmt::format("{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"entries\": [{}\n  ]\n}}\n",
                      kTuningFormat, kTuningVersion, lines);

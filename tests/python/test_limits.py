@@ -168,6 +168,12 @@ def test_a_huge_file_is_not_read(start, words):
     assert "above the limit of" in refusal_of(model_of([node("Relu", "x")], X, "y"), "--tuning", "huge")
 
 
+def test_a_tuning_file_of_too_many_values():
+    Path("tuning.json").write_text("[" + "0," * 8_000_000 + "0]")
+    model = model_of([node("Relu", "x")], X, "y")
+    assert "above the limit of 1000000 values" in refusal_of(model, "--tuning", "tuning.json")
+
+
 def with_external_weights(location, count=1, size=2):
     model = model_of([node("Add", "x,w0")], X, "y")
     for i in range(count):

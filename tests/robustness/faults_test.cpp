@@ -1,6 +1,7 @@
 // Fails each allocation and each driver call in turn.
 #include <functional>
 
+#include "plan/tuning_file.h"
 #include "robustness/drivers/drivers.h"
 #include "robustness/sabotage.h"
 #include "robustness/support.h"
@@ -63,6 +64,14 @@ TEST(Faults, EachAllocationOfBuildingSavingCompilingAndRunningCanFail) {
   EXPECT_GT(fail_each(
                 Victim::allocation, NNPASS_ERROR_OUT_OF_MEMORY, all, [] {}, is_thorough() ? 1 : 13),
             1000);
+}
+
+TEST(Faults, EachAllocationOfWritingAndReadingTuningEntriesCanFail) {
+  const auto both = [] {
+    const std::vector<plan::TuningEntry> entries = {{"cpu:avx2:2", "Conv", "cpu.conv", "1", {{"rows", 4}}}};
+    EXPECT_TRUE(plan::parse_tuning(plan::format_tuning(entries)) == entries);
+  };
+  EXPECT_GT(fail_each(Victim::allocation, NNPASS_ERROR_OUT_OF_MEMORY, both), 20);
 }
 
 class Sabotaged : public OnEachDevice {
