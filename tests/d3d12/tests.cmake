@@ -35,7 +35,9 @@ elseif(DEFINED ENV{CI})
   message(FATAL_ERROR "CI needs pytest in .venv")
 endif()
 
-# vkd3d 1.2 would switch that extension on without the one that it depends on.
+# vkd3d 1.2 would switch that extension on without the one that it depends on. Lavapipe compiles narrower vectors
+# sooner, and these kernels use no subgroups.
 set_property(TEST ${on_d3d12} APPEND PROPERTY ENVIRONMENT NNPASS_HLSL_COMPILER=${NNPASS_HLSL_COMPILER}
-             NNPASS_TEST_DEVICES=d3d12 VKD3D_DISABLE_EXTENSIONS=VK_EXT_debug_marker GALLIVM_PERF=nopt)
+             NNPASS_TEST_DEVICES=d3d12 VKD3D_DISABLE_EXTENSIONS=VK_EXT_debug_marker GALLIVM_PERF=nopt
+             LP_NATIVE_VECTOR_WIDTH=128)
 validate_vulkan(${on_d3d12})
