@@ -1,6 +1,6 @@
 """Puts workloads in a folder as NAME.onnx, NAME.input.npy and NAME.expected.npy, unless they are there.
 
-Beside the names in catalog.py it knows `demo_540p`, the demo's network.
+Beside the names in catalog.py it knows `demo_540p`, the demo's network, and NAME_int8: NAME quantised.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ def cache_folder(root: Path) -> Path:
     """Its name changes with the workloads, so that no stale file is used."""
     sources = [
         path.read_bytes()
-        for path in (HERE / "workloads.py", HERE / "catalog.py", DEMO_MODEL)
+        for path in (HERE / "workloads.py", HERE / "catalog.py", HERE / "quantize.py", DEMO_MODEL)
         if path.exists()
     ]
     folder = root / hashlib.sha256(b"".join(sources)).hexdigest()[:12]
@@ -62,12 +62,21 @@ def export_from_torch(name: str, folder: Path) -> None:
     export(name, folder)
 
 
+def export_quantized(name: str, folder: Path) -> None:
+    from quantize import quantize
+
+    source = name.removesuffix("_int8") + "_f32"
+    export_from_torch(source, folder)
+    quantize(folder / source, folder / name)
+
+
 def main(name: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as draft:
-        (export_demo if name == "demo_540p" else export_from_torch)(name, Path(draft))
+        export = export_quantized if name.endswith("_int8") else export_from_torch
+        (export_demo if name == "demo_540p" else export)(name, Path(draft))
         # The model comes last, since it marks the workload as done.
-        for suffix in ("input.npy", "expected.npy", "onnx"):
-            Path(draft, f"{name}.{suffix}").replace(folder / f"{name}.{suffix}")
+        for path in [*Path(draft).glob(f"{name}.*.npy"), Path(draft, f"{name}.onnx")]:
+            path.replace(folder / path.name)
 
 
 if __name__ == "__main__":

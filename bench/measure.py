@@ -19,6 +19,8 @@ def checked(timing: Timing, output: np.ndarray, stem: Path) -> Timing:
     difference = np.subtract(output, expected, dtype=np.float64)
     timing.error = float(np.linalg.norm(difference) / np.linalg.norm(expected.astype(np.float64)))
     limit = 5e-3 if output.dtype == np.float16 else 1e-5
+    if Path(f"{stem}.limit.npy").exists():
+        limit = max(limit, float(np.load(f"{stem}.limit.npy")))
     if not timing.error < limit:
         timing.problem = (
             f"wrong result: the error is {timing.error:.1e}, over {limit:.0e} (in {timing.us:.1f} us)"

@@ -141,6 +141,7 @@ class Benchmark:
 
 
 def main() -> int:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # So that the peers are stopped too.
     benchmark = Benchmark(parse_arguments())
     benchmark.run()

@@ -26,7 +26,7 @@ struct Dequantized {
 };
 
 /// Whether each byte, with `offset` added, is a level.
-bool holds_levels(const Bytes& content, int offset) {
+bool holds_nibbles(const Bytes& content, int offset) {
   constexpr uint64_t kEachByte = 0x0101010101010101;
   for (size_t done = 0; done < content.size(); done += sizeof(uint64_t)) {
     uint64_t bytes = 0;
@@ -44,7 +44,7 @@ bool is_level(const ir::Graph& graph, const Expr& integer, int offset) {
   if (integer.op() == Op::bit_and)
     return offset == 0 && integer.arg(1).as_int() && is_level(graph, integer.arg(1), 0);
   if (integer.op() != Op::load || integer.type() != (offset == 0 ? DataType::u8 : DataType::i8)) return false;
-  return holds_levels(*graph.values[integer.id()].constant, offset);
+  return holds_nibbles(*graph.values[integer.id()].constant, offset);
 }
 
 /// The integer that a float was made from.

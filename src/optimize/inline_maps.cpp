@@ -70,7 +70,8 @@ bool is_light(const ir::Graph& graph, const ir::Operand& formula) {
 
 /// A pool after a Conv stays by itself, where a kernel can find it and pool on the way out.
 bool pools_a_conv(const Editor& editor, ir::NodeId id, const ir::Operand& formula) {
-  if (editor.inputs(id).size() != 1) return false;
+  if (editor.inputs(id).size() != 1 || !is_float(editor.graph().values[editor.inputs(id)[0]].type))
+    return false;
   const ir::NodeId source = editor.writer(editor.inputs(id)[0]);
   return source >= 0 && editor.node(source).as<ir::Conv>() != nullptr &&
          formula.element.op() == ir::Op::max && loads_in(formula.element).size() > 1;

@@ -9,10 +9,12 @@ void run(ir::Graph& graph, const Options& options, bool float16) {
   if (options.constant_folding) fold_constants(graph);
   if (options.common_subexpressions) merge_common_subexpressions(graph);
   if (options.fusion) {
+    dequantize_late(graph);
     inline_views(graph);
     absorb_epilogues(graph);
     inline_into_operands(graph);
     inline_maps(graph);
+    fold_requantization(graph);
   }
   if (float16) narrow_to_float16(graph);
   if (options.batch_norm) fold_batch_norm(graph);

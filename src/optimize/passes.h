@@ -15,6 +15,9 @@ void merge_common_subexpressions(ir::Graph& graph);
 
 // Fusion. A fused 16-bit intermediate is no longer rounded.
 
+/// Whatever reads a dequantised tensor reads its bytes. A product of two such multiplies levels, and scales
+/// its sums.
+void dequantize_late(ir::Graph& graph);
 /// Maps and Reduces read through views.
 void inline_views(ir::Graph& graph);
 /// A Conv, MatMul or Reduce takes the Maps that follow it into its stores.
@@ -23,6 +26,8 @@ void absorb_epilogues(ir::Graph& graph);
 void inline_into_operands(ir::Graph& graph);
 /// Maps and Reduces compute the Maps that they read, where that repeats no real work.
 void inline_maps(ir::Graph& graph);
+/// Where levels or their sums are quantised again, all the scales become one factor for each term.
+void fold_requantization(ir::Graph& graph);
 
 /// Stores and multiplies float32 as float16 around Convs and MatMuls, but for what could overflow.
 void narrow_to_float16(ir::Graph& graph);

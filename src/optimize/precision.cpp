@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "ir/rewrite.h"
+#include "optimize/levels.h"
 #include "optimize/magnitudes.h"
 #include "optimize/passes.h"
 
@@ -16,15 +17,6 @@ using ir::Op;
 constexpr double kLargestTypical = 4096;
 
 bool exceeds_float16(double value) { return std::isfinite(value) && std::abs(value) > 65504; }
-
-std::vector<ir::Operand*> factors_of(ir::Node& node) {
-  if (auto* product = std::get_if<ir::MatMul>(&node.core)) return {&product->a, &product->b};
-  auto* conv = std::get_if<ir::Conv>(&node.core);
-  if (conv == nullptr) return {};
-  std::vector<ir::Operand*> factors = {&conv->weights};
-  for (ir::Operand& source : conv->sources) factors.push_back(&source);
-  return factors;
-}
 
 /// Tells what could leave float16's range although the network's activations are of ordinary size.
 class OverflowFinder {

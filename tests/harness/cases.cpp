@@ -169,6 +169,24 @@ void add_textures(CaseList& list) {
       "texture=Conv2=rgba16f,channels=bgr,bias=1,alpha=colour");
 }
 
+void add_quantized(CaseList& list) {
+  const Attributes padded = {{"pads", Ints(4, 1)}};
+  list.add("quantized_block", kF32, {2, 3, 9, 11}, [&](M& m, Name x) {
+    const auto after_relu = [&](Name y) { return m.quantized(y, 0x1p-7, DataType::i8, -128); };
+    const std::string stem =
+        m.quantized_conv(m.quantized(x, 0x1p-6, DataType::u8, 99), {32, 3, 3, 3}, padded);
+    const std::string skip = after_relu(m.max_pool(after_relu(stem)));
+    const std::string inner =
+        m.quantized(m.quantized_conv(skip, {32, 32, 3, 3}, padded), 0x1p-7, DataType::i8, 6);
+    return after_relu(m.op("Add", {inner, skip}));
+  });
+  list.add("quantized_sums_past_float32", kF32, {1, 80, 4, 5}, [&](M& m, Name x) {
+    const std::string zero = m.zero_point(DataType::u8, 3);
+    const std::string bytes = m.op("QuantizeLinear", {m.op("Abs", {x}), m.scalar(0x1p-12), zero});
+    return m.op("ConvInteger", {bytes, m.levels(DataType::i8, {9, 80, 3, 3}, 100, 127), zero}, padded);
+  });
+}
+
 void add_each_optimisation_off(CaseList& list) {
   const auto network = [](M& m, Name x) {
     const std::string y = m.max_pool(m.relu(m.batch_norm(m.same_conv(x, 16, 16, 1), 16)));
@@ -192,7 +210,7 @@ const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     CaseList list;
     for (const auto add : {add_convolutions, add_products, add_pools_and_sums, add_fusions, add_networks,
-                           add_ranges_and_strides, add_textures, add_each_optimisation_off}) {
+                           add_ranges_and_strides, add_textures, add_quantized, add_each_optimisation_off}) {
       add(list);
     }
     return list.cases;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "ir/op.h"
 #include "runtime/sample_data.h"
@@ -47,6 +48,16 @@ std::string ModelBuilder::floats(const std::vector<float>& values) {
   return constant({DataType::f32, {std::ssize(values)}, Bytes::of<float>(values)});
 }
 
+std::string ModelBuilder::levels(DataType type, const Ints& sizes, int low, int high) {
+  std::mt19937 random(model_.constants.size());
+  const int64_t count = product_of(sizes);
+  const Bytes content = Bytes::allocate(count * byte_size(type));
+  for (int64_t i = 0; i < count; ++i)
+    ir::write_element(type, content.data(), i,
+                      {.integer = low + static_cast<int64_t>(random() % (high - low + 1))});
+  return constant({type, sizes, content});
+}
+
 std::string ModelBuilder::op(const std::string& type, std::vector<std::string> inputs,
                              Attributes attributes) {
   std::string name = type + std::to_string(model_.operations.size());
@@ -64,6 +75,28 @@ std::string ModelBuilder::conv(const std::string& x, const Ints& weight_sizes, A
 
 std::string ModelBuilder::same_conv(const std::string& x, int64_t inputs, int64_t outputs, int64_t size) {
   return conv(x, {outputs, inputs, size, size}, {{"pads", Ints(4, size / 2)}});
+}
+
+std::string ModelBuilder::quantized(const std::string& x, double scale, DataType type, int zero) {
+  const std::string step = scalar(scale);
+  const std::string point = zero_point(type, zero);
+  return op("DequantizeLinear", {op("QuantizeLinear", {x, step, point}), step, point});
+}
+
+std::string ModelBuilder::quantized_conv(const std::string& x, const Ints& weight_sizes,
+                                         Attributes attributes) {
+  const int64_t outputs = weight_sizes[0];
+  const int64_t terms = product_of(weight_sizes) / outputs;
+  std::vector<float> scales(outputs);
+  for (int64_t i = 0; i < outputs; ++i)
+    scales[i] = std::ldexp(1.0F, -6 - std::ilogb(terms) / 2 - static_cast<int>(i % 3));
+  const std::string weights = op(
+      "DequantizeLinear",
+      {levels(DataType::i8, weight_sizes, -128, 127), floats(scales), levels(DataType::i8, {outputs}, 0, 0)},
+      {{"axis", int64_t{0}}});
+  const std::string bias =
+      op("DequantizeLinear", {levels(DataType::i32, {outputs}, -64, 64), scalar(0x1p-8)});
+  return op("Conv", {x, weights, bias}, std::move(attributes));
 }
 
 std::string ModelBuilder::batch_norm(const std::string& x, int64_t channels) {

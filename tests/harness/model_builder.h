@@ -24,6 +24,10 @@ class ModelBuilder {
   std::string integers(const Ints& values);
   std::string floats(const std::vector<float>& values);
 
+  /// Seeded random whole numbers, from `low` to `high`.
+  std::string levels(DataType type, const Ints& sizes, int low, int high);
+  std::string zero_point(DataType type, int value) { return levels(type, {}, value, value); }
+
   /// The node and its result are both named after the operator and its position: "Relu1".
   std::string op(const std::string& type, std::vector<std::string> inputs, Attributes attributes = {});
 
@@ -31,6 +35,10 @@ class ModelBuilder {
   std::string conv(const std::string& x, const Ints& weight_sizes, Attributes attributes = {});
   /// A square kernel, padded to keep the picture's size.
   std::string same_conv(const std::string& x, int64_t inputs, int64_t outputs, int64_t size = 3);
+  /// QuantizeLinear, and DequantizeLinear again.
+  std::string quantized(const std::string& x, double scale, DataType type, int zero);
+  /// With int8 weights. All scales are powers of two, so the sums are exact however they are computed.
+  std::string quantized_conv(const std::string& x, const Ints& weight_sizes, Attributes attributes = {});
   std::string batch_norm(const std::string& x, int64_t channels);
   std::string relu(const std::string& x) { return op("Relu", {x}); }
   std::string transpose(const std::string& x, const Ints& order) {

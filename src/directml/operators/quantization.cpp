@@ -128,11 +128,11 @@ void quantized_average_pool(Node& node) {
 Operand multiplied_levels(const Node& node) {
   const auto factor = [&](const std::string& field) {
     const Operand x = node.input(field, std::max<int64_t>(std::ssize(node.shape()), 2));
-    return ops::Levels(x, zero_of(node, field, x.shape));
+    return ops::levels_of(x, zero_of(node, field, x.shape));
   };
-  const ops::Levels a = factor("A");
-  const ops::Levels b = factor("B");
-  return with_context("ATensor and BTensor", [&] { return ops::multiply_levels(node.graph, a, b); });
+  const Operand a = factor("A");
+  const Operand b = factor("B");
+  return with_context("ATensor and BTensor", [&] { return ops::matmul(node.graph, a, b, DataType::i32); });
 }
 
 Operand scaled_product(const Node& node) {

@@ -86,11 +86,11 @@ void quantized_attention(Call& call) {
   call.input(0, 3);
   const auto levels = [&](int input, int zero) {
     const Operand& x = call.indices(input);
-    return Levels(x, call.has_input(zero)
-                         ? call.graph.broadcast_to(call.input(zero), x.shape, "a zero point").element
-                         : 0);
+    return levels_of(x, call.has_input(zero)
+                            ? call.graph.broadcast_to(call.input(zero), x.shape, "a zero point").element
+                            : 0);
   };
-  const Operand sums = multiply_levels(call.graph, levels(0, 6), levels(1, 7));
+  const Operand sums = matmul(call.graph, levels(0, 6), levels(1, 7), DataType::i32);
   const DataType real = compute_type(bias.type);
   const Expr scale =
       call.scalar(3) * call.graph.broadcast_to(call.input_like(4, 3), sums.shape, "the scale").element;

@@ -3,6 +3,7 @@
 #include "ops/functions.h"
 #include "ops/levels.h"
 #include "ops/operator.h"
+#include "ops/window.h"
 
 namespace nnpass::ops {
 namespace {
@@ -95,9 +96,13 @@ Expr factor_parameter(const Call& call, int input, const Shape& shape, bool is_l
   return parameter_over(call.graph, parameter, shape, is_left ? -2 : -1);
 }
 
-Levels integer_factor(const Call& call, int input, int zero, bool is_left) {
+Operand integer_factor(const Call& call, int input, int zero, bool is_left) {
   const Operand& x = call.indices(input);
-  return {x, factor_parameter(call, zero, x.shape, is_left)};
+  return levels_of(x, factor_parameter(call, zero, x.shape, is_left));
+}
+
+Operand multiply_levels(Builder& graph, const Operand& a, const Operand& b) {
+  return matmul(graph, a, b, DataType::i32);
 }
 
 void matmul_integer(Call& call) {
@@ -123,7 +128,8 @@ Operand convolved_inputs(const Call& call, int weights, int weights_zero) {
   const Operand& w = call.indices(weights);
   const Expr zero =
       call.has_input(weights_zero) ? parameter_over(call.graph, call.input(weights_zero), w.shape, 0) : 0;
-  return convolve_levels(call, {call.input(0), zero_point(call, 2)}, {w, zero});
+  return convolve(call, levels_of(call.input(0), zero_point(call, 2)), levels_of(w, zero), DataType::i32,
+                  [](const Expr& sum, const Index&) { return sum; });
 }
 
 void conv_integer(Call& call) { call.output(convolved_inputs(call, 1, 3)); }
@@ -158,14 +164,14 @@ void matmul_integer_to_float(Call& call) {
 void dynamic_quantize_matmul(Call& call) {
   const DynamicRange a = dynamic_range(call.graph, call.input(0));
   const Operand sums =
-      multiply_levels(call.graph, {a.levels, a.zero.element}, integer_factor(call, 1, 3, false));
+      multiply_levels(call.graph, levels_of(a.levels, a.zero.element), integer_factor(call, 1, 3, false));
   give_scaled_sums(call, sums, a.scale.element * as_f32(factor_parameter(call, 2, sums.shape, false)), 4,
                    call.input(0).type);
 }
 
 /// An input that is followed by its scale and zero point.
 Operand dequantized_input(const Call& call, int input) {
-  const Operand x = Levels(call.indices(input), zero_point(call, input + 2)).values;
+  const Operand x = levels_of(call.indices(input), zero_point(call, input + 2));
   return {DataType::f32, x.shape, as_f32(x.element) * as_f32(call.scalar(input + 1))};
 }
 
@@ -177,7 +183,7 @@ void give_quantized(Call& call, const Operand& y, int scale, DataType type) {
 void qgemm(Call& call) {
   const auto factor = [&](int input, const std::string& flag, bool is_left) {
     const Operand x = call.flag(flag) ? transposed(call.input(input, 2), {1, 0}) : call.input(input, 2);
-    return Levels(x, factor_parameter(call, input + 2, x.shape, is_left));
+    return levels_of(x, factor_parameter(call, input + 2, x.shape, is_left));
   };
   Operand sums = multiply_levels(call.graph, factor(0, "transA", true), factor(3, "transB", false));
   if (call.has_input(6))

@@ -79,10 +79,10 @@ class Cluster final : public Machine {
   unsigned short float_to_bf16(float value) override;
   void load_matrices(unsigned* to, unsigned address) override;
   void execute_load_matrices(Warp& warp);
-  void mma(MatrixElement element, float* sum, const unsigned* a, unsigned b0, unsigned b1) override;
+  void mma(MatrixElement element, void* sum, const unsigned* a, unsigned b0, unsigned b1) override;
   void execute_mma(Warp& warp);
   void wgmma_begin() override;
-  void wgmma(MatrixElement element, int columns, float* sum, unsigned long long a,
+  void wgmma(MatrixElement element, int columns, void* sum, unsigned long long a,
              unsigned long long b) override;
   void execute_wgmma(Warp& warp);
   void wgmma_commit() override;

@@ -21,7 +21,7 @@ struct LoadOperands {
 
 struct MmaOperands {
   MatrixElement element;
-  float* sum;
+  void* sum;
   const unsigned* a;
   std::array<unsigned, 2> b;
 };
@@ -29,7 +29,7 @@ struct MmaOperands {
 struct WgmmaOperands {
   MatrixElement element;
   int columns;
-  float* sum;
+  void* sum;
   uint64_t a;
   uint64_t b;
 };
@@ -55,9 +55,30 @@ std::array<float, kDepth> decode_row(MatrixElement element, const Chunk* chunks)
   return row;
 }
 
+template <class Sum>
+Sum& sum_at(const std::array<void*, kLanes>& sums, size_t row, size_t column) {
+  return static_cast<Sum*>(sums[row % 8 * 4 + column % 8 / 2])[column / 8 * 4 + row / 8 * 2 + column % 2];
+}
+
+template <class Input>
+void add_product_of_bytes(std::span<const Chunk> chunks, const std::array<void*, kLanes>& sums) {
+  constexpr size_t kBytes = 2 * sizeof(Chunk);
+  const auto* inputs = reinterpret_cast<const Input*>(chunks.data());
+  const auto* weights = reinterpret_cast<const int8_t*>(chunks.data()) + kRows * kBytes;
+  for (size_t column = 0; column < chunks.size() / 2 - kRows; ++column) {
+    for (size_t row = 0; row < kRows; ++row) {
+      int product = 0;
+      for (size_t k = 0; k < kBytes; ++k) product += inputs[row * kBytes + k] * weights[column * kBytes + k];
+      sum_at<unsigned>(sums, row, column) += product;
+    }
+  }
+}
+
 /// `chunks` has two for each of the 16 rows of a, and then two for each column of the result.
 void add_product(MatrixElement element, std::span<const Chunk> chunks,
-                 const std::array<float*, kLanes>& sums) {
+                 const std::array<void*, kLanes>& sums) {
+  if (element == MatrixElement::i8) return add_product_of_bytes<int8_t>(chunks, sums);
+  if (element == MatrixElement::u8) return add_product_of_bytes<uint8_t>(chunks, sums);
   std::array<std::array<float, kRows>, kDepth> a = {};
   for (size_t row = 0; row < kRows; ++row) {
     const auto values = decode_row(element, &chunks[2 * row]);
@@ -70,7 +91,7 @@ void add_product(MatrixElement element, std::span<const Chunk> chunks,
       for (size_t row = 0; row < kRows; ++row) product[row] += a[k][row] * b[k];
     }
     for (size_t row = 0; row < kRows; ++row) {
-      sums[row % 8 * 4 + column % 8 / 2][column / 8 * 4 + row / 8 * 2 + column % 2] += product[row];
+      sum_at<float>(sums, row, column) += product[row];
     }
   }
 }
@@ -114,14 +135,14 @@ void Cluster::execute_load_matrices(Warp& warp) {
   }
 }
 
-void Cluster::mma(MatrixElement element, float* sum, const unsigned* a, unsigned b0, unsigned b1) {
+void Cluster::mma(MatrixElement element, void* sum, const unsigned* a, unsigned b0, unsigned b1) {
   MmaOperands operands = {element, sum, a, {b0, b1}};
   gather("mma", &operands, &Cluster::execute_mma);
 }
 
 void Cluster::execute_mma(Warp& warp) {
   std::array<Chunk, size_t{2} * (kRows + 8)> chunks = {};
-  std::array<float*, kLanes> sums = {};
+  std::array<void*, kLanes> sums = {};
   for (int lane = 0; lane < kLanes; ++lane) {
     const auto& operands = operands_of<MmaOperands>(warp, lane);
     // The registers of a are: upper rows and lower rows of the first chunk, then those of the second.
@@ -137,7 +158,7 @@ void Cluster::wgmma_begin() {
   thread_->warp->has_begun_wgmma = true;
 }
 
-void Cluster::wgmma(MatrixElement element, int columns, float* sum, unsigned long long a,
+void Cluster::wgmma(MatrixElement element, int columns, void* sum, unsigned long long a,
                     unsigned long long b) {
   WgmmaOperands operands = {element, columns, sum, a, b};
   gather("wgmma", &operands, &Cluster::execute_wgmma);

@@ -71,7 +71,7 @@ using Chunk = std::array<uint32_t, 4>;
 /// One warp's part of a wgmma that has not been waited for.
 struct Product {
   MatrixElement element = MatrixElement::f16;
-  std::array<float*, kLanes> sums = {};
+  std::array<void*, kLanes> sums = {};
   /// The two chunks of each of the 16 rows of a, and then of each row of b.
   std::vector<unsigned> addresses;
   std::vector<Chunk> chunks_at_issue;

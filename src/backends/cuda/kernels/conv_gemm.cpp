@@ -38,7 +38,7 @@ struct ConvGemm {
     return {chunk, unravel(step % form().other_taps, taps), lt(chunk, form().chunks)};
   }
 
-  void write_input(KernelWriter& writer) const {
+  void write_input(plan::Builder& builder, KernelWriter& writer) const {
     ir::Shape gathered = pixels();
     gathered.back() = gathered.back() * form().phases;
     const Depth depth =
@@ -49,7 +49,7 @@ struct ConvGemm {
     }
     index.insert(index.begin() + 1,
                  writer.coordinate("group", problem.conv.groups) * problem.input_chunks() + depth.chunk);
-    write_locate(writer, problem, "int group, int pixel, bool valid, int step, int chunk", index,
+    write_locate(builder, writer, problem, "int group, int pixel, bool valid, int step, int chunk", index,
                  writer.flag("valid") & depth.exists);
   }
 
@@ -79,7 +79,7 @@ struct ConvGemm {
   }
 
   void write_constants(KernelWriter& writer, const plan::Builder& builder) const {
-    writer.element(problem.type());
+    writer.element(problem.input_type());
     writer.condition("UsesWgmma", form().uses_wgmma);
     writer.constant("TileRows", schedule.tile_rows);
     writer.constant("TileColumns", schedule.tile_columns);
@@ -97,6 +97,7 @@ struct ConvGemm {
     if (prefetches) writer.take_next_weights();
     writer.constant("Phases", form().phases);
     writer.constant("PhaseRows", schedule.phase_rows());
+    writer.constant("ChannelBytes", schedule.channel_bytes());
     writer.constant("SpareRegisters", schedule.spare_registers(builder.target()));
     writer.condition("HasPixelsInnermost", has_pixels_innermost(builder));
     writer.condition("LoadsInBulk", loads_in_bulk(builder));
@@ -111,16 +112,17 @@ struct ConvGemm {
   }
 
   void build(plan::Builder& builder) {
+    correct_for_zero(builder, problem);
     read_in_chunks(builder, problem);
     if (ir::Operand& input = problem.conv.sources[0]; is_worth_rearranging(builder))
       input = builder.graph().operand(
           builder.materialize(input, plan::Arrangement::channel_blocks(2, problem.lanes())));
-    const int run = run_for(schedule.tile_columns / schedule.teams_across());
+    const int run = schedule.run();
     const ir::Expr rows = element_count(pixels());
     KernelWriter writer(builder, "conv_gemm");
     write_constants(writer, builder);
     writer.size("rows", rows);
-    write_input(writer);
+    write_input(builder, writer);
     write_packed_weights(builder, writer, run);
 
     const ir::Expr is_output = lt(writer.coordinate("row", rows) % pixels().back(), problem.pixels().back());
@@ -135,7 +137,8 @@ struct ConvGemm {
                             .groups = problem.conv.groups,
                             .channels_per_group = problem.outputs_per_group(),
                             .computed_channels = schedule.column_tiles() * schedule.tile_columns,
-                            .run = run});
+                            .run = run,
+                            .sum_type = problem.sum_type()});
 
     const ir::Expr tiles = ceil_div(rows, schedule.tile_rows) * schedule.column_tiles();
     writer.finish({.grid = {tiles * schedule.cluster_size(), problem.conv.groups, 1},
@@ -149,7 +152,7 @@ struct ConvGemm {
 }  // namespace
 
 plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
-  const std::optional<Convolution> problem = as_convolution(site.node());
+  const std::optional<Convolution> problem = as_convolution_of_any_type(site.node());
   if (!problem) return plan::Decline{"not a convolution or a matrix product with fixed channel counts"};
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
   if (problem->conv.groups > kLargestGridHeight) return plan::Decline{"too many groups"};

@@ -12,10 +12,17 @@
 #include "epilogue.cuh"
 #include "tensor_cores.cuh"
 
+// An inbox holds the bits of either kind of sum.
+NNPASS_INLINE float as_posted(float sum) { return sum; }
+NNPASS_INLINE float as_posted(int sum) { return __int_as_float(sum); }
+NNPASS_INLINE void add_posted(float& total, float posted) { total += posted; }
+NNPASS_INLINE void add_posted(int& total, float posted) { total += __float_as_uint(posted); }
+
 template <class C>
 struct GemmBlock {
   using Arguments = typename C::Arguments;
   using Cores = TensorCores<C::Type, C::UsesWgmma>;
+  using Sum = typename Cores::Sum;
   using Epilogue = typename C::Epilogue;
 
   // A team is the warps that multiply together.
@@ -151,7 +158,7 @@ struct GemmBlock {
   }
 
   /// Leaves the last products running: Cores::wait ends them.
-  NNPASS_INLINE void multiply(float (&sums)[SumCount]) const {
+  NNPASS_INLINE void multiply(Sum (&sums)[SumCount]) const {
 #pragma unroll
     for (int i = 0; i < SumCount; ++i) sums[i] = 0;
 #pragma unroll 1
@@ -208,12 +215,46 @@ struct GemmBlock {
     if (kChannelsEarly) epilogue.fetch_channels(a, where);
     start();
     if (kPixelsEarly) epilogue.fetch_pixels(a, where);
-    float sums[SumCount];
+    Sum sums[SumCount];
     multiply(sums);
     if (!kChannelsEarly) epilogue.fetch_channels(a, where);
     if (!kPixelsEarly) epilogue.fetch_pixels(a, where);
     Cores::template wait<0>(sums);
     epilogue.finish(a, where, sums);
+  }
+
+  /// The same, where the constants of all of a thread's channels would take too many registers. They wait
+  /// in shared memory.
+  NNPASS_INLINE void run_whole_with_staged_channels() const {
+    using PerChannel = typename Epilogue::PerChannel;
+    const auto staged = [](int run) {
+      return reinterpret_cast<PerChannel*>(dynamic_shared() + RingEnd + run * C::ChannelBytes);
+    };
+    const auto where = [&](int eight, int number) {
+      return place(row_of(eight), team_column + number * 4 * Run);
+    };
+    constexpr int kTileRuns = C::TileColumns / Run;
+    static_assert(kTileRuns <= Threads);
+    // The first threads have the copies to start.
+    const int own_run = Threads - 1 - threadIdx.x;
+    PerChannel own = {};
+    if (own_run < kTileRuns) own = Epilogue::per_channel(a, {group, column_tile * kTileRuns + own_run});
+    start();
+    TileEpilogue<C, Epilogue, RowTiles * 2, Runs> epilogue;
+    constexpr bool kPixelsEarly = sizeof(epilogue.pixels) <= C::SpareRegisters * 4;
+    if (kPixelsEarly) epilogue.fetch_pixels(a, where);
+    if (own_run < kTileRuns) *staged(own_run) = own;
+    __syncthreads();
+    Sum sums[SumCount];
+    multiply(sums);
+    if (!kPixelsEarly) epilogue.fetch_pixels(a, where);
+    Cores::template wait<0>(sums);
+#pragma unroll
+    for (int number = 0; number < Runs; ++number) {
+      const PerChannel channel = *staged(team_column / Run + number * 4 + lane % 4);
+#pragma unroll
+      for (int row = 0; row < RowTiles * 2; ++row) epilogue.finish_run(a, where, sums, row, number, channel);
+    }
   }
 
   // A divided tile is dealt out in units: eight rows of one quad's runs, which is one run for each lane.
@@ -246,7 +287,7 @@ struct GemmBlock {
   }
 
   /// Sends this thread's sums to their owners, and waits for those that this block owns.
-  NNPASS_INLINE void exchange(const float (&sums)[SumCount]) const {
+  NNPASS_INLINE void exchange(const Sum (&sums)[SumCount]) const {
 #if __CUDA_ARCH__ >= 900
     if (C::Split > 1) cluster_wait();
 #endif
@@ -255,13 +296,14 @@ struct GemmBlock {
       if (first_row + row_of(eight) >= C::rows(a)) continue;
 #pragma unroll
       for (int number = 0; number < Runs; ++number) {
-        float run[Run];
+        Sum run[Run];
         take_run(run, sums + eight / 2 * TeamColumns / 2, number, eight % 2);
         const unsigned unit = row_of(eight) / 8 * UnitsAcross + team_column / (4 * Run) + number;
 #pragma unroll
         for (int i = 0; i < Run; i += 4) {
           float4* to = inbox(unit, part * C::TeamsDeep + team_depth, i / 4);
-          const float4 quad = make_float4(run[i], run[i + 1], run[(i + 2) % Run], run[(i + 3) % Run]);
+          const float4 quad = make_float4(as_posted(run[i]), as_posted(run[i + 1]),
+                                          as_posted(run[(i + 2) % Run]), as_posted(run[(i + 3) % Run]));
           if (C::Split == 1) *to = quad;
 #if __CUDA_ARCH__ >= 900
           if (C::Split > 1) store_in_block(unit % C::Split, shared_address(to), quad, inbox_barrier());
@@ -292,7 +334,7 @@ struct GemmBlock {
     start();
 #pragma unroll
     for (int i = 0; i < UnitsPerWarp; ++i) pixels[i] = Epilogue::per_pixel(a, where(i));
-    float sums[SumCount];
+    Sum sums[SumCount];
     multiply(sums);
     Cores::template wait<0>(sums);
     exchange(sums);
@@ -300,14 +342,15 @@ struct GemmBlock {
 #pragma unroll
     for (int i = 0; i < UnitsPerWarp; ++i) {
       if (!where(i).valid) continue;
-      float run[Quads * 4] = {};
+      Sum run[Quads * 4] = {};
 #pragma unroll
       for (int from = 0; from < Parts; ++from) {
 #pragma unroll
         for (int quad = 0; quad < Quads; ++quad) {
           const float4 sum = *inbox(unit_of(i), from, quad);
-          float* total = run + quad * 4;
-          total[0] += sum.x, total[1] += sum.y, total[2] += sum.z, total[3] += sum.w;
+          Sum* total = run + quad * 4;
+          add_posted(total[0], sum.x), add_posted(total[1], sum.y);
+          add_posted(total[2], sum.z), add_posted(total[3], sum.w);
         }
       }
       Epilogue::finish(a, where(i), channels[i], pixels[i], run);
@@ -319,9 +362,11 @@ template <class C>
 NNPASS_INLINE void conv_gemm(const typename C::Arguments& a) {
   allow_next_kernel();
   const GemmBlock<C> block{a};
-  if constexpr (GemmBlock<C>::Parts == 1) {
-    block.run_whole();
-  } else {
+  if constexpr (GemmBlock<C>::Parts > 1) {
     block.run_divided();
+  } else if constexpr (sizeof(typename C::Epilogue::PerChannel) <= C::ChannelBytes) {
+    block.run_whole_with_staged_channels();
+  } else {
+    block.run_whole();
   }
 }

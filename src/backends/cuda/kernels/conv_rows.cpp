@@ -33,7 +33,8 @@ void write_epilogues(KernelWriter& writer, const ConvRows& rows) {
                        .channels_per_group = rows.problem.outputs_per_group(),
                        .computed_channels = rows.column_tiles * rows.columns(),
                        .run = run_for(rows.columns()),
-                       .keeps_values = rows.pool.has_value()};
+                       .keeps_values = rows.pool.has_value(),
+                       .sum_type = rows.problem.sum_type()};
   write_epilogue(writer, epilogue);
   if (!rows.pool) return;
   epilogue.name = "Pooled";
@@ -65,7 +66,7 @@ struct CopiedRows {
     rows.line_pixels = round_up(rows.line_pixels, 8);
     rows.defers = rows.uses_wgmma && site.knob("defer", 1, {0, 1}) != 0;
     int64_t& tiles = rows.column_tiles;
-    while (rows.columns() > 8 && !make_fit(target)) ++tiles;
+    while (rows.columns() > (rows.problem.is_of_bytes() ? 16 : 8) && !make_fit(target)) ++tiles;
     tiles = site.knob("column_tiles", tiles, {tiles, tiles + 1, 2 * tiles + 1});
 
     rows.teams = 3;
@@ -82,6 +83,7 @@ struct CopiedRows {
 
   void build(plan::Builder& builder) {
     Convolution& problem = rows.problem;
+    correct_for_zero(builder, problem);
     read_in_chunks(builder, problem);
     KernelWriter writer(builder, "conv_rows");
     writer.constant("Stages", stages);
@@ -89,7 +91,7 @@ struct CopiedRows {
                     std::clamp<int64_t>(problem.conv.pads_before[1].bounds().max, 0, problem.taps(1) - 1));
     ir::Index index = position_in_padded_picture(writer, problem);
     index[1] = writer.coordinate("chunk", rows.parts * rows.part_chunks());
-    write_locate(writer, problem, "int n, int y, int x, int chunk", index, ir::boolean(true));
+    write_locate(builder, writer, problem, "int n, int y, int x, int chunk", index, ir::boolean(true));
     rows.finish(builder, writer, ring_bytes());
   }
 };
@@ -103,7 +105,10 @@ bool ConvRows::takes(const Convolution& problem) {
          problem.taps(1) <= 9;
 }
 
-int64_t ConvRows::columns() const { return round_up(ceil_div(problem.outputs_per_group(), column_tiles), 8); }
+int64_t ConvRows::columns() const {
+  // wgmma multiplies bytes in steps of 16 columns.
+  return round_up(ceil_div(problem.outputs_per_group(), column_tiles), problem.is_of_bytes() ? 16 : 8);
+}
 
 int64_t ConvRows::part_chunks() const { return round_up(ceil_div(problem.input_chunks(), parts), 2); }
 
@@ -111,8 +116,8 @@ int64_t ConvRows::slot_bytes() const { return part_chunks() * line_pixels * kChu
 
 bool ConvRows::fits(const Target& target, int64_t input_bytes, int64_t input_registers) const {
   const int64_t waiting_rows = (defers ? 1 : 0) + (pool ? 1 : 0);
-  const int64_t registers =
-      window_of(*this) / 2 + columns() / 2 * waiting_rows + columns() / 4 + 40 + input_registers;
+  const int64_t registers = window_of(*this) / 2 + columns() / 2 * waiting_rows +
+                            columns() / (problem.is_of_bytes() ? 2 : 4) + 40 + input_registers;
   return window_of(*this) <= kWidestProduct && weight_bytes(*this) + input_bytes <= target.max_shared_bytes &&
          registers <= std::min<int64_t>(255, 65536 / (teams * kTeamThreads));
 }
@@ -124,7 +129,7 @@ bool ConvRows::is_small(const Target& target) const {
 }
 
 void ConvRows::finish(plan::Builder& builder, KernelWriter& writer, int64_t input_bytes) const {
-  writer.element(problem.type());
+  writer.element(problem.input_type());
   writer.condition("UsesWgmma", uses_wgmma);
   write_geometry(writer, problem);
   writer.constant("LinePixels", line_pixels);
@@ -157,12 +162,13 @@ void ConvRows::finish(plan::Builder& builder, KernelWriter& writer, int64_t inpu
 }
 
 plan::Answer offer_conv_rows(plan::Site& site, bool uses_wgmma) {
-  const std::optional<Convolution> problem = as_convolution(site.node());
+  const std::optional<Convolution> problem = as_convolution_of_any_type(site.node());
   if (!problem || !ConvRows::takes(*problem))
     return plan::Decline{"not an ungrouped 2-D convolution of stride 1 with several rows of taps"};
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
 
-  CopiedRows kernel = {{*problem, following_max_pool(site, site.id), uses_wgmma}};
+  const auto pool = problem->is_of_bytes() ? std::nullopt : following_max_pool(site, site.id);
+  CopiedRows kernel = {{*problem, pool, uses_wgmma}};
   const ConvRows& rows = kernel.rows;
   kernel.schedule(site);
   if (!kernel.fits(site.target) || (rows.column_tiles > 1 && rows.columns() < 24))

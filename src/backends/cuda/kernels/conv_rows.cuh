@@ -83,6 +83,7 @@ template <class C, class Rows>
 struct StripWalker {
   using Arguments = typename C::Arguments;
   using Cores = TensorCores<C::Type, C::UsesWgmma>;
+  using Sum = typename Cores::Sum;
   using Epilogue = typename C::Epilogue;
 
   static constexpr int Run = Epilogue::Run;
@@ -109,9 +110,9 @@ struct StripWalker {
 
   Stretch s = {};
   /// The sums of the output rows that are begun and not complete.
-  float carried[CarriedSums];
+  Sum carried[CarriedSums];
   /// A complete row waits here, to be finished while the tensor cores work on the next.
-  float complete[RowSums];
+  Sum complete[RowSums];
 
   NNPASS_INLINE int column_of(int half) const { return warp % 4 * 16 + half * 8 + thread % 32 / 4; }
   NNPASS_INLINE bool is_in_strip(int half) const {
@@ -126,7 +127,7 @@ struct StripWalker {
   }
 
   template <int First, int Count>
-  NNPASS_INLINE void multiply(float (&sums)[Count * RowSums], Matrix row, int part) const {
+  NNPASS_INLINE void multiply(Sum (&sums)[Count * RowSums], Matrix row, int part) const {
     const Matrix pixels = row.from(0, C::UsesWgmma ? 0 : warp % 4 * 16);
     const Matrix filter =
         Matrix{weights, Window * kChunkBytes}.from(part * C::PartChunks, First * C::Columns);
@@ -180,7 +181,7 @@ struct StripWalker {
     epilogue.fetch_pixels(a, [&](int half, int number) { return place(y, half, number); });
   }
 
-  NNPASS_INLINE void finish(int y, const float* sums) {
+  NNPASS_INLINE void finish(int y, const Sum* sums) {
     if constexpr (C::Pools) {
       pool(y, sums);
     } else {
@@ -193,7 +194,7 @@ struct StripWalker {
   template <int First, int Count>
   NNPASS_INLINE void advance(int row) {
     const int y = s.top + row - (C::TapsDown - 1);
-    float active[Count * RowSums];
+    Sum active[Count * RowSums];
 #pragma unroll
     for (int i = 0; i < Count * RowSums; ++i) active[i] = First * RowSums + i < CarriedSums ? carried[i] : 0;
 #pragma unroll

@@ -7,6 +7,7 @@
 #include "base/integers.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "optimize/levels.h"
 
 namespace nnpass::backends::cuda {
 namespace {
@@ -93,7 +94,8 @@ bool has_workable_sizes(const Convolution& problem) {
     return count.bounds().max > 0 && count.bounds().max < kLargestCount;
   };
   const auto is_workable = [&](const Operand& source) {
-    return source.shape[1].as_int() && source.type == problem.type() &&
+    return source.shape[1].as_int() && byte_size(source.type) == byte_size(problem.type()) &&
+           (source.type == problem.type() || optimize::is_byte(source.type)) &&
            std::ranges::all_of(source.shape, fits);
   };
   return fits(element_count(problem.pixels())) && fits(element_count(problem.conv.weights.shape)) &&
@@ -154,14 +156,41 @@ std::optional<Convolution> as_convolution(const ir::Node& node) {
   return problem && has_workable_sizes(*problem) ? problem : std::nullopt;
 }
 
+std::optional<Convolution> as_convolution_of_any_type(const ir::Node& node) {
+  const auto bytes = optimize::as_byte_product(node);
+  std::optional<Convolution> problem = as_convolution(bytes ? bytes->node : node);
+  if (problem && bytes) problem->zero = bytes->zero;
+  return problem;
+}
+
+void correct_for_zero(plan::Builder& builder, Convolution& problem) {
+  if (!problem.is_of_bytes()) return;
+  Expr excess = problem.zero;
+  if (!problem.zero.is(0)) {
+    const Operand& weights = problem.conv.weights;
+    const Shape depth(weights.shape.begin() + 1, weights.shape.end());
+    const Expr sum =
+        ir::fold(element_count(depth), ir::number(DataType::i32, 0), [&](const Expr& i, const Expr& so_far) {
+          Index index = unravel(i, depth);
+          index.insert(index.begin(), axis(0, weights.shape[0]));
+          return so_far + cast(DataType::i32, weights.at(index));
+        });
+    const ir::ValueId sums =
+        builder.materialize({DataType::i32, {weights.shape[0]}, sum}, plan::Arrangement::row_major(1));
+    excess = builder.graph().load(sums, {axis(1, problem.domain[1])}) * problem.zero;
+  }
+  problem.stores = optimize::stores_of_integer_sums(problem.stores, excess);
+}
+
 std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Convolution& problem,
                                                 bool uses_wgmma) {
   if (site.target.compute_capability < 80) return plan::Decline{"needs sm_80"};
   if (uses_wgmma && site.target.architecture != "sm_90a") return plan::Decline{"needs sm_90a"};
   const DataType type = problem.type();
-  if (type == DataType::f16 || type == DataType::bf16 || (type == DataType::f32 && site.allows_tf32))
+  if (problem.is_of_bytes() || type == DataType::f16 || type == DataType::bf16 ||
+      (type == DataType::f32 && site.allows_tf32))
     return std::nullopt;
-  return plan::Decline{"needs float16, bfloat16, or float32 with TF32 allowed"};
+  return plan::Decline{"needs float16, bfloat16, int8, or float32 with TF32 allowed"};
 }
 
 void wish_for_chunks(const ir::Graph& graph, const Expr& expr, int axis,
@@ -233,10 +262,17 @@ bool has_pixels_end_to_end(const plan::Builder& builder, const Convolution& prob
   });
 }
 
-void write_locate(KernelWriter& writer, const Convolution& problem, std::string_view parameters, Index index,
-                  const Expr& wanted) {
+void write_locate(plan::Builder& builder, KernelWriter& writer, const Convolution& problem,
+                  std::string_view parameters, Index index, const Expr& wanted) {
   const Expr in_picture = remove_padding(problem, index);
   kernel::CudaExpressions code = writer.body();
+  if (problem.is_of_bytes() && !problem.zero.is(0) && !in_picture.is(1)) {
+    const ir::ValueId padding =
+        builder.materialize({problem.input_type(), {kChunkBytes}, cast(problem.input_type(), problem.zero)},
+                            plan::Arrangement::row_major(1));
+    code.line(fmt::format("if (!{}) return {{{}, true}};", code.text(in_picture),
+                          KernelWriter::pointer(writer.signature().read(padding))));
+  }
   Expr chunk = index[1];
   for (const Operand& source : problem.conv.sources) {
     const Expr chunks = source.shape[1] / problem.lanes();
@@ -267,6 +303,7 @@ void write_gather(KernelWriter& writer, std::string_view parameters, std::vector
     const std::string holder = fmt::format("loaded{}", count++);
     write_load(code, load, "const auto " + holder);
     bind_load(code, load, holder);
+    bind_levels(code, load, holder, elements);
   }
   use(code, elements);
   writer.function("void", "load", parameters, code);

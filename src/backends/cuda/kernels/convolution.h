@@ -13,8 +13,13 @@ struct Convolution {
   ir::Conv conv;
   ir::Shape domain;
   std::vector<ir::Store> stores;
+  /// Of a product of bytes, the input's zero point.
+  ir::Expr zero;
 
   DataType type() const { return conv.weights.type; }
+  bool is_of_bytes() const { return zero.defined(); }
+  DataType input_type() const { return conv.sources[0].type; }
+  DataType sum_type() const { return is_of_bytes() ? DataType::i32 : DataType::f32; }
   size_t spatial_rank() const { return conv.strides.size(); }
   /// Elements in 16 bytes.
   int lanes() const;
@@ -47,6 +52,12 @@ struct Convolution {
 /// group for each matrix. Nothing if it is neither, has open channel counts or is too large for 32 bits.
 std::optional<Convolution> as_convolution(const ir::Node& node);
 
+/// The same, but a product of levels is one of bytes where it can be. Call `correct_for_zero` on that.
+std::optional<Convolution> as_convolution_of_any_type(const ir::Node& node);
+
+/// Makes the stores take the sums of bytes, less what the input's zero point added to them.
+void correct_for_zero(plan::Builder& builder, Convolution& problem);
+
 /// Why the tensor cores of the site's device cannot run it, if they cannot.
 std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Convolution& problem,
                                                 bool uses_wgmma);
@@ -66,8 +77,8 @@ void read_in_chunks(plan::Builder& builder, Convolution& problem);
 bool has_pixels_end_to_end(const plan::Builder& builder, const Convolution& problem);
 
 /// Writes `Chunk locate(a, parameters)` for (n, chunk, position in the padded picture...).
-void write_locate(KernelWriter& writer, const Convolution& problem, std::string_view parameters,
-                  ir::Index index, const ir::Expr& wanted);
+void write_locate(plan::Builder& builder, KernelWriter& writer, const Convolution& problem,
+                  std::string_view parameters, ir::Index index, const ir::Expr& wanted);
 
 /// Writes a function that loads `elements` with the widest accesses, and hands their text to `use`.
 void write_gather(KernelWriter& writer, std::string_view parameters, std::vector<ir::Expr> elements,

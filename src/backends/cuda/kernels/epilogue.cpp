@@ -5,6 +5,7 @@
 #include "backends/cuda/kernels/vector_access.h"
 #include "base/integers.h"
 #include "ir/rewrite.h"
+#include "optimize/levels.h"
 
 namespace nnpass::backends::cuda {
 namespace {
@@ -24,14 +25,13 @@ class EpilogueWriter {
         group_(writer.coordinate("p.group", epilogue.groups)),
         run_(writer.coordinate("p.run", ceil_div(epilogue.computed_channels, epilogue.run))),
         valid_(writer.flag("p.valid")) {
-    std::vector<ir::Expr> elements;
     for (int lane = 0; lane < epilogue.run; ++lane) {
       for (const ir::Store& store : epilogue.stores) {
         stores_.push_back(flattened(store, lane));
-        elements.push_back(stores_.back().element);
+        elements_.push_back(stores_.back().element);
       }
     }
-    for (const VectorAccess& load : join_loads(elements, writer.signature())) {
+    for (const VectorAccess& load : join_loads(elements_, writer.signature())) {
       (depends_on_pixel(load.members[0]) ? per_pixel_ : per_channel_).push_back(load);
     }
   }
@@ -73,7 +73,7 @@ class EpilogueWriter {
         const ir::Expr wanted = is_per_channel(load) && when.is(1) ? exists : exists & valid_ & when;
         return ir::load(load.id(), load.type(), index_of(load), wanted & condition_of(load));
       });
-      const ir::Expr sum = ir::result(lane, DataType::f32);
+      const ir::Expr sum = ir::result(lane, epilogue_.sum_type);
       return substitute(substitute(safe, ir::Variable::axis, index), ir::Variable::result, {sum});
     };
     const ir::Expr always = ir::boolean(true);
@@ -116,16 +116,32 @@ class EpilogueWriter {
     }
   }
 
+  /// Where a sum is quantised and at once dequantised, as before a residual is added.
+  void use_quick_levels(kernel::CudaExpressions& code) const {
+    for (const ir::Expr& element : elements_) {
+      if (element.has_fold()) continue;
+      ir::visit(element, [&](const ir::Expr& part) {
+        const auto level = part.type() == DataType::f32 ? optimize::as_level(part) : std::nullopt;
+        if (!level || level->byte.type() != DataType::u8 || !level->zero.as_int()) return;
+        if (const auto real = rounded_from(level->byte))
+          code.bind(part, fmt::format("level_of_rounded({}, {})", code.text(*real), *level->zero.as_int()));
+      });
+    }
+  }
+
   void write_finish() {
     kernel::CudaExpressions code = writer_.body();
     for (size_t i = 0; i < per_channel_.size(); ++i)
       bind_load(code, per_channel_[i], fmt::format("channel.v{}", i));
-    for (size_t i = 0; i < per_pixel_.size(); ++i)
+    for (size_t i = 0; i < per_pixel_.size(); ++i) {
       bind_load(code, per_pixel_[i], fmt::format("pixel.v{}", i));
+      bind_levels(code, per_pixel_[i], fmt::format("pixel.v{}", i), elements_);
+    }
     for (int lane = 0; lane < epilogue_.run; ++lane) {
-      code.bind(ir::result(lane, DataType::f32), fmt::format("sum[{}]", lane));
+      code.bind(ir::result(lane, epilogue_.sum_type), fmt::format("sum[{}]", lane));
     }
     use_quick_functions(code);
+    use_quick_levels(code);
     if (epilogue_.keeps_values) {
       for (int lane = 0; lane < epilogue_.run; ++lane) {
         code.line(fmt::format("sum[{}] = {};", lane, code.text(stores_[lane].element)));
@@ -134,7 +150,9 @@ class EpilogueWriter {
       write_stores(code, stores_, writer_.signature());
     }
     writer_.function("void", "finish",
-                     "const Place& p, const PerChannel& channel, const PerPixel& pixel, float* sum", code);
+                     fmt::format("const Place& p, const PerChannel& channel, const PerPixel& pixel, {}* sum",
+                                 kernel::cuda_type(epilogue_.sum_type)),
+                     code);
   }
 
   KernelWriter& writer_;
@@ -143,6 +161,7 @@ class EpilogueWriter {
   ir::Expr run_;
   ir::Expr valid_;
   std::vector<ir::Store> stores_;
+  std::vector<ir::Expr> elements_;
   std::vector<VectorAccess> per_channel_;
   std::vector<VectorAccess> per_pixel_;
 };

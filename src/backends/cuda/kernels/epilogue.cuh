@@ -28,6 +28,28 @@ NNPASS_INLINE void store_if(bool wanted, void* to, const T& value) {
   if (wanted) *static_cast<T*>(to) = value;
 }
 
+/// The float whose last place is worth 1. A byte in its low bits converts with one addition.
+constexpr unsigned kWholeFloat = 0x4b000000;
+
+/// Byte `number` of the word, less its zero point.
+template <bool IsSigned>
+NNPASS_INLINE float level_of_byte(unsigned word, int number, int zero) {
+  const unsigned bits = __byte_perm(IsSigned ? word ^ 0x80808080 : word, kWholeFloat, 0x7440 + number);
+  return __uint_as_float(bits) - float(0x800000 + (IsSigned ? 128 : 0) + zero);
+}
+
+/// `x` rounded to a uint8, less its zero point.
+NNPASS_INLINE float level_of_rounded(float x, int zero) {
+  // With a zero that it can see, the assembler takes two slow instructions for one quick one.
+  const float hidden_zero = __uint_as_float(threadIdx.z);
+  return __uint_as_float(two_bytes<false>(x, hidden_zero, kWholeFloat >> 16)) - float(0x800000 + zero);
+}
+
+template <bool IsSigned>
+NNPASS_INLINE unsigned four_bytes(float a, float b, float c, float d) {
+  return two_bytes<IsSigned>(a, b, two_bytes<IsSigned>(c, d, 0));
+}
+
 /// 1 + erf(x), as GELU needs it, within 1e-6. The polynomial is a minimax fit to log2(erfc(x)).
 NNPASS_INLINE float quick_one_plus_erf(float x) {
   const float size = fabsf(x);
@@ -39,8 +61,8 @@ NNPASS_INLINE float quick_one_plus_erf(float x) {
 }
 
 /// Of tensor-core sums, laid out as `mma` leaves them, the run that a thread has in one half of the rows.
-template <int Run>
-NNPASS_INLINE void take_run(float (&run)[Run], const float* sums, int number, int half) {
+template <class Sum, int Run>
+NNPASS_INLINE void take_run(Sum (&run)[Run], const Sum* sums, int number, int half) {
 #pragma unroll
   for (int i = 0; i < Run; ++i) run[i] = sums[number * Run * 2 + i / 2 * 4 + half * 2 + i % 2];
 }
@@ -68,16 +90,20 @@ struct TileEpilogue {
   }
 
   /// `sums` has the rows in twos, as tiles of 16 rows do.
-  template <class Where>
-  NNPASS_INLINE void finish(const typename C::Arguments& a, Where place, const float* sums) {
+  template <class Where, class Sum>
+  NNPASS_INLINE void finish_run(const typename C::Arguments& a, Where place, const Sum* sums, int row,
+                                int number, const typename E::PerChannel& channel) {
+    Sum run[E::Run];
+    take_run(run, sums + row / 2 * Runs * E::Run * 2, number, row % 2);
+    E::finish(a, place(row, number), channel, pixels[row][number], run);
+  }
+
+  template <class Where, class Sum>
+  NNPASS_INLINE void finish(const typename C::Arguments& a, Where place, const Sum* sums) {
 #pragma unroll
     for (int row = 0; row < Rows; ++row) {
 #pragma unroll
-      for (int number = 0; number < Runs; ++number) {
-        float run[E::Run];
-        take_run(run, sums + row / 2 * Runs * E::Run * 2, number, row % 2);
-        E::finish(a, place(row, number), channels[number], pixels[row][number], run);
-      }
+      for (int number = 0; number < Runs; ++number) finish_run(a, place, sums, row, number, channels[number]);
     }
   }
 };

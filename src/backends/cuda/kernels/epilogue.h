@@ -18,6 +18,7 @@ struct Epilogue {
   int run = 2;
   /// Leaves the first store's element in the sums, and stores nothing.
   bool keeps_values = false;
+  DataType sum_type = DataType::f32;
 };
 
 void write_epilogue(KernelWriter& writer, const Epilogue& epilogue);

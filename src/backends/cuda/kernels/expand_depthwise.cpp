@@ -70,7 +70,7 @@ struct ExpandDepthwise {
     writer.size("input_width", pointwise.domain[3]);
     ir::Index index = position_in_padded_picture(writer, pointwise);
     index[1] = writer.coordinate("chunk", steps() * 4);
-    write_locate(writer, pointwise, "int n, int y, int x, bool valid, int chunk", index,
+    write_locate(builder, writer, pointwise, "int n, int y, int x, bool valid, int chunk", index,
                  writer.flag("valid"));
     const ir::Shape fragments = {column_tiles(), steps(), columns / 8, 8, 4 * pointwise.lanes()};
     const auto element = [&](const ir::Index& i) {

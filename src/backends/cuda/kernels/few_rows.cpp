@@ -7,6 +7,7 @@
 #include "base/half.h"
 #include "base/integers.h"
 #include "optimize/four_bit.h"
+#include "optimize/levels.h"
 
 namespace nnpass::backends::cuda {
 namespace {
@@ -89,7 +90,7 @@ struct FewRows {
     }
     const ir::Index index = {writer.coordinate("row", rows),
                              writer.coordinate("chunk", items() * 4 * lane_depth() / problem.lanes())};
-    write_locate(writer, problem, "int row, bool valid, int chunk", index, writer.flag("valid"));
+    write_locate(builder, writer, problem, "int row, bool valid, int chunk", index, writer.flag("valid"));
     write_epilogue(writer, {.stores = problem.stores,
                             .index = {writer.coordinate("p.x", rows), 0},
                             .channels_per_group = problem.outputs_per_group(),
@@ -111,6 +112,7 @@ plan::Answer offer_few_rows(plan::Site& site) {
     return plan::Decline{"not a product with one constant matrix"};
   if (problem->pixel_count() > kMostFewRows) return plan::Decline{"has more than 16 rows"};
   if (const auto decline = check_tensor_cores(site, *problem, false)) return *decline;
+  if (optimize::as_byte_product(site.node())) return plan::Decline{"would widen its int8 weights"};
   if (problem->type() == DataType::f32) return plan::Decline{"needs float16 or bfloat16"};
 
   FewRows kernel = {*problem, optimize::as_four_bit(site.graph, problem->conv.weights)};

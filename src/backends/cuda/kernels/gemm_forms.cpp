@@ -34,6 +34,7 @@ GemmProblem plain_form(const Convolution& problem, bool uses_wgmma) {
           .is_pointwise = problem.is_pointwise() && !is_strided,
           .is_strided = is_strided,
           .has_residual = std::ranges::any_of(problem.stores, reads_pixels),
+          .is_of_bytes = problem.is_of_bytes(),
           .uses_wgmma = uses_wgmma,
           .has_clusters = uses_wgmma};
 }

@@ -121,6 +121,13 @@ int GemmSchedule::threads() const {
   return teams_down() * teams_across() * teams_deep() * (problem.uses_wgmma ? 128 : 32);
 }
 
+int GemmSchedule::run() const { return run_for(tile_columns / teams_across()); }
+
+int GemmSchedule::channel_bytes() const {
+  // Room for a scale, a bias and a correction, and padding that spreads the runs over the banks.
+  return problem.is_of_bytes && split == 1 ? static_cast<int>(round_up(run() * 12 + 1, kChunkBytes)) : 0;
+}
+
 int64_t GemmSchedule::column_tiles() const { return ceil_div(problem.columns, tile_columns); }
 
 int64_t GemmSchedule::steps() const { return ceil_div(useful_steps(*this), cluster_size()); }
@@ -148,10 +155,10 @@ int GemmSchedule::stage_bytes() const {
 int GemmSchedule::sums_per_thread() const { return tile_rows * tile_columns * teams_deep() / threads(); }
 
 int GemmSchedule::shared_bytes() const {
-  const int run = run_for(tile_columns / teams_across());
-  const int64_t units_owned = ceil_div(tile_rows * tile_columns / (32 * run), cluster_size());
-  const int64_t inbox = split == 1 ? 0 : units_owned * split * 32 * ceil_div(run, 4) * kChunkBytes;
-  return kBarrierBytes + stages * stage_bytes() + static_cast<int>(inbox);
+  const int64_t units_owned = ceil_div(tile_rows * tile_columns / (32 * run()), cluster_size());
+  const int64_t inbox = split == 1 ? 0 : units_owned * split * 32 * ceil_div(run(), 4) * kChunkBytes;
+  return kBarrierBytes + stages * stage_bytes() + static_cast<int>(inbox) +
+         tile_columns / run() * channel_bytes();
 }
 
 int GemmSchedule::resident_blocks(const Target& target) const {

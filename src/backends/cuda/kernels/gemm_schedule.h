@@ -25,6 +25,7 @@ struct GemmProblem {
   bool is_strided = false;
   /// The epilogue loads something for each pixel.
   bool has_residual = false;
+  bool is_of_bytes = false;
   bool uses_wgmma = false;
   bool has_clusters = false;
 
@@ -48,6 +49,8 @@ struct GemmSchedule {
   int teams_across() const;
   int teams_deep() const { return split / cluster_size(); }
   int threads() const;
+  /// The consecutive channels that a thread finishes at once.
+  int run() const;
   int64_t column_tiles() const;
   /// For one block.
   int64_t steps() const;
@@ -57,6 +60,8 @@ struct GemmSchedule {
   /// The room for one phase of one chunk.
   int phase_rows() const;
   int stage_bytes() const;
+  /// The shared memory for the constants of one run.
+  int channel_bytes() const;
   int shared_bytes() const;
   int sums_per_thread() const;
   /// How many blocks a multiprocessor is to hold, which sets the registers that each may use.

@@ -51,7 +51,11 @@ void KernelWriter::condition(std::string_view name, bool value) {
 }
 
 void KernelWriter::element(DataType type) {
-  const char* name = type == DataType::f16 ? "f16" : type == DataType::bf16 ? "bf16" : "tf32";
+  const char* name = type == DataType::f16    ? "f16"
+                     : type == DataType::bf16 ? "bf16"
+                     : type == DataType::i8   ? "i8"
+                     : type == DataType::u8   ? "u8"
+                                              : "tf32";
   members_ += fmt::format("  static constexpr Element Type = Element::{};\n", name);
 }
 

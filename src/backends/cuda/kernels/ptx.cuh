@@ -94,6 +94,29 @@ NNPASS_INLINE float quick_exp2(float x) {
   return x;
 }
 
+// Floats rounded to even and saturated to bytes. NaN gives 0.
+
+#define NNPASS_TWO_BYTES(type)                                                                       \
+  asm("{ .reg .s32 low, high; cvt.rni.s32.f32 low, %1; cvt.rni.s32.f32 high, %2; cvt.pack.sat." type \
+      ".s32.b32 %0, high, low, %0; }"                                                                \
+      : "+r"(above)                                                                                  \
+      : "f"(first), "f"(second))
+
+/// The two bytes, with the low half of `above` over them. From sm_86 on it is one instruction.
+template <bool IsSigned>
+NNPASS_INLINE unsigned two_bytes(float first, float second, unsigned above) {
+#if __CUDA_ARCH__ >= 720
+  if constexpr (IsSigned) NNPASS_TWO_BYTES("s8");
+  if constexpr (!IsSigned) NNPASS_TWO_BYTES("u8");
+  return above;
+#else
+  const auto byte = [](float x) {
+    return unsigned(min(max(__float2int_rn(x), IsSigned ? -128 : 0), IsSigned ? 127 : 255)) & 0xff;
+  };
+  return above << 16 | byte(second) << 8 | byte(first);
+#endif
+}
+
 /// (a & mask) | more, as one instruction.
 NNPASS_INLINE unsigned and_then_or(unsigned a, unsigned mask, unsigned more) {
   asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(mask), "r"(more));
@@ -203,8 +226,8 @@ NNPASS_INLINE void load_transposed_matrices(unsigned (&to)[4], unsigned address)
                : "memory");
 }
 
-/// What tensor cores multiply. Sums are float32.
-enum class Element { f16, bf16, tf32 };
+/// What tensor cores multiply. For bytes it is the input's type: the weights are int8, and the sums int32.
+enum class Element { f16, bf16, tf32, i8, u8 };
 
 /// a * b + c, for each member of pairs of 16-bit floats.
 template <Element E>
@@ -226,6 +249,18 @@ NNPASS_INLINE void mma(float* sum, const unsigned (&a)[4], unsigned b0, unsigned
   if constexpr (E == Element::f16) NNPASS_MMA("m16n8k16", "f16");
   if constexpr (E == Element::bf16) NNPASS_MMA("m16n8k16", "bf16");
   if constexpr (E == Element::tf32) NNPASS_MMA("m16n8k8", "tf32");
+}
+
+#define NNPASS_MMA_OF_BYTES(type)                                                        \
+  asm volatile("mma.sync.aligned.m16n8k32.row.col.s32." type                             \
+               ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])                  \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+template <Element E>
+NNPASS_INLINE void mma(int* sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  if constexpr (E == Element::i8) NNPASS_MMA_OF_BYTES("s8");
+  if constexpr (E == Element::u8) NNPASS_MMA_OF_BYTES("u8");
 }
 
 #endif

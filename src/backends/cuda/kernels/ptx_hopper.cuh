@@ -90,6 +90,7 @@ NNPASS_INLINE void wgmma_wait() {
 
 /// Keeps the compiler from moving a use of `value` across the wgmma_begin or wgmma_wait beside it.
 NNPASS_INLINE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+NNPASS_INLINE void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 /// A copy of a sum that the assembler cannot see through. It would put off a plain one until the next
 /// wgmma is running, and then have to run them one at a time.
@@ -98,11 +99,16 @@ NNPASS_INLINE float opaque_copy(float value) {
   asm volatile("add.f32 %0, %1, 0f00000000;" : "=f"(copy) : "f"(value));
   return copy;
 }
+NNPASS_INLINE int opaque_copy(int value) {
+  int copy;
+  asm volatile("add.s32 %0, %1, %2;" : "=r"(copy) : "r"(value), "r"(threadIdx.z));
+  return copy;
+}
 
 // An asm statement must name each register, so the lists for 8, 16, ... 256 columns are built up here.
 // The descriptors come first, as outputs, so that their numbers are the same in all.
 // clang-format off
-#define NNPASS_FOUR(i) "+f"(sum[i]), "+f"(sum[i + 1]), "+f"(sum[i + 2]), "+f"(sum[i + 3])
+#define NNPASS_FOUR(as, i) as(sum[i]), as(sum[i + 1]), as(sum[i + 2]), as(sum[i + 3])
 #define NNPASS_NAMES_8 "%2,%3,%4,%5"
 #define NNPASS_NAMES_16 NNPASS_NAMES_8 ",%6,%7,%8,%9"
 #define NNPASS_NAMES_24 NNPASS_NAMES_16 ",%10,%11,%12,%13"
@@ -135,42 +141,42 @@ NNPASS_INLINE float opaque_copy(float value) {
 #define NNPASS_NAMES_240 NNPASS_NAMES_232 ",%118,%119,%120,%121"
 #define NNPASS_NAMES_248 NNPASS_NAMES_240 ",%122,%123,%124,%125"
 #define NNPASS_NAMES_256 NNPASS_NAMES_248 ",%126,%127,%128,%129"
-#define NNPASS_SUMS_8 NNPASS_FOUR(0)
-#define NNPASS_SUMS_16 NNPASS_SUMS_8, NNPASS_FOUR(4)
-#define NNPASS_SUMS_24 NNPASS_SUMS_16, NNPASS_FOUR(8)
-#define NNPASS_SUMS_32 NNPASS_SUMS_24, NNPASS_FOUR(12)
-#define NNPASS_SUMS_40 NNPASS_SUMS_32, NNPASS_FOUR(16)
-#define NNPASS_SUMS_48 NNPASS_SUMS_40, NNPASS_FOUR(20)
-#define NNPASS_SUMS_56 NNPASS_SUMS_48, NNPASS_FOUR(24)
-#define NNPASS_SUMS_64 NNPASS_SUMS_56, NNPASS_FOUR(28)
-#define NNPASS_SUMS_72 NNPASS_SUMS_64, NNPASS_FOUR(32)
-#define NNPASS_SUMS_80 NNPASS_SUMS_72, NNPASS_FOUR(36)
-#define NNPASS_SUMS_88 NNPASS_SUMS_80, NNPASS_FOUR(40)
-#define NNPASS_SUMS_96 NNPASS_SUMS_88, NNPASS_FOUR(44)
-#define NNPASS_SUMS_104 NNPASS_SUMS_96, NNPASS_FOUR(48)
-#define NNPASS_SUMS_112 NNPASS_SUMS_104, NNPASS_FOUR(52)
-#define NNPASS_SUMS_120 NNPASS_SUMS_112, NNPASS_FOUR(56)
-#define NNPASS_SUMS_128 NNPASS_SUMS_120, NNPASS_FOUR(60)
-#define NNPASS_SUMS_136 NNPASS_SUMS_128, NNPASS_FOUR(64)
-#define NNPASS_SUMS_144 NNPASS_SUMS_136, NNPASS_FOUR(68)
-#define NNPASS_SUMS_152 NNPASS_SUMS_144, NNPASS_FOUR(72)
-#define NNPASS_SUMS_160 NNPASS_SUMS_152, NNPASS_FOUR(76)
-#define NNPASS_SUMS_168 NNPASS_SUMS_160, NNPASS_FOUR(80)
-#define NNPASS_SUMS_176 NNPASS_SUMS_168, NNPASS_FOUR(84)
-#define NNPASS_SUMS_184 NNPASS_SUMS_176, NNPASS_FOUR(88)
-#define NNPASS_SUMS_192 NNPASS_SUMS_184, NNPASS_FOUR(92)
-#define NNPASS_SUMS_200 NNPASS_SUMS_192, NNPASS_FOUR(96)
-#define NNPASS_SUMS_208 NNPASS_SUMS_200, NNPASS_FOUR(100)
-#define NNPASS_SUMS_216 NNPASS_SUMS_208, NNPASS_FOUR(104)
-#define NNPASS_SUMS_224 NNPASS_SUMS_216, NNPASS_FOUR(108)
-#define NNPASS_SUMS_232 NNPASS_SUMS_224, NNPASS_FOUR(112)
-#define NNPASS_SUMS_240 NNPASS_SUMS_232, NNPASS_FOUR(116)
-#define NNPASS_SUMS_248 NNPASS_SUMS_240, NNPASS_FOUR(120)
-#define NNPASS_SUMS_256 NNPASS_SUMS_248, NNPASS_FOUR(124)
+#define NNPASS_SUMS_8(as) NNPASS_FOUR(as, 0)
+#define NNPASS_SUMS_16(as) NNPASS_SUMS_8(as), NNPASS_FOUR(as, 4)
+#define NNPASS_SUMS_24(as) NNPASS_SUMS_16(as), NNPASS_FOUR(as, 8)
+#define NNPASS_SUMS_32(as) NNPASS_SUMS_24(as), NNPASS_FOUR(as, 12)
+#define NNPASS_SUMS_40(as) NNPASS_SUMS_32(as), NNPASS_FOUR(as, 16)
+#define NNPASS_SUMS_48(as) NNPASS_SUMS_40(as), NNPASS_FOUR(as, 20)
+#define NNPASS_SUMS_56(as) NNPASS_SUMS_48(as), NNPASS_FOUR(as, 24)
+#define NNPASS_SUMS_64(as) NNPASS_SUMS_56(as), NNPASS_FOUR(as, 28)
+#define NNPASS_SUMS_72(as) NNPASS_SUMS_64(as), NNPASS_FOUR(as, 32)
+#define NNPASS_SUMS_80(as) NNPASS_SUMS_72(as), NNPASS_FOUR(as, 36)
+#define NNPASS_SUMS_88(as) NNPASS_SUMS_80(as), NNPASS_FOUR(as, 40)
+#define NNPASS_SUMS_96(as) NNPASS_SUMS_88(as), NNPASS_FOUR(as, 44)
+#define NNPASS_SUMS_104(as) NNPASS_SUMS_96(as), NNPASS_FOUR(as, 48)
+#define NNPASS_SUMS_112(as) NNPASS_SUMS_104(as), NNPASS_FOUR(as, 52)
+#define NNPASS_SUMS_120(as) NNPASS_SUMS_112(as), NNPASS_FOUR(as, 56)
+#define NNPASS_SUMS_128(as) NNPASS_SUMS_120(as), NNPASS_FOUR(as, 60)
+#define NNPASS_SUMS_136(as) NNPASS_SUMS_128(as), NNPASS_FOUR(as, 64)
+#define NNPASS_SUMS_144(as) NNPASS_SUMS_136(as), NNPASS_FOUR(as, 68)
+#define NNPASS_SUMS_152(as) NNPASS_SUMS_144(as), NNPASS_FOUR(as, 72)
+#define NNPASS_SUMS_160(as) NNPASS_SUMS_152(as), NNPASS_FOUR(as, 76)
+#define NNPASS_SUMS_168(as) NNPASS_SUMS_160(as), NNPASS_FOUR(as, 80)
+#define NNPASS_SUMS_176(as) NNPASS_SUMS_168(as), NNPASS_FOUR(as, 84)
+#define NNPASS_SUMS_184(as) NNPASS_SUMS_176(as), NNPASS_FOUR(as, 88)
+#define NNPASS_SUMS_192(as) NNPASS_SUMS_184(as), NNPASS_FOUR(as, 92)
+#define NNPASS_SUMS_200(as) NNPASS_SUMS_192(as), NNPASS_FOUR(as, 96)
+#define NNPASS_SUMS_208(as) NNPASS_SUMS_200(as), NNPASS_FOUR(as, 100)
+#define NNPASS_SUMS_216(as) NNPASS_SUMS_208(as), NNPASS_FOUR(as, 104)
+#define NNPASS_SUMS_224(as) NNPASS_SUMS_216(as), NNPASS_FOUR(as, 108)
+#define NNPASS_SUMS_232(as) NNPASS_SUMS_224(as), NNPASS_FOUR(as, 112)
+#define NNPASS_SUMS_240(as) NNPASS_SUMS_232(as), NNPASS_FOUR(as, 116)
+#define NNPASS_SUMS_248(as) NNPASS_SUMS_240(as), NNPASS_FOUR(as, 120)
+#define NNPASS_SUMS_256(as) NNPASS_SUMS_248(as), NNPASS_FOUR(as, 124)
 
 #define NNPASS_WGMMA_AS(n, rest, flags) \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n rest " {" NNPASS_NAMES_##n "}, %0, %1, 1, 1, 1" flags ";" \
-               : "+l"(a), "+l"(b), NNPASS_SUMS_##n)
+               : "+l"(a), "+l"(b), NNPASS_SUMS_##n("+f"))
 #define NNPASS_WGMMA(n)                                                                     \
   if constexpr (Columns == n) {                                                             \
     if constexpr (E == Element::f16) NNPASS_WGMMA_AS(n, "k16.f32.f16.f16", ", 0, 0");       \
@@ -193,10 +199,27 @@ NNPASS_INLINE void wgmma(float* sum, unsigned long long a, unsigned long long b)
   NNPASS_WGMMA(232) NNPASS_WGMMA(240) NNPASS_WGMMA(248) NNPASS_WGMMA(256)
 }
 
+#define NNPASS_WGMMA_OF_BYTES_AS(n, type) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32.s32." type ".s8 {" NNPASS_NAMES_##n "}, %0, %1, 1;" \
+               : "+l"(a), "+l"(b), NNPASS_SUMS_##n("+r"))
+#define NNPASS_WGMMA_OF_BYTES(n)                                                      \
+  if constexpr (Columns == n && E == Element::i8) NNPASS_WGMMA_OF_BYTES_AS(n, "s8"); \
+  if constexpr (Columns == n && E == Element::u8) NNPASS_WGMMA_OF_BYTES_AS(n, "u8");
+
+template <Element E, int Columns>
+NNPASS_INLINE void wgmma(int* sum, unsigned long long a, unsigned long long b) {
+  static_assert(Columns % (Columns < 32 ? 8 : 16) == 0 && 8 <= Columns && Columns <= 256);
+  NNPASS_WGMMA_OF_BYTES(8) NNPASS_WGMMA_OF_BYTES(16) NNPASS_WGMMA_OF_BYTES(24) NNPASS_WGMMA_OF_BYTES(32)
+  NNPASS_WGMMA_OF_BYTES(48) NNPASS_WGMMA_OF_BYTES(64) NNPASS_WGMMA_OF_BYTES(80) NNPASS_WGMMA_OF_BYTES(96)
+  NNPASS_WGMMA_OF_BYTES(112) NNPASS_WGMMA_OF_BYTES(128) NNPASS_WGMMA_OF_BYTES(144) NNPASS_WGMMA_OF_BYTES(160)
+  NNPASS_WGMMA_OF_BYTES(176) NNPASS_WGMMA_OF_BYTES(192) NNPASS_WGMMA_OF_BYTES(208) NNPASS_WGMMA_OF_BYTES(224)
+  NNPASS_WGMMA_OF_BYTES(240) NNPASS_WGMMA_OF_BYTES(256)
+}
+
 #define NNPASS_WGMMA_FROM_AS(n, type, more_of_a)                                                           \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" NNPASS_NAMES_##n "}, " \
                "{%1," more_of_a "}, %0, 1, 1, 1, 1;"                                                       \
-               : "+l"(b), "+r"(a[0]), NNPASS_SUMS_##n : "r"(a[1]), "r"(a[2]), "r"(a[3]))
+               : "+l"(b), "+r"(a[0]), NNPASS_SUMS_##n("+f") : "r"(a[1]), "r"(a[2]), "r"(a[3]))
 #define NNPASS_WGMMA_FROM(n, more_of_a)                                                      \
   if constexpr (Columns == n && E == Element::f16) NNPASS_WGMMA_FROM_AS(n, "f16", more_of_a); \
   if constexpr (Columns == n && E == Element::bf16) NNPASS_WGMMA_FROM_AS(n, "bf16", more_of_a);

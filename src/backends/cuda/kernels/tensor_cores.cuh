@@ -30,17 +30,27 @@ struct Matrix {
   NNPASS_INLINE unsigned address() const { return start + offset * kChunkBytes; }
 };
 
+template <bool IsOfBytes>
+struct SumOf {
+  using Type = float;
+};
+template <>
+struct SumOf<true> {
+  using Type = int;
+};
+
 template <Element E, bool UsesWgmma>
 struct TensorCores;
 
 template <Element E>
 struct TensorCores<E, false> {
+  using Sum = typename SumOf<E == Element::i8 || E == Element::u8>::Type;
   /// Warps that multiply together. Their tile has 16 rows for each.
   static constexpr int Warps = 1;
 
   /// sums += a * transposed b, two chunks deep, for `Tiles` tiles of rows.
   template <int Tiles, int Columns>
-  static NNPASS_INLINE void multiply(float* sums, Matrix a, Matrix b) {
+  static NNPASS_INLINE void multiply(Sum* sums, Matrix a, Matrix b) {
     const int lane = threadIdx.x % 32;
     unsigned rows[Tiles][4];
 #pragma unroll
@@ -54,7 +64,7 @@ struct TensorCores<E, false> {
                     b.from(lane / 8 % 2, column + (has_second ? lane / 16 * 8 : 0) + lane % 8).address());
 #pragma unroll
       for (int tile = 0; tile < Tiles; ++tile) {
-        float* sum = sums + (tile * Columns + column) / 2;
+        Sum* sum = sums + (tile * Columns + column) / 2;
         mma<E>(sum, rows[tile], columns[0], columns[1]);
         if (has_second) mma<E>(sum + 4, rows[tile], columns[2], columns[3]);
       }
@@ -63,11 +73,11 @@ struct TensorCores<E, false> {
 
   static NNPASS_INLINE void publish_copies() {}
   template <int Count>
-  static NNPASS_INLINE void begin(float (&)[Count]) {}
+  static NNPASS_INLINE void begin(Sum (&)[Count]) {}
   static NNPASS_INLINE void commit() {}
-  static NNPASS_INLINE float copy(float sum) { return sum; }
+  static NNPASS_INLINE Sum copy(Sum sum) { return sum; }
   template <int Pending, int Count>
-  static NNPASS_INLINE void wait(float (&)[Count]) {}
+  static NNPASS_INLINE void wait(Sum (&)[Count]) {}
 };
 
 /// Copies weights to shared memory, with all the block's threads. They land with the next group of copies.
@@ -92,10 +102,11 @@ struct WeightCopies {
 
 template <Element E>
 struct TensorCores<E, true> {
+  using Sum = typename TensorCores<E, false>::Sum;
   static constexpr int Warps = 4;
 
   template <int Tiles, int Columns>
-  static NNPASS_INLINE void multiply(float* sums, Matrix a, Matrix b) {
+  static NNPASS_INLINE void multiply(Sum* sums, Matrix a, Matrix b) {
 #pragma unroll
     for (int tile = 0; tile < Tiles; ++tile) {
       wgmma<E, Columns>(sums + tile * Columns / 2, descriptor(a.from(0, tile * 64)), descriptor(b));
@@ -106,16 +117,16 @@ struct TensorCores<E, true> {
   static NNPASS_INLINE void publish_copies() { fence_async_proxy(); }
 
   template <int Count>
-  static NNPASS_INLINE void begin(float (&sums)[Count]) {
+  static NNPASS_INLINE void begin(Sum (&sums)[Count]) {
     pin_all(sums);
     wgmma_begin();
   }
 
   static NNPASS_INLINE void commit() { wgmma_commit(); }
-  static NNPASS_INLINE float copy(float sum) { return opaque_copy(sum); }
+  static NNPASS_INLINE Sum copy(Sum sum) { return opaque_copy(sum); }
 
   template <int Pending, int Count>
-  static NNPASS_INLINE void wait(float (&sums)[Count]) {
+  static NNPASS_INLINE void wait(Sum (&sums)[Count]) {
     wgmma_wait<Pending>();
     pin_all(sums);
   }
@@ -127,7 +138,7 @@ struct TensorCores<E, true> {
   }
 
   template <int Count>
-  static NNPASS_INLINE void pin_all(float (&sums)[Count]) {
+  static NNPASS_INLINE void pin_all(Sum (&sums)[Count]) {
 #pragma unroll
     for (int i = 0; i < Count; ++i) pin(sums[i]);
   }

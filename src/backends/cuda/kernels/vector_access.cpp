@@ -7,13 +7,17 @@
 
 #include "ir/index_algebra.h"
 #include "ir/rewrite.h"
+#include "optimize/levels.h"
 
 namespace nnpass::backends::cuda {
 namespace {
 
 constexpr int kWordBytes = 4;
 
-bool can_pack(DataType type) { return is_float(type) && byte_size(type) <= kWordBytes; }
+bool can_pack(DataType type) {
+  return (is_float(type) && byte_size(type) <= kWordBytes) || optimize::is_byte(type) ||
+         type == DataType::i32;
+}
 
 std::string_view pair_prefix(DataType type) { return type == DataType::f16 ? "f16" : "bf16"; }
 
@@ -68,7 +72,34 @@ std::string stored_element(kernel::CudaExpressions& code, const VectorAccess& st
   return narrows ? fmt::format("float_to_{}({})", pair_prefix(store.type), value) : value;
 }
 
+/// The float that a byte was rounded from, or else the byte as a float.
+std::string before_rounding(kernel::CudaExpressions& code, const ir::Expr& byte) {
+  return code.text(rounded_from(byte).value_or(cast(DataType::f32, byte)));
+}
+
+std::string packed_word(kernel::CudaExpressions& code, DataType type, std::span<const ir::Expr> members) {
+  std::vector<std::string> texts;
+  for (const ir::Expr& member : members)
+    texts.push_back(optimize::is_byte(type) ? before_rounding(code, member) : code.text(member));
+  const std::string function = optimize::is_byte(type) ? fmt::format("four_bytes<{}>", type == DataType::i8)
+                               : type == DataType::i32 ? "unsigned"
+                               : type == DataType::f32 ? "__float_as_uint"
+                                                       : fmt::format("{}_pair", pair_prefix(type));
+  return fmt::format("{}({})", function, fmt::join(texts, ", "));
+}
+
+std::string word_with(const VectorAccess& load, const std::string& holder, size_t member) {
+  return load.bytes() == kWordBytes ? holder
+                                    : holder + "." + "xyzw"[member * byte_size(load.type) / kWordBytes];
+}
+
 }  // namespace
+
+std::optional<ir::Expr> rounded_from(const ir::Expr& byte) {
+  const bool is_rounded = byte.op() == ir::Op::cast && byte.arg(0).op() == ir::Op::round_even &&
+                          byte.arg(0).type() == DataType::f32;
+  return is_rounded ? std::optional(byte.arg(0).arg(0)) : std::nullopt;
+}
 
 std::string_view VectorAccess::holder() const {
   return members.size() == 1 ? kernel::cuda_type(type) : holder_of(bytes());
@@ -95,28 +126,42 @@ void write_load(kernel::CudaExpressions& code, const VectorAccess& load, const s
 }
 
 void bind_load(kernel::CudaExpressions& code, const VectorAccess& load, const std::string& holder) {
-  const bool is_f32 = load.type == DataType::f32;
+  const bool is_16_bit = byte_size(load.type) == 2;
   if (load.members.size() == 1) {
     code.bind(load.members[0],
-              is_f32 ? holder : fmt::format("{}_to_float({})", pair_prefix(load.type), holder));
+              is_16_bit ? fmt::format("{}_to_float({})", pair_prefix(load.type), holder) : holder);
     return;
   }
   for (size_t i = 0; i < load.members.size(); ++i) {
-    const std::string word = load.bytes() == kWordBytes ? holder : holder + "." + "xyzw"[is_f32 ? i : i / 2];
-    code.bind(load.members[i], is_f32
-                                   ? fmt::format("__uint_as_float({})", word)
-                                   : fmt::format("{}_of_pair({}, {})", pair_prefix(load.type), word, i % 2));
+    const std::string word = word_with(load, holder, i);
+    code.bind(load.members[i],
+              is_16_bit ? fmt::format("{}_of_pair({}, {})", pair_prefix(load.type), word, i % 2)
+              : load.type == DataType::f32
+                  ? fmt::format("__uint_as_float({})", word)
+                  : fmt::format("{} >> {}", word, i * byte_size(load.type) % kWordBytes * 8));
+  }
+}
+
+void bind_levels(kernel::CudaExpressions& code, const VectorAccess& load, const std::string& holder,
+                 const std::vector<ir::Expr>& exprs) {
+  if (!optimize::is_byte(load.type) || load.members.size() == 1) return;
+  for (const ir::Expr& expr : exprs) {
+    ir::visit(expr, [&](const ir::Expr& part) {
+      const auto level = part.type() == DataType::f32 ? optimize::as_level(part) : std::nullopt;
+      if (!level || !level->zero.as_int()) return;
+      const size_t i = std::ranges::find(load.members, level->byte) - load.members.begin();
+      if (i == load.members.size()) return;
+      code.bind(part, fmt::format("level_of_byte<{}>({}, {}, {})", load.type == DataType::i8,
+                                  word_with(load, holder, i), i % kWordBytes, *level->zero.as_int()));
+    });
   }
 }
 
 std::string packed(kernel::CudaExpressions& code, DataType type, const std::vector<ir::Expr>& members) {
+  const size_t in_word = kWordBytes / byte_size(type);
   std::vector<std::string> words;
-  for (size_t i = 0; i < members.size(); ++i) {
-    const std::string first = code.text(members[i]);
-    words.push_back(type == DataType::f32
-                        ? fmt::format("__float_as_uint({})", first)
-                        : fmt::format("{}_pair({}, {})", pair_prefix(type), first, code.text(members[++i])));
-  }
+  for (size_t i = 0; i < members.size(); i += in_word)
+    words.push_back(packed_word(code, type, std::span(members).subspan(i, in_word)));
   if (words.size() == 1) return words[0];
   return fmt::format("make_{}({})", holder_of(kWordBytes * static_cast<int>(words.size())),
                      fmt::join(words, ", "));

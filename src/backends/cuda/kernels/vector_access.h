@@ -1,6 +1,7 @@
 // Joins a thread's loads and stores of neighbouring elements into accesses of up to 16 bytes.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,11 +33,18 @@ void write_load(kernel::CudaExpressions& code, const VectorAccess& load, const s
 /// From now on the loads read `holder`.
 void bind_load(kernel::CudaExpressions& code, const VectorAccess& load, const std::string& holder);
 
+/// Converts those of its bytes that `exprs` use as levels more quickly than a cast would.
+void bind_levels(kernel::CudaExpressions& code, const VectorAccess& load, const std::string& holder,
+                 const std::vector<ir::Expr>& exprs);
+
+/// The float32 that a byte is the nearest to, if it is made so.
+std::optional<ir::Expr> rounded_from(const ir::Expr& byte);
+
 /// Writes flattened stores.
 void write_stores(kernel::CudaExpressions& code, const std::vector<ir::Store>& stores,
                   const plan::Signature& signature);
 
-/// The C++ that packs `members`, 4 to 16 bytes of a float type, into their holder.
+/// The C++ that packs `members`, 4 to 16 bytes, into their holder.
 std::string packed(kernel::CudaExpressions& code, DataType type, const std::vector<ir::Expr>& members);
 
 }  // namespace nnpass::backends::cuda

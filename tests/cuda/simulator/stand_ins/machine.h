@@ -5,7 +5,7 @@
 namespace nnpass::simulator {
 
 /// In the order of ptx.cuh's Element.
-enum class MatrixElement { f16, bf16, tf32 };
+enum class MatrixElement { f16, bf16, tf32, i8, u8 };
 
 /// The GPU, as the running thread sees it. The functions mean what those of ptx.cuh and ptx_hopper.cuh do.
 class Machine {
@@ -34,7 +34,7 @@ class Machine {
   virtual void wait_for_copies(int pending) = 0;
 
   virtual void load_matrices(unsigned* to, unsigned address) = 0;
-  virtual void mma(MatrixElement element, float* sum, const unsigned* a, unsigned b0, unsigned b1) = 0;
+  virtual void mma(MatrixElement element, void* sum, const unsigned* a, unsigned b0, unsigned b1) = 0;
 
   virtual int cluster_rank() = 0;
   virtual void cluster_arrive() = 0;
@@ -49,7 +49,7 @@ class Machine {
   virtual void copy_bulk(unsigned address, const void* from, int bytes, unsigned barrier) = 0;
 
   virtual void wgmma_begin() = 0;
-  virtual void wgmma(MatrixElement element, int columns, float* sum, unsigned long long a,
+  virtual void wgmma(MatrixElement element, int columns, void* sum, unsigned long long a,
                      unsigned long long b) = 0;
   virtual void wgmma_commit() = 0;
   virtual void wgmma_wait(int pending) = 0;

@@ -27,6 +27,16 @@ inline float min_or_nan(float a, float b) { return a != a || a < b ? a : b; }
 inline float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
 inline float quick_divide(float a, float b) { return a / b; }
 inline float quick_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+
+template <bool IsSigned>
+unsigned two_bytes(float first, float second, unsigned above) {
+  const auto byte = [](float x) {
+    return x != x ? 0
+                  : unsigned(int(fminf(fmaxf(rintf(x), IsSigned ? -128 : 0), IsSigned ? 127 : 255))) & 0xff;
+  };
+  return above << 16 | byte(second) << 8 | byte(first);
+}
+
 inline unsigned and_then_or(unsigned a, unsigned mask, unsigned more) { return (a & mask) | more; }
 
 inline void allow_next_kernel() {}
@@ -90,7 +100,7 @@ NNPASS_INSTRUCTION void load_transposed_matrices(unsigned (&to)[4], unsigned add
   }
 }
 
-enum class Element { f16, bf16, tf32 };
+enum class Element { f16, bf16, tf32, i8, u8 };
 
 template <Element E>
 unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
@@ -100,7 +110,7 @@ unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
 }
 
 template <Element E>
-NNPASS_INSTRUCTION void mma(float* sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+NNPASS_INSTRUCTION void mma(void* sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {
   NNPASS_MACHINE.mma(::nnpass::simulator::MatrixElement(E), sum, a, b0, b1);
 }
 

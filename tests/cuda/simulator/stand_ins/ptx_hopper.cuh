@@ -42,12 +42,18 @@ template <int Pending>
 NNPASS_INSTRUCTION void wgmma_wait() {
   NNPASS_MACHINE.wgmma_wait(Pending);
 }
-inline void pin(float& value) { asm volatile("" : "+m"(value)); }
-NNPASS_INLINE float opaque_copy(float value) { return value; }
+template <class Sum>
+void pin(Sum& value) {
+  asm volatile("" : "+m"(value));
+}
+template <class Sum>
+Sum opaque_copy(Sum value) {
+  return value;
+}
 
 template <Element E, int Columns>
-NNPASS_INSTRUCTION void wgmma(float* sum, unsigned long long a, unsigned long long b) {
-  static_assert(Columns % 8 == 0 && 8 <= Columns && Columns <= 256);
+NNPASS_INSTRUCTION void wgmma(void* sum, unsigned long long a, unsigned long long b) {
+  static_assert(Columns % (E >= Element::i8 && Columns > 32 ? 16 : 8) == 0 && 8 <= Columns && Columns <= 256);
   NNPASS_MACHINE.wgmma(::nnpass::simulator::MatrixElement(E), Columns, sum, a, b);
 }
 

@@ -1,0 +1,91 @@
+#include "optimize/levels.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/rewrite.h"
+
+namespace nnpass::optimize {
+namespace {
+
+/// The values of an expression that is made of bytes and small whole constants.
+std::optional<ir::Interval> range_of_levels(const ir::Expr& expr) {
+  if (expr.op() == ir::Op::constant) {
+    const double value = ir::cast(DataType::f64, expr).scalar().real;
+    if (std::floor(value) != value || std::abs(value) > UINT8_MAX) return std::nullopt;
+    return ir::Interval{static_cast<int64_t>(value), static_cast<int64_t>(value)};
+  }
+  if (is_byte(expr.type())) return range_of_byte(expr.type());
+  if (expr.type() != DataType::i32 && expr.type() != DataType::f32) return std::nullopt;
+  if (expr.op() == ir::Op::cast) return range_of_levels(expr.arg(0));
+  if (expr.op() != ir::Op::sub && expr.op() != ir::Op::select) return std::nullopt;
+  const auto a = range_of_levels(expr.arg(expr.args().size() - 2));
+  const auto b = a ? range_of_levels(expr.args().back()) : std::nullopt;
+  if (!b) return std::nullopt;
+  const ir::Interval range = expr.op() == ir::Op::sub
+                                 ? ir::Interval{a->min - b->max, a->max - b->min}
+                                 : ir::Interval{std::min(a->min, b->min), std::max(a->max, b->max)};
+  return range.within(-UINT8_MAX, UINT8_MAX) ? std::optional(range) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Level> as_level(const ir::Expr& expr) {
+  const ir::Expr& whole = expr.op() == ir::Op::cast && expr.type() == DataType::f32 ? expr.arg(0) : expr;
+  const bool has_zero = whole.op() == ir::Op::sub;
+  const ir::Expr& widened = has_zero ? whole.arg(0) : whole;
+  if (widened.op() != ir::Op::cast || widened.type() != DataType::i32 || !is_byte(widened.arg(0).type()))
+    return std::nullopt;
+  if (!range_of_levels(whole)) return std::nullopt;
+  return Level{widened.arg(0), has_zero ? whole.arg(1) : ir::number(DataType::i32, 0)};
+}
+
+bool holds_levels(const ir::Expr& expr) {
+  return expr.has_load() && !is_byte(expr.type()) && range_of_levels(expr);
+}
+
+std::vector<ir::Operand*> factors_of(ir::Node& node) {
+  if (auto* product = std::get_if<ir::MatMul>(&node.core)) return {&product->a, &product->b};
+  auto* conv = std::get_if<ir::Conv>(&node.core);
+  if (conv == nullptr) return {};
+  std::vector<ir::Operand*> factors;
+  for (ir::Operand& source : conv->sources) factors.push_back(&source);
+  factors.push_back(&conv->weights);
+  return factors;
+}
+
+std::optional<ByteProduct> as_byte_product(const ir::Node& node) {
+  ByteProduct product = {{node.core, node.domain, node.stores}};
+  const std::vector<ir::Operand*> factors = factors_of(product.node);
+  if (factors.size() != 2 || !holds_levels(factors[1]->element)) return std::nullopt;
+  const auto input = as_level(factors[0]->element);
+  if (!input || input->byte.op() != ir::Op::load || !condition_of(input->byte).is(1) ||
+      input->zero.axes_used() != 0 || !range_of_levels(factors[1]->element)->within(INT8_MIN, INT8_MAX)) {
+    return std::nullopt;
+  }
+  // The padding has to be a byte.
+  const ir::Interval bytes = range_of_byte(input->byte.type());
+  if (!range_of_levels(input->zero)->within(bytes.min, bytes.max)) return std::nullopt;
+
+  const auto weight = as_level(factors[1]->element);
+  const bool is_plain = weight && weight->zero.is(0);
+  *factors[0] = {input->byte.type(), factors[0]->shape, input->byte};
+  *factors[1] = {DataType::i8, factors[1]->shape,
+                 is_plain ? weight->byte : ir::cast(DataType::i8, factors[1]->element)};
+  product.zero = input->zero;
+  return product;
+}
+
+std::vector<ir::Store> stores_of_integer_sums(std::vector<ir::Store> stores, const ir::Expr& excess) {
+  const ir::Expr sum = ir::result(0, DataType::i32) - excess;
+  const auto with_sum = [&](const ir::Expr& part) {
+    return part.is_variable(ir::Variable::result) ? std::optional(ir::cast(part.type(), sum)) : std::nullopt;
+  };
+  for (ir::Store& store : stores) {
+    store.element = replace(store.element, with_sum);
+    store.when = replace(store.when, with_sum);
+  }
+  return stores;
+}
+
+}  // namespace nnpass::optimize
