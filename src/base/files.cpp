@@ -61,7 +61,8 @@ bool read_in_parallel([[maybe_unused]] const fs::path& path, [[maybe_unused]] co
   std::atomic<int64_t> total = 0;
   parallel_for(ceil_div(size - skipped, kPiece) + 1, [&](int64_t i) {
     const int64_t from = std::max<int64_t>(skipped + (i - 1) * kPiece, 0);
-    total += pread(fileno(file.get()), content.data() + from, std::min(skipped + i * kPiece, size) - from, from);
+    total +=
+        pread(fileno(file.get()), content.data() + from, std::min(skipped + i * kPiece, size) - from, from);
   });
   return total == size;
 #else

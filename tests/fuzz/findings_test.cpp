@@ -1,4 +1,5 @@
-// Replays the files in cases/: a valid input of each target, and what fuzzing found. Each is named TARGET-WHAT.
+// Replays the files in cases/: a valid input of each target, and what fuzzing found. Each is named
+// TARGET-WHAT.
 #include <gtest/gtest.h>
 
 #include <filesystem>
