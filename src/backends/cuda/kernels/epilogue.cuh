@@ -40,9 +40,11 @@ NNPASS_INLINE float level_of_byte(unsigned word, int number, int zero) {
 
 /// `x` rounded to a uint8, less its zero point.
 NNPASS_INLINE float level_of_rounded(float x, int zero) {
-  // With a zero that it can see, the assembler takes two slow instructions for one quick one.
-  const float hidden_zero = __uint_as_float(threadIdx.z);
-  return __uint_as_float(two_bytes<false>(x, hidden_zero, kWholeFloat >> 16)) - float(0x800000 + zero);
+  // CUDA 13.0's assembler must not see constants here: the second would cost it a slow conversion, and the
+  // third can crash it.
+  const unsigned hidden_zero = threadIdx.z;
+  const unsigned bits = two_bytes<false>(x, __uint_as_float(hidden_zero), hidden_zero + (kWholeFloat >> 16));
+  return __uint_as_float(bits) - float(0x800000 + zero);
 }
 
 template <bool IsSigned>
