@@ -1,3 +1,4 @@
+import ctypes as c
 import json
 import os
 
@@ -5,17 +6,26 @@ import numpy as np
 import pytest
 
 from client import (
+    ARENAS,
     HALF_PRECISION,
     NO_META_COMMANDS,
+    S_OK,
     VOLATILE,
     Op,
     Tensor,
     assert_right,
+    binding,
+    bindings,
     check,
     compile_graph,
     create_device,
+    created,
+    drive,
     execute,
+    initializer_of,
+    table_desc,
 )
+from header import array_of, struct
 from oracle import f32, onnx_op, reals, u8
 
 
@@ -134,6 +144,50 @@ def test_a_single_operator_in_channels_last_with_owned_weights(device):
     y = onnx_op("Conv", f32(last(X)), f32(last(W)), pads=[1] * 4) + 0.5
     bias = Tensor(np.full((1, 8, 1, 1), 0.5, np.float16), owned=True)
     check(device, convolution(last(X), Tensor(last(W), owned=True), last(y), Bias=bias), HALF_PRECISION)
+
+
+def test_one_initializer_for_several_layers_that_share_their_buffers(device):
+    """The initializer and the table start out empty, and the last layer adds in place."""
+    x, first, second = reals(1, 2, 3, 3), *(Tensor(w, owned=True) for w in reals(2, 2, 2, 3, 3) / 4)
+    y = x + onnx_op("Conv", onnx_op("Conv", x, first.array, pads=[1] * 4), second.array, pads=[1] * 4)
+    ops = [convolution(x, first, x), convolution(x, second, x), Op("ELEMENT_WISE_ADD", A=x, B=x, Output=x)]
+    layers = [op.compile(device) for op in ops]
+    initializer = initializer_of(device)
+    assert initializer.Reset(3, (c.c_uint64 * 3)(*(layer.pointer for layer in layers))) == S_OK
+    for arena in ARENAS.values():
+        arena.clear()
+    kept = [
+        ARENAS["persistent"].take(one.properties().PersistentResourceSize, alignment=256) for one in layers
+    ]
+    most = max(one.properties().TemporaryResourceSize for one in [initializer, *layers])
+    temporary = ARENAS["temporary"].take(most, alignment=256)
+    picture = ARENAS["outputs"].holding(Tensor(x))
+    a, b = (ARENAS[name].take(x.nbytes) for name in ("inputs", "owned"))
+    nothing = struct("DML_BUFFER_BINDING")
+    weights = [[nothing, ARENAS["owned"].holding(w), nothing] for w in (first, second)]
+    arrays = [struct("DML_BUFFER_ARRAY_BINDING", Bindings=listed) for listed in [*weights, []]]
+    owned = [struct("DML_BINDING_DESC", Type="BUFFER_ARRAY", Desc=array) for array in arrays]
+
+    table = created("IDMLBindingTable", device.CreateBindingTable, None)
+    recorder, commands = created("IDMLCommandRecorder", device.CreateCommandRecorder), drive("begin")
+    for arena in ARENAS.values():
+        drive("copy", arena.buffer, arena.upload, 1)
+    for dispatchable, inputs, outputs, persistent in [
+        (initializer, (3, array_of("DML_BINDING_DESC", owned)), kept, None),
+        (layers[0], bindings([picture, None, None]), [a], kept[0]),
+        (layers[1], bindings([a, None, None]), [b], kept[1]),
+        (layers[2], bindings([b, picture]), [picture], None),
+    ]:
+        assert table.Reset(table_desc(dispatchable)) == S_OK
+        table.BindInputs(*inputs)
+        table.BindOutputs(*bindings(outputs))
+        table.BindPersistentResource(binding(persistent))
+        table.BindTemporaryResource(binding(temporary))
+        recorder.RecordDispatch(commands, dispatchable, table)
+        drive("barrier")
+    drive("copy", ARENAS["outputs"].buffer, ARENAS["outputs"].readback, 0)
+    drive("submit_and_wait")
+    assert_right([Tensor(y).read(ARENAS["outputs"].read(picture))], [y])
 
 
 def test_half_precision_is_only_used_if_it_is_allowed(device):
