@@ -1,7 +1,8 @@
 """How compile time and memory grow with a model: python bench/scaling.py [--nodes 10000] [NNPASS OPTIONS]
 
 Each shape of model is compiled at one size and at ten times that, by `nnpass explain`.
-Times are the process's CPU seconds, and memory is its peak less that of a model of one node.
+Times are the process's CPU seconds, the least of several runs, and memory is its peak less that of a model of
+one node.
 """
 
 import argparse
@@ -52,20 +53,26 @@ def wide(count: int, join: str | None) -> onnx.ModelProto:
     return model_of(nodes, ["y"], {})
 
 
-def cost(model: onnx.ModelProto, options: list[str]) -> tuple[float, float]:
+def cost(model: onnx.ModelProto, options: list[str], repeats: int) -> tuple[float, float]:
+    costs = []
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, f"{folder}/model.onnx")
         # GNU time, since a child of this process would inherit its peak.
         words = ["time", "-f", "%U %S %M", PROGRAM, "explain", f"{folder}/model.onnx", "--quick", *options]
-        done = subprocess.run(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True)
-    user, system, kilobytes = map(float, done.stderr.split()[-3:])
-    return user + system, kilobytes / 1024
+        for _ in range(repeats):
+            done = subprocess.run(
+                words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True
+            )
+            user, system, kilobytes = map(float, done.stderr.split()[-3:])
+            costs.append((user + system, kilobytes / 1024))
+    return min(costs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000)
     parser.add_argument("--layers", type=int, default=10, help="of 4 MiB each")
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="")
     arguments, options = parser.parse_known_args()
     shapes: dict[str, tuple[int, Callable[[int], onnx.ModelProto]]] = {
@@ -76,11 +83,13 @@ def main() -> None:
         "sum": (arguments.nodes, lambda count: wide(count, "Sum")),
         "weights": (arguments.layers, lambda count: chain(count, ("MatMul",), WIDTH)),
     }
-    _, idle = cost(chain(1), options)
+    _, idle = cost(chain(1), options, 1)
     for name, (count, make) in shapes.items():
         if arguments.only not in name:
             continue
-        (short, small), (long, large) = cost(make(count), options), cost(make(10 * count), options)
+        (short, small), (long, large) = (
+            cost(make(size), options, arguments.repeats) for size in (count, 10 * count)
+        )
         small, large = small - idle, large - idle
         times = f"{short:6.2f} s {long:6.2f} s {long / max(short, 0.01):5.1f}x"
         print(
