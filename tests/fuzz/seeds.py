@@ -32,6 +32,37 @@ def models() -> Iterator[bytes]:
             yield model.SerializeToString()
 
 
+def other_models() -> Iterator[bytes]:
+    """Of operators that ONNX has no small case for, such as ONNX Runtime's own."""
+    sys.path.insert(0, str(TESTS / "python"))
+    from graphs import model_of, node
+    from test_operators import AS_ONNXRUNTIME, MS, f, single, u8
+
+    sequences = [
+        node("SequenceEmpty", "", "none"),
+        node("SequenceInsert", "none,x", "one"),
+        node("SequenceInsert", "one,x,at", "two"),
+        node("SequenceErase", "two,at", "rest"),
+        node("SequenceAt", "rest,at", "a"),
+        node("SequenceLength", "two", "b"),
+        node("ConcatFromSequence", "two", "c", axis=0),
+    ]
+    yield model_of(sequences, {"x": f(2)}, "abc", {"at": np.int64(0)}).SerializeToString()
+    for model, _ in [
+        *AS_ONNXRUNTIME,
+        single(MS + "NhwcConv", f(1, 3, 3, 2), f(2, 2, 2, 2), f(2)),
+        single(MS + "GroupNorm", f(1, 2, 2, 4), f(4), f(4), groups=2, activation=1),
+        single(MS + "BiasAdd", f(1, 2, 4), f(4), f(1, 2, 4)),
+        single(MS + "BiasSplitGelu", f(1, 2, 4), f(4)),
+        single("DequantizePacked", u8(36), format="gguf:q4_0", shape=[2, 32], opset=29),
+        single("Multinomial", f(2, 3), sample_size=2),
+        single("RandomNormalLike", f(2, 3)),
+        single("RandomUniform", shape=[2, 3]),
+    ]:
+        if model.ByteSize() < 8000:
+            yield model.SerializeToString()
+
+
 def arrays() -> Iterator[bytes]:
     for dtype in ("<f4", ">f8", "<f2", "|b1", "<i8", ">u2", "|i1"):
         for order in "CF":
@@ -54,7 +85,7 @@ def saved_programs(folder: Path) -> Iterator[bytes]:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    cases = list(models())
+    cases = [*models(), *other_models()]
     seeds = {
         "onnx": cases,
         "graph": [bytes(EDIT_BYTES) + case for case in cases],
