@@ -123,8 +123,9 @@ class Benchmark:
     def run(self) -> None:
         with contextlib.ExitStack() as stack:
             peers = None
+            in_floats = [name for name in self.gpu_workloads if not name.endswith("_int8")]
             if self.gpus and self.arguments.peers == "run":  # They load while the workloads are exported.
-                peers = stack.enter_context(contextlib.closing(GpuPeers(self.gpu_workloads, self.folder)))
+                peers = stack.enter_context(contextlib.closing(GpuPeers(in_floats, self.folder)))
             export_missing(list(dict.fromkeys(self.gpu_workloads + self.cpu_workloads)), self.folder, CORES)
             self.progress(f"the workloads are in {self.folder}")
             self.run_gpus(peers)
