@@ -70,7 +70,7 @@ ops::Model two_pointwise(const std::function<std::string(ModelBuilder&, std::str
 }
 
 TEST(Fusion, ASumOfPointwiseConvolutionsIsOneConvolution) {
-  const ops::Model sum = two_pointwise([](ModelBuilder& m, auto a, auto b) {
+  const ops::Model sum = two_pointwise([](ModelBuilder& m, const auto& a, const auto& b) {
     return m.op("Relu", {m.op("Add", {a, b})});
   });
   EXPECT_EQ(kinds(optimised(sum)), "Conv");
@@ -78,15 +78,15 @@ TEST(Fusion, ASumOfPointwiseConvolutionsIsOneConvolution) {
 }
 
 TEST(Fusion, ConvolutionsThatAreUsedApartStayApart) {
-  EXPECT_EQ(kinds(optimised(two_pointwise([](ModelBuilder& m, auto a, auto b) {
+  EXPECT_EQ(kinds(optimised(two_pointwise([](ModelBuilder& m, const auto& a, const auto& b) {
               return m.op("Add", {m.op("Relu", {a}), b});
             }))),
             "Conv Conv");
-  EXPECT_EQ(kinds(optimised(two_pointwise([](ModelBuilder& m, auto a, auto b) {
+  EXPECT_EQ(kinds(optimised(two_pointwise([](ModelBuilder& m, const auto& a, const auto& b) {
               return m.op("Mul", {m.op("Add", {a, b}), a});
             }))),
             "Conv Conv");
-  EXPECT_EQ(kinds(optimised(two_pointwise([](ModelBuilder& m, auto a, auto b) {
+  EXPECT_EQ(kinds(optimised(two_pointwise([](ModelBuilder& m, const auto& a, const auto& b) {
               return m.op("Mul", {m.op("Add", {a, b}), b});
             }))),
             "Conv Conv");
