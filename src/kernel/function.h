@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ir/expr.h"
+#include "target/target.h"
 
 namespace nnpass::kernel {
 
@@ -41,7 +42,7 @@ struct Variable {
   int number = 0;
 };
 
-/// A matrix that a subgroup holds together, in no known order. Its sizes are Target::matrix_tile's.
+/// A matrix that a subgroup holds together, in no known order. Its sizes are the function's `tile_shape`.
 struct Tile {
   enum class Role : uint8_t { left, right, sum };
   int number = 0;
@@ -156,6 +157,7 @@ struct Function {
   std::vector<SharedArray> shared;
   std::vector<ir::Expr> variables;  ///< For each, an expression with its type and bounds.
   std::vector<Tile::Role> tiles;
+  Target::MatrixTile tile_shape;
   bool uses_subgroups = false;
 
   Block body;

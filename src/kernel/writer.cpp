@@ -37,6 +37,7 @@ Writer Writer::like(const Function& other, std::vector<Buffer> buffers) {
                       .buffers = std::move(buffers),
                       .shared = other.shared,
                       .tiles = other.tiles,
+                      .tile_shape = other.tile_shape,
                       .uses_subgroups = other.uses_subgroups};
   writer.function_.thread = writer.new_local(DataType::u32);
   for (Expr& group : writer.function_.group) group = writer.new_local(DataType::u32);
@@ -179,7 +180,8 @@ Expr Writer::shuffle_xor(const Expr& value, int bits) {
   return unpack(value.type(), words, 1)[0];
 }
 
-Tile Writer::tile(Tile::Role role) {
+Tile Writer::tile(Tile::Role role, const Target::MatrixTile& shape) {
+  function_.tile_shape = shape;
   const Tile tile = {static_cast<int>(function_.tiles.size())};
   function_.tiles.push_back(role);
   function_.uses_subgroups = true;

@@ -60,8 +60,8 @@ class Writer {
   ir::Expr shuffle_xor(const ir::Expr& value, int bits);
   ir::Expr call(Call::Callee callee, Exprs args);
 
-  /// A sum starts as zeros.
-  Tile tile(Tile::Role role);
+  /// A sum starts as zeros. All tiles of a kernel have the same one of the target's shapes.
+  Tile tile(Tile::Role role, const Target::MatrixTile& shape);
   void load_tile(Tile tile, const Piece& first, const ir::Expr& stride, bool by_columns = false);
   void store_tile(Tile tile, const Piece& first, const ir::Expr& stride, bool by_columns = false);
   void multiply(Tile sum, Tile left, Tile right) { add({MultiplyTiles{sum, left, right}}); }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/rewrite.h"
+#include "ir/shape.h"
 
 namespace nnpass::optimize {
 namespace {
@@ -74,6 +75,31 @@ std::optional<ByteProduct> as_byte_product(const ir::Node& node) {
                  is_plain ? weight->byte : ir::cast(DataType::i8, factors[1]->element)};
   product.zero = input->zero;
   return product;
+}
+
+WeightSums sums_of_weights(const ir::Node& node) {
+  const auto* conv = node.as<ir::Conv>();
+  const ir::Operand& weights = conv != nullptr ? conv->weights : node.as<ir::MatMul>()->b;
+  const int rank = static_cast<int>(weights.shape.size());
+  const auto is_depth = [&](int i) { return conv != nullptr ? i > 0 : i == rank - 2; };
+  WeightSums result = {{DataType::i32}};
+  ir::Index index(rank, 0);
+  ir::Shape depth;
+  for (int i = 0; i < rank; ++i) {
+    if (is_depth(i)) {
+      depth.push_back(weights.shape[i]);
+    } else if (conv != nullptr || i == rank - 1 || (weights.element.axes_used() >> i & 1U) != 0) {
+      index[i] = axis(static_cast<int>(result.at.size()), weights.shape[i]);
+      result.sums.shape.push_back(weights.shape[i]);
+      result.at.push_back(axis(conv != nullptr ? 1 : i, weights.shape[i]));
+    }
+  }
+  const auto add = [&](const ir::Expr& i, const ir::Expr& so_far) {
+    std::ranges::copy(unravel(i, depth), index.begin() + (conv != nullptr ? 1 : rank - 2));
+    return so_far + cast(DataType::i32, weights.at(index));
+  };
+  result.sums.element = ir::fold(element_count(depth), ir::number(DataType::i32, 0), add);
+  return result;
 }
 
 std::vector<ir::Store> stores_of_integer_sums(std::vector<ir::Store> stores, const ir::Expr& excess) {

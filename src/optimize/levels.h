@@ -39,6 +39,14 @@ struct ByteProduct {
 /// For a Conv or MatMul of levels with one zero point for all of the input, and weights that fit in int8.
 std::optional<ByteProduct> as_byte_product(const ir::Node& node);
 
+/// The sums of a product's weights over its depth.
+struct WeightSums {
+  ir::Operand sums;
+  ir::Index at;  ///< For a point of the product's domain.
+};
+
+WeightSums sums_of_weights(const ir::Node& node);
+
 /// The stores in terms of an int32 `result(0)` that is too large by `excess`.
 std::vector<ir::Store> stores_of_integer_sums(std::vector<ir::Store> stores, const ir::Expr& excess);
 

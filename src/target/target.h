@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/data_type.h"
+
 namespace nnpass {
 
 enum class Api : uint8_t { cpu, cuda, vulkan, d3d12 };
@@ -31,12 +33,17 @@ struct Target {
   /// Vulkan: a kernel may insist on NaNs and infinities, which the compiler could otherwise assume away.
   bool can_keep_nans = true;
 
-  /// The float16 product, with a float32 sum, that a subgroup can do in the kernel language. Zeros if none.
+  /// A product that a subgroup can do in the kernel language. Its sizes are zeros if there is none.
   struct MatrixTile {
     int rows = 0;
     int columns = 0;
     int depth = 0;
-  } matrix_tile;
+    DataType type = DataType::f16;  ///< Of the factors.
+
+    DataType sum_type() const { return type == DataType::i8 ? DataType::i32 : DataType::f32; }
+  };
+  MatrixTile matrix_tile;
+  MatrixTile byte_tile = {.type = DataType::i8};
 
   /// CUDA: 10 * major + minor.
   int compute_capability = 0;

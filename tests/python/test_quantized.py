@@ -100,3 +100,18 @@ def test_integer_sums_are_exact_past_what_a_float_holds(device):
     with Program(helper.make_model(graph), device) as program:
         got = program.run({"a": a})["y"]
     np.testing.assert_array_equal(got, (a.astype(np.int32) - 3) @ (b.astype(np.int32) - 128))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_quantising_rounds_ties_to_even_and_saturates(device, dtype):
+    x = np.append(np.arange(-300, 300, 0.25), [-np.inf, -3e38, -2e7, -0.0, 2e7, 3e38, np.inf]).astype("f4")
+    graph = helper.make_graph(
+        [helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["y"])],
+        "quantise",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape)],
+        [helper.make_tensor_value_info("y", helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), x.shape)],
+        [numpy_helper.from_array(np.float32(1), "scale"), numpy_helper.from_array(dtype(0), "zero")],
+    )
+    with Program(helper.make_model(graph), device) as program:
+        got = program.run({"x": x})["y"]
+    np.testing.assert_array_equal(got, np.clip(np.rint(x), np.iinfo(dtype).min, np.iinfo(dtype).max))

@@ -136,9 +136,9 @@ class AttentionGroup {
       w_.when(lt(number, tiles), [&] {
         const Expr row = w_.let(number / across) * tile.rows;
         const Expr column = w_.let(number % across) * tile.columns;
-        const kernel::Tile sum = w_.tile(kernel::Tile::Role::sum);
-        const kernel::Tile a = w_.tile(kernel::Tile::Role::left);
-        const kernel::Tile b = w_.tile(kernel::Tile::Role::right);
+        const kernel::Tile sum = w_.tile(kernel::Tile::Role::sum, tile);
+        const kernel::Tile a = w_.tile(kernel::Tile::Role::left, tile);
+        const kernel::Tile b = w_.tile(kernel::Tile::Role::right, tile);
         for (int depth = 0; depth < left.width; depth += tile.depth) {
           w_.load_tile(a, left.piece(row, depth), left.pitch());
           w_.load_tile(b, right_is_turned ? right.piece(column, depth) : right.piece(depth, column),

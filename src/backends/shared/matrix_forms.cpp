@@ -1,7 +1,7 @@
 #include "backends/shared/matrix_forms.h"
 
-#include "backends/shared/half_slab.h"
 #include "backends/shared/products.h"
+#include "backends/shared/slab.h"
 #include "base/integers.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -38,9 +38,9 @@ BlockedProduct gathered_product(const ir::Node& node, const MatrixBlock& block) 
   const ir::Index point = {a[0], a[2] * block.rows() + ir::axis(3, block.rows()),
                            ir::axis(4, column_blocks * block.columns())};
   return {
-      .left = {DataType::f16, left,
+      .left = {product.a.type, left,
                zero_outside(product.a, {a[0], a[2] * block.rows() + a[4], a[3] * block.depth + a[5]})},
-      .right = {DataType::f16, right,
+      .right = {product.b.type, right,
                 zero_outside(product.b, {b[0], b[3] * block.depth + b[5], b[1] * block.columns() + b[4]})},
       .lines_between_tiles = block.tile.rows,
       .stores = blocked_stores(node, point, block)};
@@ -89,7 +89,8 @@ struct Halo {
   int64_t width;
 };
 
-BlockedProduct direct_product(const ir::Node& node, Form form, const MatrixBlock& block) {
+BlockedProduct direct_product(const ir::Node& node, Form form, const MatrixBlock& block,
+                              const Expr& padding) {
   const ir::Conv& conv = *node.as<ir::Conv>();
   const Packing packing(conv, form);
   const Halo halo(conv, form, block);
@@ -128,8 +129,9 @@ BlockedProduct direct_product(const ir::Node& node, Form form, const MatrixBlock
   const ir::Index point = {
       a[0], packing.channel_of(any_column), (a[1] * height + row / width) / window,
       (a[2] * width + row % width) / window * packing.in_row + packing.pixel_of(any_column)};
-  return {{DataType::f16, left, zero_outside(conv.input(), pixel)},
-          {DataType::f16, right, guarded(eq(across % spacing, 0), zero_outside(conv.weights, weight))},
+  const ir::Operand input = conv.input();
+  return {{input.type, left, guarded(inside(pixel, input.shape), input.at(pixel), padding)},
+          {conv.weights.type, right, guarded(eq(across % spacing, 0), zero_outside(conv.weights, weight))},
           static_cast<int>(conv.strides[0] * halo.width),
           {static_cast<int>(halo.taps_down), static_cast<int>(halo.taps_across)},
           {static_cast<int>(conv.dilations[0] * halo.width), static_cast<int>(halo.between_taps)},
@@ -143,7 +145,8 @@ Form direct_form_for(const ir::Node& node) {
   const auto* conv = node.as<ir::Conv>();
   if (conv == nullptr || conv->groups != 1 || conv->strides.size() != 2) return Form::gathered;
   if ((conv->weights.shape[2] * conv->weights.shape[3]).is(1)) return Form::gathered;
-  if (conv->weights.shape[1].bounds().max <= kHalves && Packing(*conv, Form::overlapped).in_row > 0)
+  if (conv->weights.type == DataType::f16 && conv->weights.shape[1].bounds().max <= kHalves &&
+      Packing(*conv, Form::overlapped).in_row > 0)
     return Form::overlapped;
   return conv->strides == std::vector<int64_t>{1, 1} ? Form::direct : Form::gathered;
 }
@@ -165,8 +168,9 @@ SlabSizes slab_sizes(const ir::Node& node, Form form, const MatrixBlock& block) 
           halo.taps_down * halo.taps_across};
 }
 
-BlockedProduct blocked_product(const ir::Node& node, Form form, const MatrixBlock& block) {
-  return form == Form::gathered ? gathered_product(node, block) : direct_product(node, form, block);
+BlockedProduct blocked_product(const ir::Node& node, Form form, const MatrixBlock& block,
+                               const Expr& padding) {
+  return form == Form::gathered ? gathered_product(node, block) : direct_product(node, form, block, padding);
 }
 
 }  // namespace nnpass::backends::shared

@@ -11,10 +11,10 @@ enum class Form : uint8_t {
   /// Any Conv or MatMul, as a plain product.
   gathered,
   /// A picture's convolution with a stride of 1. A workgroup loads the pixels under its windows once, and
-  /// each
-  /// tap multiplies them at another offset.
+  /// each tap multiplies them at another offset.
   direct,
-  /// The same with up to 8 channels, where the depth would be mostly padding. A line is one vector, of one or
+  /// The same with up to 8 channels of float16, where the depth would be mostly padding. A line is one
+  /// vector, of one or
   /// two pixels, and the rows of a tile overlap: each runs on over the next lines, to cover several taps.
   overlapped,
 };
@@ -36,7 +36,9 @@ struct ProductSizes {
 
 ProductSizes product_sizes(const ir::Node& node, Form form);
 SlabSizes slab_sizes(const ir::Node& node, Form form, const MatrixBlock& block);
-/// In the node's stores, the axis after the domain's is the piece of the depth.
-BlockedProduct blocked_product(const ir::Node& node, Form form, const MatrixBlock& block);
+/// In the node's stores, the axis after the domain's is the piece of the depth. `padding` lies round a
+/// convolution's input.
+BlockedProduct blocked_product(const ir::Node& node, Form form, const MatrixBlock& block,
+                               const ir::Expr& padding);
 
 }  // namespace nnpass::backends::shared

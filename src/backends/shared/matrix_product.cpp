@@ -1,4 +1,5 @@
-// shared.matrix_product: Conv and MatMul of float16 on the device's matrix tiles, with sums in float32.
+// shared.matrix_product: Conv and MatMul on the device's matrix tiles: of float16 with sums in float32, or of
+// bytes with sums in int32.
 #include <algorithm>
 
 #include "backends/shared/kernels.h"
@@ -8,6 +9,8 @@
 #include "backends/shared/step.h"
 #include "backends/shared/successors.h"
 #include "ir/rewrite.h"
+#include "optimize/levels.h"
+#include "plan/byte_product.h"
 
 namespace nnpass::backends::shared {
 namespace {
@@ -38,13 +41,32 @@ ir::Node with_pool(const ir::Graph& graph, const ir::Node& conv, const MaxPool& 
   return node;
 }
 
-void build_product(plan::Builder& builder, ir::Node node, Form form, const MatrixBlock& block) {
+/// The node as a product of bytes, if the device multiplies those, and float16 would not be quicker.
+std::optional<optimize::ByteProduct> on_byte_tiles(const plan::Site& site) {
+  if (site.target.byte_tile.rows == 0) return std::nullopt;
+  if (site.target.matrix_tile.rows != 0 && direct_form_for(site.node()) == Form::overlapped)
+    return std::nullopt;
+  return optimize::as_byte_product(site.node());
+}
+
+/// `zero` is the zero point of a product of bytes.
+void build_product(plan::Builder& builder, ir::Node node, const std::optional<ir::Expr>& zero, Form form,
+                   const MatrixBlock& block) {
+  ir::Expr padding = 0;
+  if (zero) {
+    const DataType type = optimize::factors_of(node)[0]->type;
+    padding = cast(type, *zero);
+    // The tiles hold signed bytes.
+    node.stores = plan::stores_of_byte_product(builder, node, *zero + (type == DataType::u8 ? INT8_MIN : 0));
+  }
   if (has_wide_source_among_others(node)) read_in_vectors(builder, std::get<ir::Conv>(node.core), 8);
-  if (form == Form::gathered) node = as_batched_product(node);
-  if (block.pieces == 1) return add_matrix_step(builder, blocked_product(node, form, block), block);
-  const PartialSums partial(builder, node.domain, form == Form::gathered ? 2 : 1, block.pieces);
+  if (form == Form::gathered) node = as_batched_product(node, padding);
+  if (block.pieces == 1) return add_matrix_step(builder, blocked_product(node, form, block, padding), block);
+  const PartialSums partial(builder, node.domain, form == Form::gathered ? 2 : 1, block.pieces,
+                            block.tile.sum_type());
   const ir::Expr piece = ir::axis(static_cast<int>(node.domain.size()), block.pieces);
-  add_matrix_step(builder, blocked_product({node.core, node.domain, {partial.store(piece)}}, form, block),
+  add_matrix_step(builder,
+                  blocked_product({node.core, node.domain, {partial.store(piece)}}, form, block, padding),
                   block);
   partial.add_last_step(node.stores);
 }
@@ -69,8 +91,8 @@ MatrixBlock with_knobs(plan::Site& site, const MatrixProblem& problem, MatrixBlo
 
 /// A problem, and the block that suits it.
 struct Way {
-  Way(const plan::Site& site, Form form, bool pools)
-      : problem(site, form, pools), block(problem.best_block()) {}
+  Way(const plan::Site& site, const Target::MatrixTile& tile, Form form, bool pools)
+      : problem(site, tile, form, pools), block(problem.best_block()) {}
 
   double estimate() const { return problem.estimate(block); }
 
@@ -78,17 +100,16 @@ struct Way {
   MatrixBlock block;
 };
 
-Way choose_way(plan::Site& site, bool could_pool) {
-  const Way gathered(site, Form::gathered, false);
-  const Form form = direct_form_for(site.node());
+Way choose_way(plan::Site& site, const Target::MatrixTile& tile, Form form, bool could_pool) {
+  const Way gathered(site, tile, Form::gathered, false);
   if (form == Form::gathered) return gathered;
-  const Way direct(site, form, false);
+  const Way direct(site, tile, form, false);
   // The estimate knows only GPUs.
   const bool is_better = wants_short_kernels(site.target) ? direct.problem.fits(direct.block)
                                                           : direct.estimate() < gathered.estimate();
   if (site.knob("direct", is_better ? 1 : 0, {0, 1}) == 0) return gathered;
   if (!could_pool || form != Form::direct) return direct;
-  const Way pooling(site, form, true);
+  const Way pooling(site, tile, form, true);
   return site.knob("pool", pooling.problem.fits(pooling.block) ? 1 : 0, {0, 1}) == 1 ? pooling : direct;
 }
 
@@ -98,30 +119,33 @@ plan::Answer offer_matrix_product(plan::Site& site) {
   const ir::Node& node = site.node();
   if (node.as<ir::Conv>() == nullptr && node.as<ir::MatMul>() == nullptr)
     return plan::Decline{"takes only Conv and MatMul"};
-  if (site.target.matrix_tile.rows == 0) return plan::Decline{"the device has no cooperative matrices"};
+  const auto bytes = on_byte_tiles(site);
+  const Target::MatrixTile& tile = bytes ? site.target.byte_tile : site.target.matrix_tile;
+  if (tile.rows == 0) return plan::Decline{"the device has no cooperative matrices"};
   const ir::Node product = as_batched_product(node);
   const ir::MatMul& factors = *product.as<ir::MatMul>();
-  if (factors.a.type != DataType::f16 || factors.b.type != DataType::f16)
-    return plan::Decline{"takes only float16"};
+  if (!bytes && (factors.a.type != DataType::f16 || factors.b.type != DataType::f16))
+    return plan::Decline{"takes only float16, or bytes where the device has matrices of those"};
   if (auto decline = is_too_thin(product)) return *std::move(decline);
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
 
-  const std::optional<MaxPool> pool = following_max_pool(site, site.id);
-  Way way = choose_way(site, pool.has_value());
+  ir::Node whole = bytes ? bytes->node : node;
+  const std::optional<MaxPool> pool = bytes ? std::nullopt : following_max_pool(site, site.id);
+  Way way = choose_way(site, tile, direct_form_for(whole), pool.has_value());
   way.block = with_knobs(site, way.problem, way.block);
   // The knobs that are not set must make room for those that are.
   if (!way.problem.fits(way.block)) way.block = with_knobs(site, way.problem, way.problem.short_block());
   if (!way.problem.fits(way.block)) return plan::Decline{"cannot run with these knobs on this device"};
 
   plan::Offer offer = {.wishes = wishes_of_product(site)};
-  ir::Node whole = node;
   if (way.problem.pools()) {
     offer.also_covers = {pool->node};
     whole = with_pool(site.graph, node, *pool);
     offer.wishes = wishes_of_product(site, whole);
   }
-  offer.build = [whole, form = way.problem.form(), block = way.block](plan::Builder& builder) {
-    build_product(builder, whole, form, block);
+  offer.build = [whole, zero = bytes ? std::optional(bytes->zero) : std::nullopt, form = way.problem.form(),
+                 block = way.block](plan::Builder& builder) {
+    build_product(builder, whole, zero, form, block);
   };
   return offer;
 }

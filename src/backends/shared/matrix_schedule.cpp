@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/shared/half_slab.h"
 #include "backends/shared/products.h"
+#include "backends/shared/slab.h"
 #include "backends/shared/step.h"
 #include "base/integers.h"
 #include "ir/rewrite.h"
@@ -38,11 +38,11 @@ constexpr double kLastStep = 5410;
 constexpr double kPartialSum = 0.2;
 
 /// For a vector of the left operand, beyond a plain load.
-double gather_cycles(const ir::Node& node, Form form) {
+double gather_cycles(const ir::Node& node, Form form, int lanes) {
   const auto* conv = node.as<ir::Conv>();
   if (conv == nullptr || form == Form::direct) return 0;
   if (form == Form::overlapped) return kGatherPixels;
-  if (conv->weights.shape[1].bounds().max % kHalves != 0) return kGatherElements;
+  if (conv->weights.shape[1].bounds().max % lanes != 0) return kGatherElements;
   return conv->is_pointwise(node.domain) ? 0 : kGatherTaps;
 }
 
@@ -52,13 +52,14 @@ double steps_in_round(const MatrixBlock& block, const SlabSizes& slabs) {
 
 }  // namespace
 
-MatrixProblem::MatrixProblem(const plan::Site& site, Form form, bool pools)
+MatrixProblem::MatrixProblem(const plan::Site& site, const Target::MatrixTile& tile, Form form, bool pools)
     : target_(&site.target),
+      tile_(tile),
       form_(form),
       pools_(pools),
       node_(form == Form::gathered ? as_batched_product(site.node()) : site.node()),
       sizes_(product_sizes(node_, form)),
-      gather_cycles_(gather_cycles(site.node(), form)) {
+      gather_cycles_(gather_cycles(site.node(), form, lanes_for(tile))) {
   std::vector<ir::ValueId> values = inputs_of(site.node());
   for (const ir::Store& store : node_.stores) {
     values.push_back(store.value);
@@ -116,7 +117,8 @@ MatrixProblem::Cycles MatrixProblem::busy_cycles(const MatrixBlock& block, const
   const double left_loads = block.row_tiles * (slabs.taps > 1 ? kShareOfLeftLoads : 1);
   const double shared =
       steps * block.subgroups() * (left_loads + block.column_tiles) * kTileLoad + fetched * kPublish;
-  const double gathering = static_cast<double>(slabs.lines * slabs.line_depth) / kHalves * gather_cycles_;
+  const double gathering =
+      static_cast<double>(slabs.lines * slabs.line_depth) / lanes_for(tile_) * gather_cycles_;
   const bool is_crowded = has_residual_ && block.row_tiles * block.column_tiles > 12;
   return {std::hypot(steps * tiles * kTileProduct, shared, fetched * kFetch + gathering),
           tiles * (is_crowded ? kCrowdedTileStore : kTileStore)};
@@ -152,15 +154,14 @@ double MatrixProblem::estimate(const MatrixBlock& block, const SlabSizes& slabs)
 }
 
 std::vector<MatrixBlock> MatrixProblem::shapes() const {
-  const Target::MatrixTile& tile = target_->matrix_tile;
-  const int64_t column_tiles = ceil_div(sizes_.columns, tile.columns);
+  const int64_t column_tiles = ceil_div(sizes_.columns, tile_.columns);
   std::vector<MatrixBlock> all;
   for (const int subgroups : {4, 8, 16}) {
     for (const int deep : {1, 2, 4}) {
       for (int across = 1; across <= 4 && across * deep <= subgroups && across <= column_tiles; across *= 2) {
         const int down = subgroups / deep / across;
         for (int columns = 1; columns <= 4 && (columns - 1) * across < column_tiles && down <= 8; ++columns) {
-          for (const int rows : {1, 2, 4}) all.push_back({tile, rows, columns, down, across, deep});
+          for (const int rows : {1, 2, 4}) all.push_back({tile_, rows, columns, down, across, deep});
         }
       }
     }
@@ -169,7 +170,7 @@ std::vector<MatrixBlock> MatrixProblem::shapes() const {
 }
 
 MatrixBlock MatrixProblem::short_block() const {
-  MatrixBlock block = {target_->matrix_tile, pools_ ? 2 : 1, 1, 4};
+  MatrixBlock block = {tile_, pools_ ? 2 : 1, 1, 4};
   block.depth = block.tile.depth;
   while (block.subgroups_down > 1 && !fits(block)) block.subgroups_down /= 2;
   return block;

@@ -15,7 +15,7 @@ inline constexpr std::array kBlocksInTurn = {1, 2, 4, 8};
 class MatrixProblem {
  public:
   /// With `pools`, a 2x2 maximum of the result is what leaves the kernel.
-  MatrixProblem(const plan::Site& site, Form form, bool pools);
+  MatrixProblem(const plan::Site& site, const Target::MatrixTile& tile, Form form, bool pools);
 
   Form form() const { return form_; }
   bool pools() const { return pools_; }
@@ -50,6 +50,7 @@ class MatrixProblem {
   void consider(MatrixBlock block, Best& best) const;
 
   const Target* target_;
+  Target::MatrixTile tile_;
   Form form_;
   bool pools_;
   ir::Node node_;

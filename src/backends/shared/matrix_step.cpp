@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backends/shared/half_slab.h"
+#include "backends/shared/slab.h"
 #include "backends/shared/step.h"
 #include "backends/shared/subgroup_sums.h"
 #include "ir/shape.h"
@@ -17,20 +17,23 @@ using ir::Expr;
 /// Where things lie in shared memory, in vectors. The sums leave over the slabs, but spare weights that stay.
 struct Places {
   Places(const MatrixBlock& block, const SlabSizes& sizes)
-      : may_turn(sizes.taps == 1 && sizes.lines == block.rows() && sizes.line_depth == block.depth),
-        right(std::max(slab_vectors(sizes.lines, sizes.line_depth, may_turn),
+      : lanes(lanes_for(block.tile)),
+        may_turn(sizes.taps == 1 && sizes.lines == block.rows() && sizes.line_depth == block.depth &&
+                 std::min(block.tile.rows, block.tile.columns) >= lanes),
+        right(std::max(slab_vectors(sizes.lines, sizes.line_depth, lanes, may_turn),
                        block.keeps_right ? SubgroupSums::vectors_needed(block) : 0)),
-        end(std::max(right + slab_vectors(block.columns(), sizes.taps * block.depth, may_turn),
+        end(std::max(right + slab_vectors(block.columns(), sizes.taps * block.depth, lanes, may_turn),
                      SubgroupSums::vectors_needed(block))) {}
 
+  int lanes;
   bool may_turn;
   int64_t right;
   int64_t end;
 };
 
 SlabSizes slabs_of(const BlockedProduct& product) {
-  return {*product.left.shape[HalfSlab::kLineAxis].as_int(),
-          *product.left.shape[HalfSlab::kDepthAxis].as_int(), int64_t{product.taps[0]} * product.taps[1]};
+  return {*product.left.shape[Slab::kLineAxis].as_int(), *product.left.shape[Slab::kDepthAxis].as_int(),
+          int64_t{product.taps[0]} * product.taps[1]};
 }
 
 /// No more than fill the same number of waves, so that a small size of a range still uses the whole device.
@@ -53,15 +56,15 @@ class BlockWriter {
         rows_(std::move(rows)),
         subgroup_size_(subgroup_size),
         places_(block, slabs_of(product)),
-        rounds_(product.left.shape[HalfSlab::kRoundAxis] / block.pieces),
+        rounds_(product.left.shape[Slab::kRoundAxis] / block.pieces),
         // Workgroups that read the same rows run side by side.
         columns_(w_.let_below(w_.group() % product.right.shape[1], product.right.shape[1])),
         first_(w_.let(w_.group() / product.right.shape[1] * in_turn)),
         count_(in_turn.is(1) ? Expr(1)
                              : w_.let(min(element_count(rows_) - first_, min(in_turn, block.in_turn)))),
         memory_(w_.shared(static_cast<int>(places_.end * kVectorBytes))),
-        left_(w_, product.left, {places_.may_turn, product.lines_in_row}, memory_),
-        right_(w_, product.right, {places_.may_turn, 0, places_.right}, memory_) {}
+        left_(w_, product.left, {places_.lanes, places_.may_turn, product.lines_in_row}, memory_),
+        right_(w_, product.right, {places_.lanes, places_.may_turn, 0, places_.right}, memory_) {}
 
   void write() {
     const ir::Index start = block_at(0);
@@ -73,8 +76,8 @@ class BlockWriter {
 
  private:
   struct Round {
-    HalfSlab::Fetched left;
-    HalfSlab::Fetched right;
+    Slab::Fetched left;
+    Slab::Fetched right;
   };
 
   ir::Index block_at(const Expr& turn) const {
@@ -131,15 +134,15 @@ class BlockWriter {
   Expr first_;    ///< Of this workgroup's blocks of rows.
   Expr count_;
   kernel::Memory memory_;
-  HalfSlab left_;
-  HalfSlab right_;
+  Slab left_;
+  Slab right_;
 };
 
 }  // namespace
 
 int64_t fetched_vectors(const MatrixBlock& block, const SlabSizes& sizes) {
   const int64_t right = block.keeps_right ? 0 : block.columns() * sizes.taps * block.depth;
-  return (sizes.lines * sizes.line_depth + right) / kHalves;
+  return (sizes.lines * sizes.line_depth + right) / lanes_for(block.tile);
 }
 
 int64_t matrix_step_bytes(const MatrixBlock& block, const SlabSizes& sizes) {

@@ -1,4 +1,4 @@
-// The step that multiplies float16 on a subgroup's matrix tiles, for any way of laying rows over a domain.
+// The step that multiplies on a subgroup's matrix tiles, for any way of laying rows over a domain.
 #pragma once
 
 #include <cstdint>
@@ -36,9 +36,9 @@ struct MatrixBlock {
 
 /// A product, cut into blocks and rounds.
 ///
-/// Both operands are over (three axes of blocks, round, line, depth), with zeros where they have run out. A
-/// line of the right one is a column. Lines of the left one are rows or, in a convolution, the pixels that a
-/// block's windows cover: each tap then reads them again, a little further on.
+/// Both operands are over (three axes of blocks, round, line, depth), with the weights zero where they have
+/// run out. A line of the right one is a column. Lines of the left one are rows or, in a convolution, the
+/// pixels that a block's windows cover: each tap then reads them again, a little further on.
 struct BlockedProduct {
   ir::Operand left;
   /// Its blocks are (the left one's first axis or 1, blocks of columns, 1). Its depth runs over the taps.

@@ -20,7 +20,7 @@ ir::Index joined(ir::Index first, const ir::Index& second) {
   return first;
 }
 
-ir::Node product_of_conv(const ir::Node& node, const ir::Conv& conv) {
+ir::Node product_of_conv(const ir::Node& node, const ir::Conv& conv, const Expr& padding) {
   const ir::Operand input = conv.input();
   const ir::Shape pixels = joined({node.domain[0]}, {node.domain.begin() + 2, node.domain.end()});
   const ir::Shape window =
@@ -40,7 +40,7 @@ ir::Node product_of_conv(const ir::Node& node, const ir::Conv& conv) {
   }
   const ir::Index weight = unravel(ir::axis(1, depth), window);
   const ir::MatMul product = {
-      {input.type, {domain[0], domain[1], depth}, guarded(in_picture, input.at(in))},
+      {input.type, {domain[0], domain[1], depth}, guarded(in_picture, input.at(in), padding)},
       {conv.weights.type,
        {domain[0], depth, domain[2]},
        conv.weights.at(joined({channel, weight.back()}, {weight.begin(), weight.end() - 1}))}};
@@ -72,9 +72,10 @@ ir::Node product_of_matmul(const ir::Node& node, const ir::MatMul& matmul) {
 
 }  // namespace
 
-ir::Node as_batched_product(const ir::Node& node) {
+ir::Node as_batched_product(const ir::Node& node, const Expr& padding) {
   const auto* conv = node.as<ir::Conv>();
-  return conv != nullptr ? product_of_conv(node, *conv) : product_of_matmul(node, *node.as<ir::MatMul>());
+  return conv != nullptr ? product_of_conv(node, *conv, padding)
+                         : product_of_matmul(node, *node.as<ir::MatMul>());
 }
 
 std::optional<plan::Decline> is_too_thin(const ir::Node& product) {
@@ -132,12 +133,12 @@ void pipeline_rounds(kernel::Writer& writer, const Expr& rounds,
   });
 }
 
-PartialSums::PartialSums(plan::Builder& builder, ir::Shape domain, int column_axis, int pieces)
-    : builder_(builder), domain_(std::move(domain)), column_axis_(column_axis), pieces_(pieces) {
+PartialSums::PartialSums(plan::Builder& builder, ir::Shape domain, int column_axis, int pieces, DataType type)
+    : builder_(builder), domain_(std::move(domain)), column_axis_(column_axis), pieces_(pieces), type_(type) {
   ir::Shape shape = joined({pieces, ceil_div(domain_[column_axis], kColumnsSideBySide)}, domain_);
   shape.erase(shape.begin() + 2 + column_axis);
   shape.emplace_back(kColumnsSideBySide);
-  value_ = builder.workspace(DataType::f32, shape);
+  value_ = builder.workspace(type, shape);
 }
 
 ir::Index PartialSums::place(const Expr& piece) const {
@@ -148,13 +149,10 @@ ir::Index PartialSums::place(const Expr& piece) const {
   return index;
 }
 
-ir::Store PartialSums::store(const Expr& piece) const {
-  return {value_, place(piece), ir::result(0, DataType::f32)};
-}
+ir::Store PartialSums::store(const Expr& piece) const { return {value_, place(piece), ir::result(0, type_)}; }
 
 void PartialSums::add_last_step(const std::vector<ir::Store>& stores) const {
-  const Expr partial =
-      ir::load(value_, DataType::f32, place(ir::axis(static_cast<int>(domain_.size()), pieces_)));
+  const Expr partial = ir::load(value_, type_, place(ir::axis(static_cast<int>(domain_.size()), pieces_)));
   add_reduce(builder_, {ir::Reduce::sum({pieces_}, partial), domain_, stores});
 }
 

@@ -11,7 +11,8 @@ namespace nnpass::backends::shared {
 
 /// The same computation as a MatMul whose domain is (batch, row, column). For a Conv these are its groups,
 /// pixels and output channels, and the depth runs over the taps, and within each over the input channels.
-ir::Node as_batched_product(const ir::Node& node);
+/// `padding` lies round its input.
+ir::Node as_batched_product(const ir::Node& node, const ir::Expr& padding = 0);
 
 /// Why a node that `as_batched_product` gave is better left to a reduction, if it is.
 std::optional<plan::Decline> is_too_thin(const ir::Node& product);
@@ -36,7 +37,8 @@ void pipeline_rounds(kernel::Writer& writer, const ir::Expr& rounds,
 /// The sums over pieces of the depth, between the step that computes them and the one that adds them up.
 class PartialSums {
  public:
-  PartialSums(plan::Builder& builder, ir::Shape domain, int column_axis, int pieces);
+  PartialSums(plan::Builder& builder, ir::Shape domain, int column_axis, int pieces,
+              DataType type = DataType::f32);
 
   /// What the first step carries out instead of the node's stores.
   ir::Store store(const ir::Expr& piece) const;
@@ -49,6 +51,7 @@ class PartialSums {
   ir::Shape domain_;
   int column_axis_;
   int pieces_;
+  DataType type_;
   ir::ValueId value_;
 };
 

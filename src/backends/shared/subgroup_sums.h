@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "backends/shared/half_slab.h"
 #include "backends/shared/matrix_step.h"
+#include "backends/shared/slab.h"
 #include "kernel/writer.h"
 
 namespace nnpass::backends::shared {
@@ -18,7 +18,7 @@ class SubgroupSums {
   /// They start as zeros.
   SubgroupSums(kernel::Writer& writer, const MatrixBlock& block, int subgroup_size);
 
-  void add_round(const BlockedProduct& product, const HalfSlab& left, const HalfSlab& right) const;
+  void add_round(const BlockedProduct& product, const Slab& left, const Slab& right) const;
   /// `stores` are flattened. `at` is a point of their domain: the block's first row and column.
   void store(const std::vector<ir::Store>& stores, kernel::Memory memory, const ir::Index& at) const;
 
@@ -41,6 +41,7 @@ class SubgroupSums {
   kernel::Writer& w_;
   const MatrixBlock& block_;
   int lanes_;
+  int strip_;  ///< The columns of one: a vector, if the result has the type of the factors.
   ir::Expr subgroup_;
   ir::Expr first_row_tile_;
   ir::Expr first_column_;

@@ -17,6 +17,7 @@ constexpr uint32_t kOpTypeMatrix = 4456;
 constexpr uint32_t kOpLoadMatrix = 4457;
 constexpr uint32_t kOpStoreMatrix = 4458;
 constexpr uint32_t kOpMultiplyMatrices = 4459;
+constexpr uint32_t kAllMatricesAreSigned = 0xf;
 
 Operands operator+(Operands first, const Operands& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -104,17 +105,25 @@ class SpirvEmitter {
     return m_.vector_type(m_.word_type(), bytes / 4);
   }
 
+  bool has_byte_tiles() const { return function_.tile_shape.type == DataType::i8; }
+
+  Id component_type(Tile::Role role) {
+    const bool is_sum = role == Tile::Role::sum;
+    if (!has_byte_tiles()) return m_.scalar_type(is_sum ? DataType::f32 : DataType::f16);
+    m_.require(SpvCapabilityInt8);
+    return m_.type(SpvOpTypeInt, {is_sum ? 32U : 8U, 1});
+  }
+
   Id tile_type(Tile tile) {
     m_.require(kCapabilityCooperativeMatrix);
     m_.require(SpvCapabilityVulkanMemoryModel);
     m_.require_extension("SPV_KHR_cooperative_matrix");
     const Tile::Role role = function_.tiles.at(tile.number);
-    const Target::MatrixTile& sizes = target_.matrix_tile;
-    return m_.type(kOpTypeMatrix,
-                   {m_.scalar_type(role == Tile::Role::sum ? DataType::f32 : DataType::f16),
-                    m_.word(SpvScopeSubgroup), m_.word(role == Tile::Role::right ? sizes.depth : sizes.rows),
-                    m_.word(role == Tile::Role::left ? sizes.depth : sizes.columns),
-                    m_.word(static_cast<uint32_t>(role))});
+    const Target::MatrixTile& sizes = function_.tile_shape;
+    return m_.type(kOpTypeMatrix, {component_type(role), m_.word(SpvScopeSubgroup),
+                                   m_.word(role == Tile::Role::right ? sizes.depth : sizes.rows),
+                                   m_.word(role == Tile::Role::left ? sizes.depth : sizes.columns),
+                                   m_.word(static_cast<uint32_t>(role))});
   }
 
   /// A buffer is declared once for each size of piece that it is accessed in.
@@ -277,8 +286,8 @@ class SpirvEmitter {
   void write(Tile tile, Id value) { m_.statement(SpvOpStore, {tiles_.at(tile.number), value}); }
 
   void emit(const ClearTile& clear) {
-    write(clear.tile,
-          m_.constant(SpvOpConstantComposite, tile_type(clear.tile), {value_(ir::number(DataType::f32, 0))}));
+    const Id zero = m_.constant(SpvOpConstant, component_type(Tile::Role::sum), {0});
+    write(clear.tile, m_.constant(SpvOpConstantComposite, tile_type(clear.tile), {zero}));
   }
 
   void emit(const MoveTile& move) {
@@ -290,8 +299,9 @@ class SpirvEmitter {
   }
 
   void emit(const MultiplyTiles& product) {
-    write(product.sum, m_.value(kOpMultiplyMatrices, tile_type(product.sum),
-                                {read(product.left), read(product.right), read(product.sum)}));
+    Operands operands = {read(product.left), read(product.right), read(product.sum)};
+    if (has_byte_tiles()) operands.push_back(kAllMatricesAreSigned);
+    write(product.sum, m_.value(kOpMultiplyMatrices, tile_type(product.sum), operands));
   }
 
   const Function& function_;

@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "optimize/levels.h"
+#include "plan/byte_product.h"
 
 namespace nnpass::backends::cuda {
 namespace {
@@ -165,21 +166,8 @@ std::optional<Convolution> as_convolution_of_any_type(const ir::Node& node) {
 
 void correct_for_zero(plan::Builder& builder, Convolution& problem) {
   if (!problem.is_of_bytes()) return;
-  Expr excess = problem.zero;
-  if (!problem.zero.is(0)) {
-    const Operand& weights = problem.conv.weights;
-    const Shape depth(weights.shape.begin() + 1, weights.shape.end());
-    const Expr sum =
-        ir::fold(element_count(depth), ir::number(DataType::i32, 0), [&](const Expr& i, const Expr& so_far) {
-          Index index = unravel(i, depth);
-          index.insert(index.begin(), axis(0, weights.shape[0]));
-          return so_far + cast(DataType::i32, weights.at(index));
-        });
-    const ir::ValueId sums =
-        builder.materialize({DataType::i32, {weights.shape[0]}, sum}, plan::Arrangement::row_major(1));
-    excess = builder.graph().load(sums, {axis(1, problem.domain[1])}) * problem.zero;
-  }
-  problem.stores = optimize::stores_of_integer_sums(problem.stores, excess);
+  problem.stores =
+      plan::stores_of_byte_product(builder, {problem.conv, problem.domain, problem.stores}, problem.zero);
 }
 
 std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Convolution& problem,

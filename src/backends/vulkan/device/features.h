@@ -14,6 +14,7 @@ namespace nnpass::backends::vulkan {
 enum Feature : uint8_t {
   kFloat64,
   kFloat16,
+  kInt8,
   kStorage8Bit,
   kStorage16Bit,
   kSubgroupSizeControl,

@@ -51,25 +51,33 @@ bool choose_subgroup_size(const Functions& vk, VkPhysicalDevice physical, Target
   return varies;
 }
 
-/// The largest shape that multiplies float16 into float32.
-Target::MatrixTile choose_matrix_tile(const Functions& vk, VkPhysicalDevice physical, int subgroup_size) {
+/// The largest shape that multiplies float16 into float32, or int8 into int32.
+Target::MatrixTile choose_matrix_tile(const Functions& vk, VkPhysicalDevice physical, int subgroup_size,
+                                      DataType type) {
   constexpr uint32_t kHalf = 0;
   constexpr uint32_t kSingle = 1;
+  constexpr uint32_t kSignedByte = 3;
+  constexpr uint32_t kSignedWord = 5;
   constexpr uint32_t kSubgroupScope = 3;
-  if (vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR == nullptr) return {};
+  const bool of_bytes = type == DataType::i8;
+  const uint32_t factor = of_bytes ? kSignedByte : kHalf;
+  const uint32_t sum = of_bytes ? kSignedWord : kSingle;
+  Target::MatrixTile best = {.type = type};
+  if (vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR == nullptr) return best;
   const auto list = [&](uint32_t* count, VkCooperativeMatrixPropertiesKHR* items) {
     check(vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(physical, count, items),
           "list the matrix shapes");
   };
-  Target::MatrixTile best;
   for (const auto& shape : enumerate<VkCooperativeMatrixPropertiesKHR>(list, {kMatrixPropertiesType})) {
     const bool has_types =
-        shape.AType == kHalf && shape.BType == kHalf && shape.CType == kSingle && shape.ResultType == kSingle;
+        shape.AType == factor && shape.BType == factor && shape.CType == sum && shape.ResultType == sum;
     const auto suits = [](uint32_t size) { return size == 8 || size == 16; };
     if (!has_types || shape.scope != kSubgroupScope || shape.saturatingAccumulation != VK_FALSE) continue;
-    if (!suits(shape.MSize) || !suits(shape.NSize) || !suits(shape.KSize)) continue;
+    if (!suits(shape.MSize) || !suits(shape.NSize) ||
+        !(suits(shape.KSize) || (of_bytes && shape.KSize == 32)))
+      continue;
     const Target::MatrixTile tile = {static_cast<int>(shape.MSize), static_cast<int>(shape.NSize),
-                                     static_cast<int>(shape.KSize)};
+                                     static_cast<int>(shape.KSize), type};
     if (tile.rows <= subgroup_size &&
         tile.rows * tile.columns * tile.depth > best.rows * best.columns * best.depth)
       best = tile;
@@ -126,9 +134,10 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
   target.subgroup_size = 1;
   if (enabled[kSubgroupSizeControl] && enabled[kFullSubgroups])
     must_name_subgroup_size = choose_subgroup_size(vk, physical, target);
-  if (enabled[kCooperativeMatrix] && enabled[kMemoryModel] && enabled[kFloat16]) {
-    target.matrix_tile = choose_matrix_tile(vk, physical, target.subgroup_size);
-  }
+  if (!enabled[kCooperativeMatrix] || !enabled[kMemoryModel]) return;
+  if (enabled[kFloat16])
+    target.matrix_tile = choose_matrix_tile(vk, physical, target.subgroup_size, DataType::f16);
+  if (enabled[kInt8]) target.byte_tile = choose_matrix_tile(vk, physical, target.subgroup_size, DataType::i8);
 }
 
 void Properties::require_usable() const {
@@ -141,6 +150,7 @@ Target target_named(std::string_view architecture) {
     target.processors = 132;
     target.max_binding_bytes = int64_t{1} << 31;
     target.matrix_tile = {16, 16, 16};
+    target.byte_tile = {16, 16, 32, DataType::i8};
     return target;
   }
   require(architecture == "baseline", "Vulkan target {} is not one of baseline, nvidia", quote(architecture));

@@ -1,6 +1,7 @@
-// One round of a float16 operand, on its way from a buffer, through registers and shared memory, into tiles.
+// One round of an operand, on its way from a buffer, through registers and shared memory, into tiles.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "ir/node.h"
@@ -15,18 +16,24 @@ inline constexpr int kHalves = 8;
 /// An odd number of vectors between lines puts any eight lines in different banks.
 inline int64_t odd_pitch(int64_t vectors) { return vectors | 1; }
 
-/// The shared memory of a slab, in vectors.
-int64_t slab_vectors(int64_t lines, int64_t depth, bool may_turn);
+/// The elements in a vector. Tiles start at whole vectors, so those of a shallow tile are not full.
+inline int lanes_for(const Target::MatrixTile& tile) {
+  return std::min(kVectorBytes / byte_size(tile.type), tile.depth);
+}
 
-/// Its vectors run the way that they do in the buffer.
-class HalfSlab {
+/// The shared memory of a slab, in vectors.
+int64_t slab_vectors(int64_t lines, int64_t depth, int lanes, bool may_turn);
+
+/// Its vectors run the way that they do in the buffer. It holds a uint8 as the int8 that is 128 less.
+class Slab {
  public:
   static constexpr int kRoundAxis = 3;
   static constexpr int kLineAxis = 4;
   static constexpr int kDepthAxis = 5;
 
   struct Form {
-    /// Whether vectors may run across the lines. Tiles must then start at multiples of 8 lines.
+    int lanes = kHalves;
+    /// Whether vectors may run across the lines. Tiles must then start at multiples of `lanes` lines.
     bool may_turn = false;
     /// If the lines are the pixels of a rectangle, its width.
     int width = 0;
@@ -34,7 +41,7 @@ class HalfSlab {
   };
 
   /// `operand` is flattened, and over (three axes of blocks, round, line, depth).
-  HalfSlab(kernel::Writer& writer, const ir::Operand& operand, const Form& form, kernel::Memory memory);
+  Slab(kernel::Writer& writer, const ir::Operand& operand, const Form& form, kernel::Memory memory);
 
   /// Each of a thread's vectors.
   using Fetched = std::vector<kernel::PendingWords>;
@@ -58,6 +65,8 @@ class HalfSlab {
   }
 
   kernel::Writer& w_;
+  DataType type_;
+  int lanes_;
   ir::Expr element_;
   kernel::Memory memory_;
   int64_t start_;

@@ -1,0 +1,15 @@
+// Seeded quantised models whose results are exact, however they are computed.
+#pragma once
+
+#include "harness/dice.h"
+#include "ops/model.h"
+
+namespace nnpass::harness {
+
+/// A convolution, with or without a residual. A wide 3x3 one has a stride of 1.
+ops::Model quantized_layer(test::Dice& dice, bool is_wide_3x3 = false);
+
+/// A matrix product or a grouped convolution, of odd sizes, with zero points that may come with the data.
+ops::Model quantized_product(test::Dice& dice);
+
+}  // namespace nnpass::harness
