@@ -59,6 +59,8 @@ def time_onnxruntime(stem: Path, threads: int) -> Timing:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    # Without VNNI, its usual integer kernels overflow their 16-bit sums.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     began = time.perf_counter()
     session = onnxruntime.InferenceSession(f"{stem}.onnx", options, providers=["CPUExecutionProvider"])
     ready_s = time.perf_counter() - began

@@ -27,7 +27,9 @@ plan::Answer offer_conv(plan::Site& site) {
   if (as_float_conv(site.node()) == nullptr) return plan::Decline{"the node is not a convolution in float32"};
   const auto build = [node = site.node()](plan::Builder& builder) {
     const ir::Conv& conv = *node.as<ir::Conv>();
-    add_product_step(builder, node, 1, Patches::of(conv, node.domain), Weights::of(conv, conv.groups));
+    Weights weights = Weights::of(conv, conv.groups);
+    weights.in_pairs = suits_pairs(builder.target(), node);
+    add_product_step(builder, node, 1, Patches::of(conv, node.domain), weights);
   };
   return plan::Offer{.wishes = channels_last_wishes(site, site.node()), .build = build};
 }

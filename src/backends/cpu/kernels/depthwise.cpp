@@ -71,7 +71,7 @@ class Expansion {
       product.next_panel =
           number == count / 2 && left > panels_.width ? product.panel + depth * panels_.width : nullptr;
       for (int64_t x = 0; x < line.pixels; x += most_rows) {
-        product.input = line.from + x * lines.strides()[last];
+        product.input = lines.floats() + line.from + x * lines.strides()[last];
         finish.rows = std::min(most_rows, line.pixels - x);
         finish.out = line.to + x * panels_.width;
         kernels_.dense(product, finish);
@@ -84,7 +84,7 @@ class Expansion {
   static PlainSource contiguous_source(plan::Builder& builder, plan::Signature& signature,
                                        ir::Operand source) {
     const auto plain = PlainSource::of(builder, signature, source);
-    if (plain && plain->offset.strides.back().is(1)) return *plain;
+    if (plain && !plain->code && plain->offset.strides.back().is(1)) return *plain;
     source.type = DataType::f32;
     const ir::ValueId copy = builder.materialize(source, plan::Arrangement::row_major(source.shape.size()));
     return PlainSource::of(builder, signature, builder.graph().operand(copy)).value();

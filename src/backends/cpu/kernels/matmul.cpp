@@ -22,8 +22,9 @@ plan::Answer offer_matmul(plan::Site& site) {
       position.push_back(column);
       return product.b.at(position);
     };
-    add_product_step(builder, node, column_axis, patches,
-                     {1, node.domain.back(), product.a.shape.back(), weight});
+    add_product_step(
+        builder, node, column_axis, patches,
+        {1, node.domain.back(), product.a.shape.back(), weight, suits_pairs(builder.target(), node)});
   }};
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/product/epilogue.h"
+#include "backends/cpu/kernels/product/product_step.h"
 #include "backends/cpu/kernels/product/sharing.h"
 #include "backends/cpu/kernels/product/window.h"
 #include "backends/cpu/kernels/simd/winograd_transforms.h"
@@ -232,6 +233,7 @@ plan::Answer offer_winograd(plan::Site& site) {
     return plan::Decline{"the node is not a plain 3x3 convolution in float32"};
   }
   if (!site.graph.is_constant(conv->weights.element)) return plan::Decline{"the weights are not constant"};
+  if (suits_pairs(site.target, node)) return plan::Decline{"integer instructions are exact, and as quick"};
   const std::vector<int64_t> pixels = ir::largest_sizes({node.domain[0], node.domain[2], node.domain[3]});
   if (conv->weights.shape[1].bounds().max < 8 || tiles_in(pixels) < 2 * kBlockRows ||
       std::min(pixels[1], pixels[2]) < 3) {

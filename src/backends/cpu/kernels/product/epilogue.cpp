@@ -12,7 +12,7 @@ namespace nnpass::cpu {
 
 Epilogue::Epilogue(Isa isa, plan::Builder& builder, plan::Signature& signature, const ir::Node& node,
                    size_t column_axis)
-    : kernels_(&micro_kernels(isa)) {
+    : kernels_(&micro_kernels(isa)), levels_(&level_kernels(isa)) {
   ir::Shape rows = node.domain;
   rows.erase(rows.begin() + static_cast<ptrdiff_t>(column_axis));
   const ir::Shape space = {element_count(rows), node.domain[column_axis]};
@@ -25,21 +25,25 @@ Epilogue::Epilogue(Isa isa, plan::Builder& builder, plan::Signature& signature, 
     stores.push_back({store.value, moved(store.index), moved(store.element), moved(store.when)});
   }
   if (stores.size() == 1) simple_ = SimpleStore::of(builder, signature, stores[0], space);
-  if (simple_) return;
+  if (stores.size() == 1 && !simple_) bytes_ = ByteStore::of(builder, signature, stores[0], space);
+  if (simple_ || bytes_) return;
   for (ir::Store& store : stores) store = signature.flatten(store);
   tape_.emplace(isa, signature,
                 TapeSource{.axes = {0, 1}, .inputs = {ir::result(0, DataType::f32)}, .stores = stores});
 }
 
 int64_t Epilogue::thread_bytes() const {
-  return tape_ ? tape_->frame_bytes() + round_up(tile_bytes(DataType::f32), kAlignment) : 0;
+  return (tape_ ? tape_->frame_bytes() : 0) + (simple_ ? 0 : round_up(tile_bytes(DataType::f32), kAlignment));
 }
 
 Epilogue::Writer::Writer(const Epilogue& epilogue, const plan::HostTask::Call& call, std::byte* memory)
-    : kernels_(*epilogue.kernels_) {
+    : kernels_(*epilogue.kernels_), levels_(*epilogue.levels_) {
   if (epilogue.tape_) {
     frame_.emplace(*epilogue.tape_, call, memory);
     whole_.out = reinterpret_cast<float*>(memory + epilogue.tape_->frame_bytes());
+  } else if (epilogue.bytes_) {
+    bytes_ = epilogue.bytes_->bind(call);
+    whole_.out = reinterpret_cast<float*>(memory);
   } else {
     whole_ = epilogue.simple_->bind(call);
   }
@@ -56,8 +60,21 @@ Finish Epilogue::Writer::finish_for(const BlockRange& range) const {
   return finish;
 }
 
+void Epilogue::Writer::store_bytes() const {
+  const int64_t row = tile_.origin[0];
+  const int64_t column = tile_.origin[1];
+  ByteFinish finish = *bytes_;
+  finish.rows = tile_.rows;
+  finish.columns = tile_.columns;
+  finish.factor += column;
+  finish.offset += column;
+  if (finish.residual.bytes != nullptr) finish.residual.bytes += row * finish.residual.stride + column;
+  finish.out += row * finish.out_stride + column;
+  levels_.finish(whole_.out, tile_.columns, finish);
+}
+
 template <class Make>
-void Epilogue::Writer::through_tape(const BlockRange& range, const Make& make) {
+void Epilogue::Writer::through_tile(const BlockRange& range, const Make& make) {
   const int64_t most_rows = kTileLanes / range.columns / kBlockRows * kBlockRows;
   const std::array<const void*, 1> sums = {whole_.out};
   tile_.origin[1] = range.column;
@@ -68,22 +85,22 @@ void Epilogue::Writer::through_tape(const BlockRange& range, const Make& make) {
     make(
         first,
         Finish{.rows = tile_.rows, .columns = range.columns, .out = whole_.out, .out_stride = range.columns});
-    frame_->run(tile_, sums);
+    frame_ ? frame_->run(tile_, sums) : store_bytes();
   }
 }
 
 void Epilogue::Writer::multiply(MicroKernels::Multiply kernel, Product product, const BlockRange& range) {
-  if (!frame_) return kernel(product, finish_for(range));
+  if (!frame_ && !bytes_) return kernel(product, finish_for(range));
   const int64_t* row_offsets = product.row_offsets;
-  through_tape(range, [&](int64_t first, const Finish& finish) {
+  through_tile(range, [&](int64_t first, const Finish& finish) {
     product.row_offsets = row_offsets + first;
     kernel(product, finish);
   });
 }
 
 void Epilogue::Writer::write(const float* sums, int64_t stride, const BlockRange& range) {
-  if (!frame_) return kernels_.finish(sums, stride, finish_for(range));
-  through_tape(range, [&](int64_t first, const Finish& finish) {
+  if (!frame_ && !bytes_) return kernels_.finish(sums, stride, finish_for(range));
+  through_tile(range, [&](int64_t first, const Finish& finish) {
     kernels_.finish(sums + first * stride, stride, finish);
   });
 }

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "backends/cpu/kernels/product/simple_store.h"
+#include "backends/cpu/kernels/product/byte_store.h"
 #include "backends/cpu/kernels/simd/multiply.h"
 #include "backends/cpu/kernels/tape/frame.h"
 
@@ -35,19 +35,25 @@ class Epilogue {
 
    private:
     Finish finish_for(const BlockRange& range) const;
-    /// Has `make(first row, finish)` put a part of the block into a tile, and runs the tape on that.
+    /// Has `make(first row, finish)` put a part of the block into a tile, and stores that.
     template <class Make>
-    void through_tape(const BlockRange& range, const Make& make);
+    void through_tile(const BlockRange& range, const Make& make);
+    void store_bytes() const;
 
     const MicroKernels& kernels_;
+    const LevelKernels& levels_;
     Finish whole_;
+    std::optional<ByteFinish> bytes_;
     std::optional<Frame> frame_;
     Tile tile_;
   };
 
  private:
   const MicroKernels* kernels_;
+  const LevelKernels* levels_;
+  // It is one of these three.
   std::optional<SimpleStore> simple_;
+  std::optional<ByteStore> bytes_;
   std::optional<Tape> tape_;
 };
 

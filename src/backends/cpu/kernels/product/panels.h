@@ -16,12 +16,15 @@ struct Weights {
   std::function<ir::Expr(const ir::Index& position, const ir::Index& tap, const ir::Expr& channel,
                          const ir::Expr& column)>
       at;
+  /// Both factors are levels, and are multiplied as pairs of int16.
+  bool in_pairs = false;
 
   /// With `groups` at 1, a depthwise convolution's lie side by side.
   static Weights of(const ir::Conv& conv, int64_t groups);
 };
 
 /// Weights as (position..., group, panel, tap..., channel, column in the panel), with zeros past the end.
+/// In pairs, each float there is the weights of two channels.
 struct Panels {
   Panels(plan::Builder& builder, plan::Signature& signature, const Patches& patches, const Weights& weights,
          int64_t width);
@@ -30,7 +33,7 @@ struct Panels {
 
   int64_t groups;
   ir::Expr columns;
-  ir::Expr depth;
+  ir::Expr depth;  ///< In floats.
   int64_t width;
   /// Bit i: they differ along axis i of the patches.
   uint32_t varying_axes = 0;

@@ -4,27 +4,38 @@
 
 #include "backends/cpu/kernels/tiling.h"
 #include "ir/rewrite.h"
+#include "optimize/levels.h"
 
 namespace nnpass::cpu {
 
+std::optional<StoredLevel> as_stored_level(const ir::Expr& expr) {
+  const auto level = optimize::as_level(expr);
+  if (!level || level->byte.op() != ir::Op::load || !condition_of(level->byte).is(1) || !level->zero.as_int())
+    return std::nullopt;
+  const uint8_t flip = level->byte.type() == DataType::i8 ? 0x80 : 0;
+  return StoredLevel{level->byte, {flip, static_cast<float>(level->zero.scalar().integer + flip)}};
+}
+
 std::optional<PlainSource> PlainSource::of(const plan::Builder& builder, plan::Signature& signature,
                                            const ir::Operand& source) {
-  const ir::Expr& load = source.element;
-  if (load.op() != ir::Op::load || !condition_of(load).is(1) ||
-      builder.graph().values[load.id()].type != DataType::f32) {
-    return std::nullopt;
-  }
+  const auto level = as_stored_level(source.element);
+  const ir::Expr& load = level ? level->load : source.element;
+  if (load.op() != ir::Op::load || !condition_of(load).is(1)) return std::nullopt;
+  if (!level && builder.graph().values[load.id()].type != DataType::f32) return std::nullopt;
   const auto offset = as_affine(builder.layout(load.id()).offset(index_of(load)), source.shape);
   if (!offset) return std::nullopt;
-  return PlainSource{signature.read(load.id()), *offset, source.shape};
+  return PlainSource{signature.read(load.id()), *offset, source.shape,
+                     level ? std::optional(level->code) : std::nullopt,
+                     &level_kernels(parse_isa(builder.target().architecture))};
 }
 
 SourceLines::SourceLines(const PlainSource& source, const WindowLayout& layout,
                          const plan::HostTask::Call& call, const Box& box)
-    : layout_(layout),
+    : source_(source),
+      layout_(layout),
       last_(layout.axes.size() - 1),
-      data_(reinterpret_cast<const float*>(call.buffers[source.buffer]) +
-            evaluate(source.offset.start, call.sizes)),
+      data_(call.buffers[source.buffer]),
+      start_(evaluate(source.offset.start, call.sizes)),
       strides_(extents_for(source.offset.strides, call.sizes)),
       limits_(extents_for(source.shape, call.sizes)) {
   for (size_t i = 0; i <= last_; ++i) {
@@ -34,12 +45,13 @@ SourceLines::SourceLines(const PlainSource& source, const WindowLayout& layout,
 }
 
 const float* SourceLines::whole() const {
-  int64_t offset = 0;
+  if (source_.code) return nullptr;
+  int64_t offset = start_;
   for (size_t i = 0; i <= last_; ++i) {
     if (begin_[i] < 0 || begin_[i] + extents_[i] > limits_[i]) return nullptr;
     offset += begin_[i] * strides_[i];
   }
-  return data_ + offset;
+  return floats() + offset;
 }
 
 int64_t SourceLines::count() const {
@@ -70,7 +82,20 @@ SourceLines::Line SourceLines::pad(int64_t number, float* window, int64_t channe
   };
   zero(0, first);
   zero(end, length);
-  return end == first ? Line() : Line{data_ + offset, window + first * pitch, end - first};
+  return end == first ? Line() : Line{start_ + offset, window + first * pitch, end - first};
+}
+
+void SourceLines::copy_levels(const Line& line, int64_t first_channel, int64_t channels) const {
+  const int64_t pitch = layout_.axes[last_].pitch;
+  const int64_t channel_stride = strides_[last_ + 1];
+  const LevelRows from = {
+      reinterpret_cast<const uint8_t*>(data_) + line.from + first_channel * channel_stride, strides_[last_],
+      source_.code.value()};
+  if (channel_stride == 1) return source_.kernels->widen(from, line.to, pitch, line.pixels, channels);
+  for (int64_t c = 0; c < channels; ++c) {
+    for (int64_t x = 0; x < line.pixels; ++x)
+      line.to[x * pitch + c] = from.code.level_of(from.bytes[x * from.stride + c * channel_stride]);
+  }
 }
 
 void SourceLines::copy(float* window, int64_t first_channel, int64_t channels) const {
@@ -80,7 +105,11 @@ void SourceLines::copy(float* window, int64_t first_channel, int64_t channels) c
   for (int64_t number = 0, lines = count(); number < lines; ++number) {
     const auto [start, to, pixels] = pad(number, window, channels);
     if (pixels == 0) continue;
-    const float* from = start + first_channel * channel_stride;
+    if (source_.code) {
+      copy_levels({start, to, pixels}, first_channel, channels);
+      continue;
+    }
+    const float* from = floats() + start + first_channel * channel_stride;
     if (channel_stride == 1 && channels == pitch && pixel_stride == pitch) {
       std::copy_n(from, pixels * pitch, to);
     } else if (channel_stride == 1) {

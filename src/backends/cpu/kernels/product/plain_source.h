@@ -4,10 +4,20 @@
 
 #include "backends/cpu/kernels/product/affine.h"
 #include "backends/cpu/kernels/product/window_layout.h"
+#include "backends/cpu/kernels/simd/levels.h"
 
 namespace nnpass::cpu {
 
-/// A source of patches that is float32 memory with a stride for each axis, and so needs no tape.
+/// A level that is a plain load less a fixed zero point.
+struct StoredLevel {
+  ir::Expr load;
+  LevelCode code;
+};
+
+std::optional<StoredLevel> as_stored_level(const ir::Expr& expr);
+
+/// A source of patches that is float32 or levels in memory, with a stride for each axis, and so needs no
+/// tape.
 struct PlainSource {
   static std::optional<PlainSource> of(const plan::Builder& builder, plan::Signature& signature,
                                        const ir::Operand& source);
@@ -15,6 +25,8 @@ struct PlainSource {
   int buffer;
   Affine offset;
   ir::Shape shape;
+  std::optional<LevelCode> code;
+  const LevelKernels* kernels = nullptr;  ///< For levels.
 };
 
 /// The part of a plain source that a box reads, as lines along the last axis.
@@ -22,7 +34,7 @@ class SourceLines {
  public:
   /// The pixels of a line that lie inside the source.
   struct Line {
-    const float* from = nullptr;
+    int64_t from = 0;  ///< In elements.
     float* to = nullptr;
     int64_t pixels = 0;
   };
@@ -32,7 +44,8 @@ class SourceLines {
 
   /// Along each axis, and then along the channels.
   const Point& strides() const { return strides_; }
-  /// The first pixel, or null if any lies outside the source.
+  const float* floats() const { return reinterpret_cast<const float*>(data_); }
+  /// The first pixel, or null if any lies outside the source or they are not floats.
   const float* whole() const;
 
   /// These are for a window without copies for taps.
@@ -43,9 +56,13 @@ class SourceLines {
   void copy(float* window, int64_t first_channel, int64_t channels) const;
 
  private:
+  void copy_levels(const Line& line, int64_t first_channel, int64_t channels) const;
+
+  const PlainSource& source_;
   const WindowLayout& layout_;
   size_t last_;
-  const float* data_;
+  const std::byte* data_;
+  int64_t start_;
   Point strides_;
   Point limits_;
   Point begin_ = {};

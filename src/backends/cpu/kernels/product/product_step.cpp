@@ -9,6 +9,7 @@
 #include "base/integers.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "optimize/levels.h"
 
 namespace nnpass::cpu {
 namespace {
@@ -18,20 +19,22 @@ class ProductTask final : public plan::HostTask {
  public:
   ProductTask(Isa isa, plan::Builder& builder, plan::Signature& signature, const ir::Node& node,
               size_t column_axis, const Patches& patches, const Weights& weights)
-      : kernel_(micro_kernels(isa).dense),
+      : kernels_(micro_kernels(isa)),
+        in_pairs_(weights.in_pairs),
         sharing_(builder.target(), micro_kernels(isa), element_count(patches.positions()), weights.groups,
                  weights.columns, weights.depth * patches.taps()),
         panels_(builder, signature, patches, weights, sharing_.panel_width()),
         boxes_(boxes_for_windows(patches, patches.channels().bounds().max, sharing_.boxes_wanted(),
                                  panels_.varying_axes)),
         window_(isa, builder, signature, patches,
-                {patches, boxes_.extents(), patches.channels().bounds().max}),
+                {patches, boxes_.extents(), round_up(patches.channels().bounds().max, in_pairs_ ? 2 : 1)}),
         epilogue_(isa, builder, signature, node, column_axis),
         has_taps_(patches.taps() > 1),
         segments_(window_.layout().tap_offsets()) {
+    if (in_pairs_) halve(segments_);
     // Taps that adjoin in the window make one segment.
     const int64_t taps = patches.axes.back().taps;
-    if (taps > 1 && weights.depth.is(segments_[1])) {
+    if (taps > 1 && panels_.depth.is(segments_[1])) {
       taps_in_segment_ = taps;
       for (size_t i = 0; i < segments_.size() / taps; ++i) segments_[i] = segments_[i * taps];
       segments_.resize(segments_.size() / taps);
@@ -48,8 +51,7 @@ class ProductTask final : public plan::HostTask {
     const int64_t in_group = panels_in_group(call.sizes);
     const Sharing::Piece share = sharing_.piece(boxes_.count(call.sizes), panels_.groups * in_group, piece);
     const Box box = boxes_.at(call.sizes, share.box);
-    const Window::View view = has_taps_ ? window_.fill(call, call.thread_memory, box)
-                                        : window_.find_or_fill(call, call.thread_memory, box);
+    const Window::View view = input_of(call, box);
     const BoxRows rows(box, view.strides, boxes_.extents().size());
     Epilogue::Writer writer(epilogue_, call, call.thread_memory + window_.thread_bytes());
 
@@ -67,17 +69,32 @@ class ProductTask final : public plan::HostTask {
       product.input = view.data + group * depth;
       product.panel = weights + panel * panel_floats;
       product.next_panel = panel + 1 < share.end_of_prefetch ? product.panel + panel_floats : nullptr;
-      rows.multiply(writer, kernel_, product, group * columns + column,
-                    std::min(panels_.width, columns - column));
+      rows.multiply(writer, in_pairs_ ? kernels_.dense_pairs : kernels_.dense, product,
+                    group * columns + column, std::min(panels_.width, columns - column));
     }
   }
 
  private:
+  static void halve(std::span<int64_t> offsets) {
+    for (int64_t& offset : offsets) offset /= 2;
+  }
+
+  Window::View input_of(const Call& call, const Box& box) const {
+    if (!has_taps_ && !in_pairs_) return window_.find_or_fill(call, call.thread_memory, box);
+    Window::View view = window_.fill(call, call.thread_memory, box);
+    if (!in_pairs_) return view;
+    // What pads an odd number of channels may be anything, since its weights are zeros.
+    kernels_.make_pairs(reinterpret_cast<float*>(call.thread_memory), window_.layout().floats);
+    halve(view.strides);
+    return view;
+  }
+
   int64_t panels_in_group(std::span<const int64_t> sizes) const {
     return ceil_div(evaluate(panels_.columns, sizes), panels_.width);
   }
 
-  MicroKernels::Multiply kernel_;
+  const MicroKernels& kernels_;
+  bool in_pairs_;
   Sharing sharing_;
   Panels panels_;
   BoxGrid boxes_;
@@ -89,6 +106,18 @@ class ProductTask final : public plan::HostTask {
 };
 
 }  // namespace
+
+bool suits_pairs(const Target& target, ir::Node node) {
+  constexpr int64_t kMostTerms = INT32_MAX / (UINT8_MAX * UINT8_MAX);
+  if (micro_kernels(parse_isa(target.architecture)).dense_pairs == nullptr) return false;
+  const std::vector<ir::Operand*> factors = optimize::factors_of(node);
+  if (!std::ranges::all_of(factors, optimize::holds_levels, &ir::Operand::element)) return false;
+  const ir::Shape& weights = factors.back()->shape;
+  const auto* conv = node.as<ir::Conv>();
+  if (conv == nullptr) return weights.end()[-2].bounds().max <= kMostTerms;
+  return ir::element_count({weights.begin() + 1, weights.end()}).bounds().max <= kMostTerms &&
+         (conv->groups == 1 || (weights[1] % 2).is(0));
+}
 
 void add_product_step(plan::Builder& builder, const ir::Node& node, size_t column_axis,
                       const Patches& patches, const Weights& weights) {

@@ -2,14 +2,42 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <optional>
 #include <utility>
 
 #include "backends/cpu/kernels/product/affine.h"
 #include "backends/cpu/kernels/simd/multiply.h"
+#include "ir/rewrite.h"
 #include "plan/kernel.h"
 
 namespace nnpass::cpu {
+
+/// If `x` is `op` on something of the sum and something else that `accepts`, gives the latter and leaves the
+/// former in `x`.
+std::optional<ir::Expr> peel(ir::Expr& x, ir::Op op, const std::function<bool(const ir::Expr&)>& accepts);
+
+inline bool is_bound(const ir::Expr& expr) { return expr.as_real() && !std::isnan(expr.scalar().real); }
+/// Whether it is a constant for each of a fixed number of columns.
+bool is_by_column(const ir::Graph& graph, const ir::Expr& expr, const ir::Expr& columns);
+/// The buffer of such constants. It can be read to the end of a vector.
+int column_table(plan::Builder& builder, plan::Signature& signature, const ir::Expr& expr,
+                 const ir::Expr& columns);
+
+/// The offset of `index` over (row, column), if the columns lie side by side.
+std::optional<Affine> offset_of_rows(const plan::Builder& builder, ir::ValueId value, const ir::Index& index,
+                                     const ir::Shape& space);
+
+struct BufferRows {
+  template <class Element>
+  Element* start(const plan::HostTask::Call& call) const {
+    return reinterpret_cast<Element*>(call.buffers[buffer]) + evaluate(offset.start, call.sizes);
+  }
+  int64_t stride(const plan::HostTask::Call& call) const { return evaluate(offset.strides[0], call.sizes); }
+
+  int buffer = 0;
+  Affine offset;
+};
 
 /// An element as the members of a Finish. The columns lie along axis 1.
 struct SimpleElement {
@@ -48,16 +76,11 @@ class SimpleStore {
   Finish bind(const plan::HostTask::Call& call) const;
 
  private:
-  struct Rows {
-    int buffer;
-    Affine offset;
-  };
-
-  SimpleStore(const ColumnFinish& columns, Rows out) : columns_(columns), out_(std::move(out)) {}
+  SimpleStore(const ColumnFinish& columns, BufferRows out) : columns_(columns), out_(std::move(out)) {}
 
   ColumnFinish columns_;
-  Rows out_;
-  std::optional<Rows> residual_;
+  BufferRows out_;
+  std::optional<BufferRows> residual_;
 };
 
 }  // namespace nnpass::cpu

@@ -92,6 +92,25 @@ void select_lanes(void* out, const void* condition, const void* a, const void* b
   }
 }
 
+template <int kLowest, bool kToNearest>
+void byte_lanes(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vector x = load_vector(static_cast<const float*>(a) + i);
+    if constexpr (kToNearest) {
+      x = nearest_plus_rounder(x, kLowest, kLowest + 255) - splat(kRounder);
+    } else {
+      x = hn::Min(hn::Max(hn::IfThenZeroElse(hn::IsNaN(x), x), splat(kLowest)), splat(kLowest + 255));
+      x = hn::ConvertTo(Floats(), hn::ConvertTo(Integers(), x));
+    }
+    store_vector(x, static_cast<float*>(out) + i);
+  }
+}
+
+LaneFunction find_cast_to_byte(bool is_signed, bool to_nearest) {
+  if (to_nearest) return is_signed ? byte_lanes<INT8_MIN, true> : byte_lanes<0, true>;
+  return is_signed ? byte_lanes<INT8_MIN, false> : byte_lanes<0, false>;
+}
+
 LaneFunction find_float_op(Op op, Uniform uniform) {
   // Highway's portable rounding goes wrong on large values.
   constexpr bool kRounds = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
@@ -199,7 +218,7 @@ void narrow_floats(uint16_t* halves, const float* in, int64_t count) {
 }
 
 const FloatOps& float_table() {
-  static constexpr FloatOps kTable = {find_float_op, find_row_reduction, repeat_values,
+  static constexpr FloatOps kTable = {find_float_op, find_row_reduction, find_cast_to_byte, repeat_values,
                                       weigh_scores,  widen_halves,       narrow_floats};
   return kTable;
 }

@@ -37,6 +37,8 @@ struct FloatOps {
   /// Null for an operation, or a form of it, that has no vector code.
   LaneFunction (*find)(ir::Op op, Uniform uniform);
   RowReduction (*find_reduction)(ir::Op op);
+  /// The bytes are given as floats.
+  LaneFunction (*find_cast_to_byte)(bool is_signed, bool to_nearest);
 
   /// Writes each of `rows` values `columns` times over.
   void (*repeat)(float* out, const float* values, int64_t rows, int64_t columns);

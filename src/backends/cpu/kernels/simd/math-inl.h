@@ -15,7 +15,10 @@ namespace nnpass::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
+using Integers = hn::RebindToSigned<Floats>;
 inline constexpr int64_t kLanes = HWY_LANES(float);
+/// Adding this rounds a small number, and leaves it in the low bits.
+inline constexpr float kRounder = 0x1.8p23F;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector load_vector(const float* from) { return hn::LoadU(Floats(), from); }
@@ -24,6 +27,11 @@ HWY_INLINE void store_vector(Vector value, float* to) { hn::StoreU(value, Floats
 /// Unlike Highway's Min and Max, these keep a NaN in `x` on every processor.
 HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::IfThenElse(x < low, low, x); }
 HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::IfThenElse(high < x, high, x); }
+
+/// kRounder plus the whole number nearest to `x` within the bounds. NaN counts as 0.
+HWY_INLINE Vector nearest_plus_rounder(Vector x, float low, float high) {
+  return hn::IfThenZeroElse(hn::IsNaN(x), hn::Min(hn::Max(x, splat(low)), splat(high))) + splat(kRounder);
+}
 
 template <class... Rest>
 HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
@@ -38,8 +46,8 @@ HWY_INLINE Vector vector_exp(Vector x) {
   const auto vanishes = x < splat(-104);
   x = at_most(hn::IfThenZeroElse(vanishes, x), splat(89));
 
-  // x = n ln 2 + r. Adding 1.5 * 2^23 rounds, and leaves n in the low bits.
-  const Vector rounder = splat(0x1.8p23F);
+  // x = n ln 2 + r.
+  const Vector rounder = splat(kRounder);
   const Vector shifted = hn::MulAdd(x, splat(1.44269504F), rounder);
   const Vector n = shifted - rounder;
   const Vector r = hn::NegMulAdd(n, splat(0x1.7f7d1cp-20F), hn::NegMulAdd(n, splat(0x1.62e4p-1F), x));

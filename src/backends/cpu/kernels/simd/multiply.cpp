@@ -23,6 +23,32 @@ namespace {
 /// The sums take 24 of AVX-512's 32 registers, or 12 of the 16 that others have.
 constexpr int kMostVectors = kLanes == 16 ? 4 : 2;
 
+enum class Mode : uint8_t { dense, depthwise, pairs, pairs_with_vnni };
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+/// Of lanes that are int32 and pairs of int16. Highway 1.0 has no such operation.
+template <Mode kMode>
+HWY_INLINE Vector add_pairs(Vector sum, Vector input, Vector weights) {
+  if constexpr (kMode == Mode::pairs_with_vnni) {
+#if HWY_TARGET <= HWY_AVX3 && defined(__GNUC__)
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(input.raw), "v"(weights.raw));
+#endif
+    return sum;
+  }
+  const auto a = hn::BitCast(Integers(), input).raw;
+  const auto b = hn::BitCast(Integers(), weights).raw;
+#if HWY_TARGET <= HWY_AVX3
+  const hn::Vec<Integers> products = {_mm512_madd_epi16(a, b)};
+#else
+  const hn::Vec<Integers> products = {_mm256_madd_epi16(a, b)};
+#endif
+  return hn::BitCast(Floats(), hn::BitCast(Integers(), sum) + products);
+}
+#else
+template <Mode kMode>
+Vector add_pairs(Vector sum, Vector input, Vector weights) = delete;
+#endif
+
 // NOLINTBEGIN(*-avoid-c-arrays): std::array would drop the attributes of the vector type.
 
 HWY_INLINE Vector leaky(Vector x, Vector slope) { return hn::IfThenElse(x < splat(0), x * slope, x); }
@@ -91,14 +117,19 @@ struct Block {
     }
   }
 
-  template <bool kDepthwise>
+  template <Mode kMode>
   HWY_INLINE void add_line(const float* const* rows, int64_t offset, const float* line) {
     Vector weights[kVectors];
     HWY_UNROLL(4)
     for (int i = 0; i < kVectors; ++i) weights[i] = load_vector(line + i * kLanes);
     for_each([&](Vector& sum, int row, int64_t column) HWY_ATTR {
-      const Vector input = kDepthwise ? load_vector(rows[row] + offset + column) : splat(rows[row][offset]);
-      sum = hn::MulAdd(input, weights[column / kLanes], sum);
+      const Vector input =
+          kMode == Mode::depthwise ? load_vector(rows[row] + offset + column) : splat(rows[row][offset]);
+      if constexpr (kMode >= Mode::pairs) {
+        sum = add_pairs<kMode>(sum, input, weights[column / kLanes]);
+      } else {
+        sum = hn::MulAdd(input, weights[column / kLanes], sum);
+      }
     });
   }
 
@@ -133,8 +164,9 @@ struct Block {
   }
 };
 
-template <bool kDepthwise, int kRows, int kVectors>
+template <Mode kMode, int kRows, int kVectors>
 void multiply_block(const Product& product, const Finish& finish, int64_t first, Prefetcher& prefetcher) {
+  constexpr bool kDepthwise = kMode == Mode::depthwise;
   Block<kRows, kVectors> block;
   block.for_each([](Vector& sum, int /*row*/, int64_t /*column*/) HWY_ATTR { sum = splat(0); });
   const float* rows[kRows];
@@ -147,11 +179,15 @@ void multiply_block(const Product& product, const Finish& finish, int64_t first,
     const int64_t start = product.segment_offsets[segment];
     const int64_t end = start + (kDepthwise ? 1 : product.depth);
     for (int64_t offset = start; offset != end; ++offset, line += product.width) {
-      block.template add_line<kDepthwise>(rows, offset, line);
+      block.template add_line<kMode>(rows, offset, line);
       if constexpr (!kDepthwise) hwy::Prefetch(std::exchange(next, next + prefetcher.step));
     }
   }
   prefetcher.next = next;
+  if constexpr (kMode >= Mode::pairs) {
+    block.for_each([](Vector& sum, int /*row*/, int64_t /*column*/)
+                       HWY_ATTR { sum = hn::ConvertTo(Floats(), hn::BitCast(Integers(), sum)); });
+  }
   block.finish(finish, first);
 }
 
@@ -159,14 +195,14 @@ void multiply_block(const Product& product, const Finish& finish, int64_t first,
 
 using BlockFunction = void (*)(const Product&, const Finish&, int64_t, Prefetcher&);
 
-template <bool kDepthwise, int... kNumbers>
+template <Mode kMode, int... kNumbers>
 BlockFunction block_function(int64_t rows, int64_t vectors, std::integer_sequence<int, kNumbers...> /*all*/) {
   static constexpr std::array<BlockFunction, sizeof...(kNumbers)> kFunctions = {
-      multiply_block<kDepthwise, kNumbers / kMostVectors + 1, kNumbers % kMostVectors + 1>...};
+      multiply_block<kMode, kNumbers / kMostVectors + 1, kNumbers % kMostVectors + 1>...};
   return kFunctions[(rows - 1) * kMostVectors + vectors - 1];
 }
 
-template <bool kDepthwise>
+template <Mode kMode>
 void multiply_rows(const Product& product, const Finish& finish) {
   const int64_t vectors = (finish.columns + kLanes - 1) / kLanes;
   const int64_t blocks = (finish.rows + kBlockRows - 1) / kBlockRows;
@@ -181,13 +217,36 @@ void multiply_rows(const Product& product, const Finish& finish) {
     const int64_t left = finish.rows - first;
     rows = left <= kBlockRows ? left : left < 2 * kBlockRows ? left / 2 : kBlockRows;
     constexpr auto kAll = std::make_integer_sequence<int, kBlockRows * kMostVectors>();
-    block_function<kDepthwise>(rows, vectors, kAll)(product, finish, first, prefetcher);
+    block_function<kMode>(rows, vectors, kAll)(product, finish, first, prefetcher);
   }
 }
 
+void make_pairs(float* values, int64_t count) {
+  const hn::Rebind<int16_t, Floats> narrow;
+  const Vector rounder = splat(kRounder);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto whole =
+        hn::BitCast(Integers(), load_vector(values + i) + rounder) - hn::BitCast(Integers(), rounder);
+    hn::StoreU(hn::DemoteTo(narrow, whole), narrow, reinterpret_cast<int16_t*>(values) + i);
+  }
+}
+
+/// Both forms give the same sums, so this choice need not follow from the target.
+MicroKernels::Multiply best_for_pairs() {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 && defined(__GNUC__)
+  if (__builtin_cpu_supports("avx512vnni")) return multiply_rows<Mode::pairs_with_vnni>;
+#endif
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  return multiply_rows<Mode::pairs>;
+#else
+  return nullptr;
+#endif
+}
+
 const MicroKernels& multiply_table() {
-  static constexpr MicroKernels kTable = {kLanes, kMostVectors, multiply_rows<false>, multiply_rows<true>,
-                                          finish_sums};
+  static const MicroKernels kTable = {
+      kLanes,     kMostVectors, multiply_rows<Mode::dense>, multiply_rows<Mode::depthwise>, best_for_pairs(),
+      make_pairs, finish_sums};
   return kTable;
 }
 

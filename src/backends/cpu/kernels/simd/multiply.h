@@ -49,6 +49,11 @@ struct MicroKernels {
   Multiply dense;
   /// A segment is one float for each column, and one line of weights. Input is read to the end of a vector.
   Multiply depthwise;
+  /// Like `dense`, but each float of input and weights is a pair of int16, and sums are exact until they are
+  /// finished. Null if the processor has no instruction for it.
+  Multiply dense_pairs;
+  /// Turns whole floats into int16, in place. It reads to the end of a vector.
+  void (*make_pairs)(float* values, int64_t count);
   /// For sums that were made elsewhere. They are read to the end of a vector.
   void (*finish)(const float* sums, int64_t stride, const Finish& finish);
 

@@ -85,7 +85,9 @@ class Mover {
     if constexpr (std::is_same_v<Stored, Lane>) {
       std::memcpy(kStores ? data_ + start : lanes, kStores ? lanes : data_ + start, count * sizeof(Lane));
     } else if constexpr (!std::is_same_v<Format, Float16Format>) {
-      move_strided(start, 1, lanes, 1, count);
+      // A store of a byte could change `data_`, for all that the compiler knows.
+      Stored* const run = data_ + start;
+      for (int64_t i = 0; i < count; ++i) move(run[i], lanes[i]);
     } else if constexpr (kStores) {
       floats_.narrow(data_ + start, lanes, count);
     } else {
@@ -177,10 +179,10 @@ void move_any(const FloatOps& floats, const Access& access, void* lanes) {
     case DataType::f16: return move(Float16Format());
     case DataType::bf16: return move(HalfFormat<bf16_to_float, float_to_bf16>());
     case DataType::boolean: return move(BoolFormat());
-    case DataType::i8: return move(PlainFormat<int8_t, int64_t>());
+    case DataType::i8: return move(PlainFormat<int8_t, float>());
     case DataType::i16: return move(PlainFormat<int16_t, int64_t>());
     case DataType::i32: return move(PlainFormat<int32_t, int64_t>());
-    case DataType::u8: return move(PlainFormat<uint8_t, int64_t>());
+    case DataType::u8: return move(PlainFormat<uint8_t, float>());
     case DataType::u16: return move(PlainFormat<uint16_t, int64_t>());
     case DataType::u32: return move(PlainFormat<uint32_t, int64_t>());
     default: return move(PlainFormat<int64_t, int64_t>());

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/integers.h"
+#include "optimize/levels.h"
 
 namespace nnpass::cpu {
 namespace {
@@ -87,7 +88,17 @@ Integer saturated(float value, float /*b*/) {
   return value < 0 ? Limits::min() : 0;
 }
 
-LaneFunction cast_function(DataType to, DataType from) {
+/// The operations that give the same on bytes as on the floats that hold them.
+bool only_compares(Op op) {
+  return op == Op::min || op == Op::max || op == Op::eq || op == Op::lt || op == Op::le || op == Op::select;
+}
+
+LaneFunction cast_function(const FloatOps& floats, DataType to, DataType from) {
+  if (optimize::is_byte(from)) {
+    if (to == DataType::f32) return each_lane<float, float, kFirstOperand>;
+    const bool is_wide = to == DataType::i32 || to == DataType::i64 || to == DataType::index;
+    return is_wide ? each_lane<int64_t, float, kFirstOperand> : nullptr;
+  }
   if (to == DataType::f32 && from == DataType::boolean) return each_lane<float, int32_t, kFirstOperand>;
   if (is_signed_integer(from) || (is_unsigned_integer(from) && from != DataType::u64)) {
     if (to == DataType::f32) return each_lane<float, int64_t, kFirstOperand>;
@@ -97,8 +108,8 @@ LaneFunction cast_function(DataType to, DataType from) {
   }
   if (from != DataType::f32) return nullptr;
   switch (to) {
-    case DataType::i8: return each_lane<int64_t, float, saturated<int8_t>>;
-    case DataType::u8: return each_lane<int64_t, float, saturated<uint8_t>>;
+    case DataType::i8:
+    case DataType::u8: return floats.find_cast_to_byte(to == DataType::i8, false);
     case DataType::i32: return each_lane<int64_t, float, saturated<int32_t>>;
     case DataType::i64:
     case DataType::index: return each_lane<int64_t, float, saturated<int64_t>>;
@@ -110,13 +121,15 @@ LaneFunction cast_function(DataType to, DataType from) {
 
 ir::Scalar read_lane(DataType type, const void* lanes, int64_t i) {
   if (type == DataType::f32) return {.real = static_cast<const float*>(lanes)[i]};
+  if (is_held_as_float(type)) return {.integer = static_cast<int64_t>(static_cast<const float*>(lanes)[i])};
   if (type == DataType::boolean) return {.integer = static_cast<const int32_t*>(lanes)[i]};
   return static_cast<const ir::Scalar*>(lanes)[i];
 }
 
 void write_lane(DataType type, void* lanes, int64_t i, ir::Scalar value) {
-  if (type == DataType::f32) {
-    static_cast<float*>(lanes)[i] = static_cast<float>(value.real);
+  if (is_held_as_float(type)) {
+    static_cast<float*>(lanes)[i] =
+        type == DataType::f32 ? static_cast<float>(value.real) : static_cast<float>(value.integer);
   } else if (type == DataType::boolean) {
     static_cast<int32_t*>(lanes)[i] = static_cast<int32_t>(value.integer);
   } else {
@@ -138,8 +151,9 @@ void repeat_lanes(const FloatOps& floats, DataType type, void* out, const void* 
 
 LaneFunction find_lane_function(const FloatOps& floats, Op op, DataType type, DataType argument_type,
                                 Uniform uniform) {
-  if (op == Op::cast) return cast_function(type, argument_type);
+  if (op == Op::cast) return cast_function(floats, type, argument_type);
   if (argument_type == DataType::f32) return floats.find(op, uniform);
+  if (is_held_as_float(argument_type)) return only_compares(op) ? floats.find(op, uniform) : nullptr;
   if (argument_type == DataType::index && uniform == Uniform::second) {
     if (op == Op::div) return divide_by_uniform<Op::div>;
     if (op == Op::mod) return divide_by_uniform<Op::mod>;

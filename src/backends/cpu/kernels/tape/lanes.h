@@ -1,4 +1,5 @@
-// How a tape holds values: float32 as float, bool as an int32 of 0 or 1, and every other type as ir::Scalar.
+// How a tape holds values: float32 and bytes as float, bool as an int32 of 0 or 1, and every other type as
+// ir::Scalar.
 #pragma once
 
 #include <cstddef>
@@ -13,8 +14,11 @@ namespace nnpass::cpu {
 /// The most points in a tile.
 inline constexpr int64_t kTileLanes = 1024;
 
+constexpr bool is_held_as_float(DataType type) {
+  return type == DataType::f32 || type == DataType::i8 || type == DataType::u8;
+}
 constexpr int64_t lane_bytes(DataType type) {
-  return type == DataType::f32 || type == DataType::boolean ? 4 : 8;
+  return is_held_as_float(type) || type == DataType::boolean ? 4 : 8;
 }
 /// Room for the lanes of a tile, and for a vector that starts at the last of them.
 constexpr int64_t tile_bytes(DataType type) { return (kTileLanes + kWidestVector) * lane_bytes(type); }

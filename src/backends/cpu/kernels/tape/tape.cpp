@@ -9,6 +9,7 @@
 #include "base/integers.h"
 #include "ir/polynomial.h"
 #include "ir/rewrite.h"
+#include "optimize/levels.h"
 
 namespace nnpass::cpu {
 namespace {
@@ -115,8 +116,24 @@ class TapeWriter {
       case Op::variable: return emit_variable(expr);
       case Op::fold: return emit_fold(expr);
       case Op::load: return append(access(Kind::load, expr.id(), expr.arg(1), condition_of(expr)));
+      case Op::cast: return emit_cast(expr);
       default: return emit_operation(expr);
     }
+  }
+
+  /// Dequantising and quantising stay within lanes of floats.
+  Register emit_cast(const Expr& expr) {
+    if (const auto level = expr.type() == DataType::f32 ? optimize::as_level(expr) : std::nullopt) {
+      const Expr byte = cast(DataType::f32, level->byte);
+      return emit(level->zero.is(0) ? byte : byte - cast(DataType::f32, level->zero));
+    }
+    const Expr& value = expr.arg(0);
+    if (!optimize::is_byte(expr.type()) || value.op() != Op::round_even || value.type() != DataType::f32)
+      return emit_operation(expr);
+    return append({.kind = Kind::compute,
+                   .type = expr.type(),
+                   .operands = {emit(value.arg(0))},
+                   .function = tape_.floats->find_cast_to_byte(expr.type() == DataType::i8, true)});
   }
 
   Register emit_variable(const Expr& variable) {
