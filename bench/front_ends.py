@@ -46,6 +46,8 @@ def python_call(device: str) -> None:
 
 
 def on_device(array: np.ndarray, device: str) -> onnxruntime.OrtValue:
+    if device == "cpu":
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array)
     memory = nnpass.ort.device(device).memory_info(onnxruntime.OrtDeviceMemoryType.DEFAULT)
     value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(array.shape, array.dtype, memory_info=memory)
     onnxruntime.copy_tensors([onnxruntime.OrtValue.ortvalue_from_numpy(array)], [value])
