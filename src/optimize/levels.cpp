@@ -55,6 +55,14 @@ std::vector<ir::Operand*> factors_of(ir::Node& node) {
   return factors;
 }
 
+bool can_sum_in_int32(const ir::Node& node, int largest_weight) {
+  const auto* conv = node.as<ir::Conv>();
+  const ir::Operand& weights = conv != nullptr ? conv->weights : node.as<ir::MatMul>()->b;
+  const ir::Expr terms = conv != nullptr ? ir::element_count({weights.shape.begin() + 1, weights.shape.end()})
+                                         : weights.shape.end()[-2];
+  return weights.type == DataType::i32 || terms.bounds().max <= INT32_MAX / (UINT8_MAX * largest_weight);
+}
+
 std::optional<ByteProduct> as_byte_product(const ir::Node& node) {
   ByteProduct product = {{node.core, node.domain, node.stores}};
   const std::vector<ir::Operand*> factors = factors_of(product.node);
@@ -64,6 +72,7 @@ std::optional<ByteProduct> as_byte_product(const ir::Node& node) {
       input->zero.axes_used() != 0 || !range_of_levels(factors[1]->element)->within(INT8_MIN, INT8_MAX)) {
     return std::nullopt;
   }
+  if (!can_sum_in_int32(node, -INT8_MIN)) return std::nullopt;
   // The padding has to be a byte.
   const ir::Interval bytes = range_of_byte(input->byte.type());
   if (!range_of_levels(input->zero)->within(bytes.min, bytes.max)) return std::nullopt;

@@ -28,6 +28,9 @@ bool holds_levels(const ir::Expr& expr);
 /// The input's operands and then the weights, of a Conv or a MatMul. None for another node.
 std::vector<ir::Operand*> factors_of(ir::Node& node);
 
+/// Whether a Conv or MatMul of levels, with weights up to that size, gives the same if it sums in int32.
+bool can_sum_in_int32(const ir::Node& node, int largest_weight);
+
 struct ByteProduct {
   /// Its input is loads of bytes, its weights are int8, and its stores are as they were.
   ir::Node node;

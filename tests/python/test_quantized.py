@@ -115,3 +115,18 @@ def test_quantising_rounds_ties_to_even_and_saturates(device, dtype):
     with Program(helper.make_model(graph), device) as program:
         got = program.run({"x": x})["y"]
     np.testing.assert_array_equal(got, np.clip(np.rint(x), np.iinfo(dtype).min, np.iinfo(dtype).max))
+
+
+def test_sums_that_become_floats_do_not_wrap(device):
+    depth = 2**31 // (255 * 128) + 1
+    model = onnx.parser.parse_model(f"""
+    <ir_version: 10, opset_import: ["" : 21]>
+    deep (uint8[32, {depth}] x) => (float[32, 8] y) <float one = {{1}}> {{
+        left = DequantizeLinear(x, one)
+        right = DequantizeLinear(w, one)
+        y = MatMul(left, right)
+    }}""")
+    model.graph.initializer.append(numpy_helper.from_array(np.full((depth, 8), -128, np.int8), "w"))
+    with Program(model, device) as program:
+        got = program.run({"x": np.full((32, depth), 255, np.uint8)})["y"]
+    np.testing.assert_allclose(got, -255 * 128 * depth, rtol=1e-4)

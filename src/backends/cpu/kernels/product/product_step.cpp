@@ -108,15 +108,12 @@ class ProductTask final : public plan::HostTask {
 }  // namespace
 
 bool suits_pairs(const Target& target, ir::Node node) {
-  constexpr int64_t kMostTerms = INT32_MAX / (UINT8_MAX * UINT8_MAX);
   if (micro_kernels(parse_isa(target.architecture)).dense_pairs == nullptr) return false;
   const std::vector<ir::Operand*> factors = optimize::factors_of(node);
   if (!std::ranges::all_of(factors, optimize::holds_levels, &ir::Operand::element)) return false;
-  const ir::Shape& weights = factors.back()->shape;
   const auto* conv = node.as<ir::Conv>();
-  if (conv == nullptr) return weights.end()[-2].bounds().max <= kMostTerms;
-  return ir::element_count({weights.begin() + 1, weights.end()}).bounds().max <= kMostTerms &&
-         (conv->groups == 1 || (weights[1] % 2).is(0));
+  const bool groups_split_pairs = conv != nullptr && conv->groups != 1 && !(conv->weights.shape[1] % 2).is(0);
+  return !groups_split_pairs && optimize::can_sum_in_int32(node, UINT8_MAX);
 }
 
 void add_product_step(plan::Builder& builder, const ir::Node& node, size_t column_axis,
