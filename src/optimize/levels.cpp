@@ -41,6 +41,13 @@ std::optional<Level> as_level(const ir::Expr& expr) {
   return Level{widened.arg(0), has_zero ? whole.arg(1) : ir::number(DataType::i32, 0)};
 }
 
+std::optional<ir::Expr> as_rounded_to_byte(const ir::Expr& byte) {
+  if (byte.op() != ir::Op::cast || !is_byte(byte.type())) return std::nullopt;
+  const ir::Expr& whole = byte.arg(0);
+  if (whole.op() != ir::Op::round_even || whole.type() != DataType::f32) return std::nullopt;
+  return whole.arg(0);
+}
+
 bool holds_levels(const ir::Expr& expr) {
   return expr.has_load() && !is_byte(expr.type()) && range_of_levels(expr);
 }

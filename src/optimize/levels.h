@@ -22,6 +22,9 @@ struct Level {
 
 std::optional<Level> as_level(const ir::Expr& expr);
 
+/// The float32 that `byte` is the nearest byte to, if it is that.
+std::optional<ir::Expr> as_rounded_to_byte(const ir::Expr& byte);
+
 /// Whether `expr` is made of levels alone, as the weights of several products side by side are.
 bool holds_levels(const ir::Expr& expr);
 

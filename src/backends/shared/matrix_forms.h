@@ -14,8 +14,8 @@ enum class Form : uint8_t {
   /// each tap multiplies them at another offset.
   direct,
   /// The same with up to 8 channels of float16, where the depth would be mostly padding. A line is one
-  /// vector, of one or
-  /// two pixels, and the rows of a tile overlap: each runs on over the next lines, to cover several taps.
+  /// vector, of one or two pixels, and the rows of a tile overlap: each runs on over the next lines, to cover
+  /// several taps.
   overlapped,
 };
 

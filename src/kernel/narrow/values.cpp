@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "kernel/narrow/math.h"
+#include "optimize/levels.h"
 
 namespace nnpass::kernel {
 namespace {
@@ -78,19 +79,14 @@ Words float_to_integer(DataType type, const Expr& x) {
   return saturated(type, x, select(lt(x, 0), subtract({word(0), word(0)}, bits), bits));
 }
 
-bool is_quantization(const Expr& expr) {
-  return expr.op() == Op::cast && is_integer(expr.type()) && byte_size(expr.type()) == 1 &&
-         expr.arg(0).op() == Op::round_even && expr.arg(0).type() == DataType::f32;
-}
-
 /// The nearest byte to `x`, in the low bits. GPUs round and convert at a fraction of the rate at which they
 /// add.
 Expr nearest_byte(DataType type, const Expr& x, bool can_keep_nans) {
-  const bool is_signed = is_signed_integer(type);
-  const Expr low = ir::number(DataType::f32, is_signed ? INT8_MIN : 0);
-  const Expr high = ir::number(DataType::f32, is_signed ? INT8_MAX : UINT8_MAX);
+  const ir::Interval range = optimize::range_of_byte(type);
+  const Expr low = ir::number(DataType::f32, static_cast<double>(range.min));
+  const Expr high = ir::number(DataType::f32, static_cast<double>(range.max));
   Expr bounded = select(lt(low, x), select(lt(x, high), x, high), low);
-  if (is_signed || !can_keep_nans) bounded = select(eq(x, x), bounded, 0);
+  if (is_signed_integer(type) || !can_keep_nans) bounded = select(eq(x, x), bounded, 0);
   return bitcast(DataType::u32, bounded + ir::number(DataType::f32, 0x1.8p23));
 }
 
@@ -188,8 +184,8 @@ Words ValueNarrower::compute(const Expr& expr) {
   }
   if (expr.op() == Op::load) return load_(expr);
   if (expr.op() == Op::fold) return fold(expr);
-  if (is_quantization(expr))
-    return {nearest_byte(expr.type(), (*this)(expr.arg(0).arg(0)).low, target_.can_keep_nans)};
+  if (const auto x = optimize::as_rounded_to_byte(expr))
+    return {nearest_byte(expr.type(), (*this)(*x).low, target_.can_keep_nans)};
 
   const Words a = (*this)(expr.arg(0));
   if (expr.op() == Op::select) {

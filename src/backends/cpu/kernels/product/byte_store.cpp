@@ -16,11 +16,9 @@ struct Quantized {
 };
 
 std::optional<Quantized> as_quantized(const ir::Expr& byte) {
-  if (byte.op() != ir::Op::cast || !optimize::is_byte(byte.type()) ||
-      byte.arg(0).op() != ir::Op::round_even || byte.arg(0).type() != DataType::f32) {
-    return std::nullopt;
-  }
-  ir::Expr value = byte.arg(0).arg(0);
+  const auto rounded = optimize::as_rounded_to_byte(byte);
+  if (!rounded) return std::nullopt;
+  ir::Expr value = *rounded;
   const ir::Interval all = optimize::range_of_byte(byte.type());
   const auto bound = [&](ir::Op op, int64_t otherwise) {
     const auto found = peel(value, op, is_bound);

@@ -127,12 +127,11 @@ class TapeWriter {
       const Expr byte = cast(DataType::f32, level->byte);
       return emit(level->zero.is(0) ? byte : byte - cast(DataType::f32, level->zero));
     }
-    const Expr& value = expr.arg(0);
-    if (!optimize::is_byte(expr.type()) || value.op() != Op::round_even || value.type() != DataType::f32)
-      return emit_operation(expr);
+    const auto value = optimize::as_rounded_to_byte(expr);
+    if (!value) return emit_operation(expr);
     return append({.kind = Kind::compute,
                    .type = expr.type(),
-                   .operands = {emit(value.arg(0))},
+                   .operands = {emit(*value)},
                    .function = tape_.floats->find_cast_to_byte(expr.type() == DataType::i8, true)});
   }
 
