@@ -7,7 +7,7 @@ namespace {
 
 TEST(CpuBytes, GiveTheSameBits) {
   for (int seed = 0; seed < 24; ++seed) {
-    test::Dice dice(seed);
+    Dice dice(seed);
     const ops::Model model =
         seed % 3 == 0 ? harness::quantized_layer(dice) : harness::quantized_product(dice);
     for (const Isa isa : supported_isas()) {

@@ -2,33 +2,15 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdint>
-#include <initializer_list>
-#include <random>
 #include <string>
 
 #include "backends/cpu/kernels/simd/isa.h"
+#include "harness/dice.h"
 #include "harness/harness.h"
 
 namespace nnpass::cpu {
 
-/// The same numbers with every standard library.
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
-
-  int64_t between(int64_t low, int64_t high) {
-    return low + static_cast<int64_t>(engine_() % (high - low + 1));
-  }
-  bool one_in(int64_t n) { return between(1, n) == 1; }
-  template <class T>
-  T among(std::initializer_list<T> choices) {
-    return choices.begin()[between(0, std::ssize(choices) - 1)];
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
+using test::Dice;
 
 harness::TestDevice test_device(Isa isa, int threads);
 

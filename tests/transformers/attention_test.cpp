@@ -32,7 +32,7 @@ std::string attention_operator(Trial& t) {
   const int64_t heads = key_heads * dice.among({1, 3});
   const int64_t queries = dice.among({1, 5, 37, 70});
   const int64_t features = dice.among({5, 16, 40, 64});
-  const int64_t value_features = dice.among({features, 7, 24});
+  const int64_t value_features = dice.among<int64_t>({features, 7, 24});
   const int64_t past = dice.among({0, 0, 61, 130});
   const int64_t keys = queries + (past == 0 ? 2 : 0);
   std::vector<std::string> inputs = {t.m.input({batch, heads, queries, features}),
