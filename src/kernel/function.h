@@ -83,10 +83,11 @@ struct Store {
 /// What an ir::Op cannot say.
 struct Call {
   enum class Callee : uint8_t {
-    pack_f16,     ///< Two float32 as the halves of a word, the first one low.
-    low_f16,      ///< Of a word.
-    high_f16,     ///< Of a word.
-    shuffle_xor,  ///< (word, constant): that word of the thread whose number differs in those bits.
+    pack_f16,         ///< Two float32 as the halves of a word, the first one low.
+    low_f16,          ///< Of a word.
+    high_f16,         ///< Of a word.
+    shuffle_xor,      ///< (word, constant): that word of the thread whose number differs in those bits.
+    add_dot_product,  ///< (word, word, sum): the sum and the products of the words' signed bytes, wrapping.
     // Only `narrow` makes these.
     pack_f64,  ///< The float64 with these two words, the first one low.
     low_word,  ///< Of a float64.

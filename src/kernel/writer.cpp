@@ -180,6 +180,11 @@ Expr Writer::shuffle_xor(const Expr& value, int bits) {
   return unpack(value.type(), words, 1)[0];
 }
 
+Expr Writer::add_dot_product(const Expr& left, const Expr& right, const Expr& sum) {
+  return bitcast(DataType::i32,
+                 call(Call::Callee::add_dot_product, {left, right, bitcast(DataType::u32, sum)}));
+}
+
 Tile Writer::tile(Tile::Role role, const Target::MatrixTile& shape) {
   function_.tile_shape = shape;
   const Tile tile = {static_cast<int>(function_.tiles.size())};

@@ -58,6 +58,8 @@ class Writer {
 
   /// `value` of the thread whose number differs by `bits`, which are below the subgroup's size.
   ir::Expr shuffle_xor(const ir::Expr& value, int bits);
+  /// An int32 `sum` plus the products of the four signed bytes of two words, if the target has that.
+  ir::Expr add_dot_product(const ir::Expr& left, const ir::Expr& right, const ir::Expr& sum);
   ir::Expr call(Call::Callee callee, Exprs args);
 
   /// A sum starts as zeros. All tiles of a kernel have the same one of the target's shapes.

@@ -26,6 +26,8 @@ struct Target {
   /// The most of a buffer that a kernel can see through one binding.
   int64_t max_binding_bytes = INT64_MAX;
   bool has_float64 = true;
+  /// One instruction sums the products of four pairs of bytes.
+  bool has_byte_dot_product = false;
   // Kernels make up for these where they are missing.
   bool has_float16 = true;  ///< With rounding to nearest.
   bool has_8bit_storage = true;

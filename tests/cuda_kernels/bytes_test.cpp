@@ -1,4 +1,4 @@
-// The tensor-core kernels on bytes against the interpreter, bit for bit, on seeded random shapes.
+// The kernels on bytes against the interpreter, bit for bit, on seeded random shapes.
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
@@ -10,7 +10,8 @@
 namespace nnpass::test {
 namespace {
 
-void check_on_bytes(const std::string& kernel) {
+/// `sign` is in the source of a kernel that multiplies bytes.
+void check_on_bytes(const std::string& kernel, const std::string& sign = "int* sum") {
   const char* setting = std::getenv("NNPASS_TEST_SEEDS");  // NOLINT(concurrency-mt-unsafe)
   const bool for_rows = kernel.find("rows") != std::string::npos;
   const int64_t capability = kernel.ends_with("wgmma") ? 90 : 80;
@@ -29,7 +30,7 @@ void check_on_bytes(const std::string& kernel) {
       ASSERT_TRUE(outcome.matches) << device.name << ", seed " << seed;
       const auto multiplies_bytes = [&](const plan::Step& step) {
         const std::string& source = std::get<plan::Dispatch>(step.launch).code.source;
-        return step.kernel == kernel && source.find("int* sum") != std::string::npos;
+        return step.kernel == kernel && source.find(sign) != std::string::npos;
       };
       EXPECT_TRUE(std::ranges::any_of(outcome.program.steps, multiplies_bytes)) << "seed " << seed;
       has_run = true;
@@ -42,6 +43,7 @@ TEST(RandomShapes, BytesInGemmWithMma) { check_on_bytes("cuda.conv_gemm_mma"); }
 TEST(RandomShapes, BytesInGemmWithWgmma) { check_on_bytes("cuda.conv_gemm_wgmma"); }
 TEST(RandomShapes, BytesInRowsWithMma) { check_on_bytes("cuda.conv_rows_mma"); }
 TEST(RandomShapes, BytesInRowsWithWgmma) { check_on_bytes("cuda.conv_rows_wgmma"); }
+TEST(RandomShapes, BytesInDotProducts) { check_on_bytes("shared.tiled_product", "add_dot_product("); }
 
 }  // namespace
 }  // namespace nnpass::test

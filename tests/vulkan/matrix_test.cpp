@@ -3,7 +3,6 @@
 
 #include "base/system.h"
 #include "harness/model_builder.h"
-#include "harness/quantized_models.h"
 #include "vulkan/support.h"
 
 namespace nnpass::vulkan_test {
@@ -95,29 +94,6 @@ TEST_F(MatrixProduct, PoolsOddSizesOnTheWayOut) {
   expect_right(m.op("MaxPool", {x}, {{"kernel_shape", Ints{2, 2}}, {"strides", Ints{2, 2}}}),
                "knob=direct=1");
   EXPECT_THAT(kernels, testing::ElementsAre("shared.matrix_product"));
-}
-
-TEST_F(MatrixProduct, BytesGiveTheSameBits) {
-  if (vulkan->device->target().byte_tile.rows == 0) {
-    ASSERT_TRUE(!is_ci() || environment_variable("NNPASS_VULKAN_WITHOUT")) << "CI needs matrices of bytes";
-    GTEST_SKIP() << "the device has no cooperative matrices of bytes";
-  }
-  const auto multiplies_bytes = [](const plan::Step& step) {
-    const std::array<uint32_t, 2> requires_int8 = {0x00020011, 39};
-    const std::string_view pattern(reinterpret_cast<const char*>(requires_int8.data()), sizeof requires_int8);
-    return std::get<plan::Dispatch>(step.launch).code.source.find(pattern) != std::string::npos;
-  };
-  for (int seed = 0; seed < std::stoi(environment_variable("NNPASS_TEST_SEEDS").value_or("8")); ++seed) {
-    test::Dice dice(seed);
-    harness::Setup setup = {.tolerance = 0};
-    if (dice.one_in(3)) setup.options.set_all("knob=depth_pieces=2");
-    if (dice.one_in(2)) setup.options.set_all("knob=column_tiles=2; knob=row_tiles=2");
-    const ops::Model model =
-        seed % 2 == 0 ? harness::quantized_layer(dice) : harness::quantized_product(dice);
-    const harness::Outcome outcome = harness::run(*vulkan, model, setup);
-    ASSERT_TRUE(outcome.matches) << "seed " << seed;
-    EXPECT_TRUE(std::ranges::any_of(outcome.program.steps, multiplies_bytes)) << "seed " << seed;
-  }
 }
 
 }  // namespace

@@ -5,12 +5,12 @@
 #include "backends/shared/kernels.h"
 #include "backends/shared/matrix_schedule.h"
 #include "backends/shared/products.h"
+#include "backends/shared/signed_bytes.h"
 #include "backends/shared/sources.h"
 #include "backends/shared/step.h"
 #include "backends/shared/successors.h"
 #include "ir/rewrite.h"
 #include "optimize/levels.h"
-#include "plan/byte_product.h"
 
 namespace nnpass::backends::shared {
 namespace {
@@ -49,16 +49,8 @@ std::optional<optimize::ByteProduct> on_byte_tiles(const plan::Site& site) {
   return optimize::as_byte_product(site.node());
 }
 
-/// `zero` is the zero point of a product of bytes.
-void build_product(plan::Builder& builder, ir::Node node, const std::optional<ir::Expr>& zero, Form form,
+void build_product(plan::Builder& builder, ir::Node node, const ir::Expr& padding, Form form,
                    const MatrixBlock& block) {
-  ir::Expr padding = 0;
-  if (zero) {
-    const DataType type = optimize::factors_of(node)[0]->type;
-    padding = cast(type, *zero);
-    // The tiles hold signed bytes.
-    node.stores = plan::stores_of_byte_product(builder, node, *zero + (type == DataType::u8 ? INT8_MIN : 0));
-  }
   if (has_wide_source_among_others(node)) read_in_vectors(builder, std::get<ir::Conv>(node.core), 8);
   if (form == Form::gathered) node = as_batched_product(node, padding);
   if (block.pieces == 1) return add_matrix_step(builder, blocked_product(node, form, block, padding), block);
@@ -143,9 +135,9 @@ plan::Answer offer_matrix_product(plan::Site& site) {
     whole = with_pool(site.graph, node, *pool);
     offer.wishes = wishes_of_product(site, whole);
   }
-  offer.build = [whole, zero = bytes ? std::optional(bytes->zero) : std::nullopt, form = way.problem.form(),
-                 block = way.block](plan::Builder& builder) {
-    build_product(builder, whole, zero, form, block);
+  offer.build = [whole, bytes, form = way.problem.form(), block = way.block](plan::Builder& builder) {
+    if (!bytes) return build_product(builder, whole, 0, form, block);
+    build_product(builder, on_signed_bytes(builder, *bytes), padding_of(*bytes), form, block);
   };
   return offer;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/shared/signed_bytes.h"
 #include "backends/shared/tiling.h"
 #include "base/integers.h"
 #include "ir/rewrite.h"
@@ -70,7 +71,7 @@ void Slab::publish(const Fetched& fetched) const {
     w_.when(vector.exists, [&] {
       std::vector<ir::Expr> words = fetched[i].finish(w_);
       if (type_ == DataType::u8) {
-        for (ir::Expr& word : words) word = word ^ ir::number(DataType::u32, 0x80808080);
+        for (ir::Expr& word : words) word = as_signed_bytes(word);
       }
       words.resize(kVectorBytes / 4, ir::number(DataType::u32, 0));
       w_.store_words(piece(vector.outer, vector.inner), words);

@@ -115,6 +115,14 @@ Id Expressions::operator()(const Call& call) {
     case Callee::high_word:
       return m_.value(SpvOpCompositeExtract, type,
                       {m_.standard(GLSLstd450UnpackDouble2x32, pair_of(DataType::u32), args), member});
+    case Callee::add_dot_product: {
+      m_.require(SpvCapabilityDotProduct);
+      m_.require(SpvCapabilityDotProductInput4x8BitPacked);
+      m_.require_extension("SPV_KHR_integer_dot_product");
+      const Id product =
+          m_.value(SpvOpSDot, type, {args[0], args[1], SpvPackedVectorFormatPackedVectorFormat4x8Bit});
+      return m_.value(SpvOpIAdd, type, {product, args[2]});
+    }
     case Callee::shuffle_xor: break;
   }
   m_.require(SpvCapabilityGroupNonUniformShuffle);

@@ -14,6 +14,7 @@ Target make_target(int compute_capability, int processors, int max_shared_bytes)
   target.processors = processors;
   target.max_shared_bytes = max_shared_bytes;
   target.compute_capability = compute_capability;
+  target.has_byte_dot_product = compute_capability >= 61;
   return target;
 }
 

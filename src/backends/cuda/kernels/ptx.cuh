@@ -140,6 +140,12 @@ NNPASS_INLINE void wait_for_previous_kernel() {
 #endif
 }
 
+/// `sum` plus the products of the four signed bytes of two words.
+NNPASS_INLINE unsigned add_dot_product(unsigned left, unsigned right, unsigned sum) {
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
+  return sum;
+}
+
 // Threads. All 32 lanes take part in a shuffle.
 
 template <class T>

@@ -50,6 +50,8 @@ constexpr std::array<FeatureEntry, kFeatureCount> kFeatureTable = {{
       offsetof(VkPhysicalDeviceFeatures2, features.shaderFloat64)}},
     {NNPASS_FEATURE(shaderFloat16, SHADER_FLOAT16_INT8, ShaderFloat16Int8, 1, 2)},
     {NNPASS_FEATURE(shaderInt8, SHADER_FLOAT16_INT8, ShaderFloat16Int8, 1, 2)},
+    {NNPASS_FEATURE(shaderIntegerDotProduct, SHADER_INTEGER_DOT_PRODUCT, ShaderIntegerDotProduct, 1, 3),
+     "VK_KHR_shader_integer_dot_product"},
     {NNPASS_FEATURE(storageBuffer8BitAccess, 8BIT_STORAGE, 8BitStorage, 1, 2)},
     {NNPASS_FEATURE(storageBuffer16BitAccess, 16BIT_STORAGE, 16BitStorage, 1, 1)},
     {NNPASS_FEATURE(subgroupSizeControl, SUBGROUP_SIZE_CONTROL, SubgroupSizeControl, 1, 3),

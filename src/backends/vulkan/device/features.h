@@ -15,6 +15,7 @@ enum Feature : uint8_t {
   kFloat64,
   kFloat16,
   kInt8,
+  kDotProduct,
   kStorage8Bit,
   kStorage16Bit,
   kSubgroupSizeControl,

@@ -85,6 +85,13 @@ Target::MatrixTile choose_matrix_tile(const Functions& vk, VkPhysicalDevice phys
   return best;
 }
 
+/// A driver may offer them as four products, which is no quicker than float32.
+bool has_quick_dot_products(const Functions& vk, VkPhysicalDevice physical) {
+  return query_properties<VkPhysicalDeviceShaderIntegerDotProductProperties>(
+             vk, physical, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES)
+             .integerDotProduct4x8BitPackedSignedAccelerated != VK_FALSE;
+}
+
 int within_int(uint32_t value) { return static_cast<int>(std::min<uint32_t>(value, INT32_MAX)); }
 
 }  // namespace
@@ -127,6 +134,9 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
   target.has_float16 = enabled[kFloat16] && floats.shaderRoundingModeRTEFloat16 != VK_FALSE &&
                        floats.shaderRoundingModeRTEFloat32 != VK_FALSE &&
                        floats.shaderRoundingModeRTEFloat64 != VK_FALSE;
+  // A software device is there for testing.
+  target.has_byte_dot_product =
+      enabled[kDotProduct] && (summary.is_software || has_quick_dot_products(vk, physical));
   target.has_8bit_storage = enabled[kStorage8Bit];
   target.has_16bit_storage = enabled[kStorage16Bit];
   target.can_keep_nans = floats.shaderSignedZeroInfNanPreserveFloat32 != VK_FALSE &&
@@ -149,6 +159,7 @@ Target target_named(std::string_view architecture) {
   if (architecture == "nvidia") {
     target.processors = 132;
     target.max_binding_bytes = int64_t{1} << 31;
+    target.has_byte_dot_product = true;
     target.matrix_tile = {16, 16, 16};
     target.byte_tile = {16, 16, 32, DataType::i8};
     return target;

@@ -42,6 +42,12 @@ inline unsigned and_then_or(unsigned a, unsigned mask, unsigned more) { return (
 inline void allow_next_kernel() {}
 NNPASS_INSTRUCTION void wait_for_previous_kernel() { NNPASS_MACHINE.wait_for_previous_kernel(); }
 
+NNPASS_INSTRUCTION unsigned add_dot_product(unsigned left, unsigned right, unsigned sum) {
+  for (int shift = 0; shift < 32; shift += 8)
+    sum += static_cast<signed char>(left >> shift) * static_cast<signed char>(right >> shift);
+  return sum;
+}
+
 template <class T>
 NNPASS_INSTRUCTION T shuffle(T value, int from_lane) {
   unsigned long long bits = 0;

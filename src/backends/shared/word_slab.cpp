@@ -1,0 +1,93 @@
+#include "backends/shared/word_slab.h"
+
+#include <algorithm>
+
+#include "backends/shared/signed_bytes.h"
+#include "backends/shared/tiling.h"
+#include "kernel/coalesce.h"
+#include "optimize/levels.h"
+
+namespace nnpass::backends::shared {
+
+int elements_in_word(DataType type) { return optimize::is_byte(type) ? 4 : 1; }
+
+WordSlab::WordSlab(kernel::Writer& writer, ir::Operand operand, int depth_axis, int depth, int width)
+    : w_(writer),
+      operand_(std::move(operand)),
+      in_word_(elements_in_word(operand_.type)),
+      depth_axis_(depth_axis),
+      depth_(depth),
+      width_(width),
+      memory_(writer.shared(depth * width * 4)),
+      held_type_(in_word_ == 1 ? DataType::f32 : operand_.type) {
+  const int share = std::max(depth * width / w_.threads(), 1);
+  length_ = std::min(share, 4);
+  if (const auto load = largest_load({&operand_.element}, operand_.shape)) {
+    const DataType stored = w_.buffer(load->id()).type;
+    const auto run = [&](int axis, int limit) {
+      return run_length(load->arg(1), operand_.shape, axis, limit);
+    };
+    const int words =
+        run(depth_axis, std::min(16 / byte_size(stored), std::min(share, depth) * in_word_)) / in_word_;
+    along_depth_ = words > 1;
+    if (along_depth_) length_ = words;
+    const bool is_whole = along_depth_ || run(3 - depth_axis, length_) == length_;
+    // Unpacking at once would wait for each load.
+    if (length_ > 1 && is_whole && operand_.element.op() == ir::Op::load && stored == DataType::f16)
+      held_type_ = DataType::f16;
+  }
+  vectors_.resize(share / length_);
+  for (std::vector<kernel::Variable>& words : vectors_) {
+    words.resize(length_ * in_word_ * byte_size(held_type_) / 4);
+    for (kernel::Variable& word : words) word = w_.variable(ir::number(DataType::u32, 0));
+  }
+}
+
+void WordSlab::fetch(const ir::Expr& batch, const ir::Expr& first, const ir::Expr& first_depth) const {
+  for (int number = 0; number < std::ssize(vectors_); ++number) {
+    std::vector<ir::Expr> elements;
+    for (int i = 0; i < length_ * in_word_; ++i) {
+      const auto [depth, across] = place(number * length_ + i / in_word_);
+      ir::Index index = {batch, first + across, first + across};
+      index[depth_axis_] = (first_depth + depth) * in_word_ + i % in_word_;
+      elements.push_back(operand_.at(index));
+    }
+    const std::vector<ir::Expr> words = load_packed(w_, held_type_, std::move(elements));
+    for (size_t i = 0; i < words.size(); ++i) w_.set(vectors_[number][i], words[i]);
+  }
+}
+
+void WordSlab::publish() const {
+  const int count = along_depth_ ? 1 : length_;
+  w_.when(lt(w_.thread(), depth_ * width_), [&] {
+    for (int number = 0; number < std::ssize(vectors_); ++number) {
+      std::vector<ir::Expr> values;
+      for (const kernel::Variable word : vectors_[number])
+        values.push_back(held_type_ == DataType::u8 ? as_signed_bytes(w_.get(word)) : w_.get(word));
+      if (in_word_ == 1) values = w_.unpack(held_type_, values, length_);
+      for (int i = 0; i < length_; i += count) {
+        const auto [depth, across] = place(number * length_ + i);
+        w_.store(memory_, word_type(), depth * width_ + across, std::span(values).subspan(i, count));
+      }
+    }
+  });
+}
+
+std::vector<ir::Expr> WordSlab::read(const ir::Expr& depth, const ir::Expr& first, int count,
+                                     int between_vectors) const {
+  std::vector<ir::Expr> values;
+  for (int i = 0; i < count; i += kSideBySide) {
+    const ir::Expr offset = depth * width_ + first + i / kSideBySide * between_vectors;
+    const auto four = w_.load(memory_, word_type(), offset, kSideBySide);
+    values.insert(values.end(), four.begin(), four.end());
+  }
+  return values;
+}
+
+std::pair<ir::Expr, ir::Expr> WordSlab::place(int i) const {
+  const ir::Expr vector = (w_.thread() + i / length_ * w_.threads()) % (depth_ * width_ / length_);
+  if (along_depth_) return {vector / width_ * length_ + i % length_, vector % width_};
+  return {vector / (width_ / length_), vector % (width_ / length_) * length_ + i % length_};
+}
+
+}  // namespace nnpass::backends::shared
