@@ -1,104 +1,14 @@
 #include "eval/machine.h"
 
-#include <array>
-#include <bit>
-#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
 #include "base/half.h"
-#include "base/integers.h"
 
 namespace nnpass::eval {
 namespace {
 
-using ir::Op;
 using ir::Scalar;
-using Operands = std::array<Lanes, 4>;
-
-template <class Function>
-void each_pair(Lanes out, const Operands& in, int64_t width, Function function) {
-  Scalar* const result = out.values;
-  const Scalar* const a = in[0].values;
-  const Scalar* const b = in[1].values;
-  if (in[0].mask == 0) {
-    const Scalar shared = *a;
-    for (int64_t i = 0; i < width; ++i) result[i] = function(shared, b[i]);
-  } else if (in[1].mask == 0) {
-    const Scalar shared = *b;
-    for (int64_t i = 0; i < width; ++i) result[i] = function(a[i], shared);
-  } else {
-    for (int64_t i = 0; i < width; ++i) result[i] = function(a[i], b[i]);
-  }
-}
-
-/// The common operations on positions and conditions. False if `op` is not among them.
-bool compute_index(Op op, Lanes out, const Operands& in, int64_t width) {
-  const auto each = [&](auto function) {
-    each_pair(out, in, width, [function](Scalar a, Scalar b) {
-      return Scalar{.integer = static_cast<int64_t>(function(a.integer, b.integer))};
-    });
-    return true;
-  };
-  const int64_t divisor = in[1].mask == 0 ? in[1][0].integer : 0;
-  const bool by_bits = divisor > 0 && std::has_single_bit(static_cast<uint64_t>(divisor));
-  const int shift = std::countr_zero(static_cast<uint64_t>(divisor));
-  switch (op) {
-    case Op::add: return each([](uint64_t a, uint64_t b) { return a + b; });
-    case Op::mul: return each([](uint64_t a, uint64_t b) { return a * b; });
-    case Op::div:
-      if (by_bits) return each([shift](int64_t a, int64_t) { return a >> shift; });
-      return each([](int64_t a, int64_t b) { return floor_div(a, b); });
-    case Op::mod:
-      if (by_bits) return each([](int64_t a, int64_t b) { return a & (b - 1); });
-      return each([](int64_t a, int64_t b) { return floor_mod(a, b); });
-    case Op::lt: return each([](int64_t a, int64_t b) { return a < b; });
-    case Op::le: return each([](int64_t a, int64_t b) { return a <= b; });
-    case Op::eq: return each([](int64_t a, int64_t b) { return a == b; });
-    case Op::bit_and: return each([](int64_t a, int64_t b) { return a & b; });
-    default: return false;
-  }
-}
-
-bool compute_float32(Op op, Lanes out, const Operands& in, int64_t width) {
-  const auto each = [&](auto function) {
-    each_pair(out, in, width, [function](Scalar a, Scalar b) {
-      return Scalar{.real = static_cast<float>(function(a.real, b.real))};
-    });
-    return true;
-  };
-  switch (op) {
-    case Op::add: return each([](double a, double b) { return a + b; });
-    case Op::sub: return each([](double a, double b) { return a - b; });
-    case Op::mul: return each([](double a, double b) { return a * b; });
-    case Op::div: return each([](double a, double b) { return a / b; });
-    case Op::max: return each([](double a, double b) { return std::isnan(a) || a > b ? a : b; });
-    default: return false;
-  }
-}
-
-void compute(const ir::Expr& expr, Lanes out, const Operands& in, int64_t width) {
-  const Op op = expr.op();
-  const size_t count = expr.args().size();
-  const DataType from = expr.args().back().type();
-  if (op == Op::select) {
-    for (int64_t i = 0; i < width; ++i) out.values[i] = in[0][i].integer != 0 ? in[1][i] : in[2][i];
-    return;
-  }
-  if (op == Op::round_f16) {
-    for (int64_t i = 0; i < width; ++i) {
-      out.values[i].real = f16_to_float(float_to_f16(static_cast<float>(in[0].values[i].real)));
-    }
-    return;
-  }
-  const bool is_index = from == DataType::index || (from == DataType::boolean && op == Op::bit_and);
-  if (count == 2 && is_index && compute_index(op, out, in, width)) return;
-  if (count == 2 && from == DataType::f32 && compute_float32(op, out, in, width)) return;
-  for (int64_t i = 0; i < width; ++i) {
-    const std::array arguments = {in[0][i], in[count - 1][i]};
-    out.values[i] = ir::apply(op, expr.type(), from, std::span(arguments).first(count));
-  }
-}
 
 [[noreturn]] void fail_outside(const Step& step, uint64_t position) {
   fail(Fault::internal, "a bug in nnpass: position {} of {} is outside value {}",
@@ -152,6 +62,10 @@ void load(const Step& step, Scalar* out, const Operands& in, int64_t width) {
     each([=](int64_t at) { return Scalar{.real = element_at<float>(data, at)}; });
   } else if (type == DataType::f16) {
     each([=](int64_t at) { return Scalar{.real = f16_to_float(element_at<uint16_t>(data, at))}; });
+  } else if (type == DataType::u8) {
+    each([=](int64_t at) { return Scalar{.integer = element_at<uint8_t>(data, at)}; });
+  } else if (type == DataType::i8) {
+    each([=](int64_t at) { return Scalar{.integer = element_at<int8_t>(data, at)}; });
   } else {
     each([=](int64_t at) { return ir::read_element(type, data, at); });
   }
@@ -174,6 +88,8 @@ void store(const Step& step, const Operands& in, int64_t width) {
     each([=](int64_t at, Scalar x) { put(at, static_cast<float>(x.real)); });
   } else if (type == DataType::f16) {
     each([=](int64_t at, Scalar x) { put(at, float_to_f16(static_cast<float>(x.real))); });
+  } else if (byte_size(type) == 1) {
+    each([=](int64_t at, Scalar x) { put(at, static_cast<uint8_t>(x.integer)); });
   } else {
     each([=](int64_t at, Scalar x) { ir::write_element(type, data, at, x); });
   }
@@ -188,7 +104,7 @@ Machine::Machine(const Tape& tape, int64_t width) : tape_(tape), width_(width) {
   Scalar* next = memory_.data();
   for (const Step& step : tape.steps) {
     lanes_.push_back({next, step.varies ? -1 : 0});
-    if (step.kind == Step::Kind::given && step.expr.op() == Op::constant) *next = step.expr.scalar();
+    if (step.kind == Step::Kind::given && step.expr.op() == ir::Op::constant) *next = step.expr.scalar();
     next += step.varies ? width : 1;
   }
 }

@@ -3,17 +3,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "eval/lanes.h"
 #include "eval/tape.h"
 
 namespace nnpass::eval {
-
-/// The values of a step over a batch.
-struct Lanes {
-  ir::Scalar* values = nullptr;
-  int64_t mask = 0;  ///< All ones, or zero if the points share one value.
-
-  ir::Scalar& operator[](int64_t lane) const { return values[lane & mask]; }
-};
 
 /// Runs a tape on one thread. It remembers its values, and recomputes only those whose causes changed.
 class Machine {
