@@ -7,6 +7,9 @@
 
 namespace nnpass::optimize {
 
+/// With more rows than this, the arithmetic takes longer than reading the weights.
+inline constexpr int kMostFourBitRows = 16;
+
 /// A weight is `(level - zero) * scale`. All are over (column, depth), and zero beyond either end.
 struct FourBitWeights {
   /// The depth that shares a zero and a scale: a power of two from 16 to 256.

@@ -78,11 +78,14 @@ std::string four_bit_products(Trial& t) {
   return t.m.concat({product(kFourBitColumns - 24), product(24)});
 }
 
-TEST(FewRows, FourBitWeightsStayPackedOnAGpu) {
+TEST(FewRows, FourBitWeightsStayPacked) {
   run_trials(3, four_bit_products, [](const harness::Outcome& outcome, const Target& target) {
-    if (target.api == Api::cpu) return;
-    // Less than a byte for each weight of the longer depth.
-    EXPECT_LT(outcome.program.persistent_bytes, kFourBitColumns * 600);
+    if (target.api == Api::cpu) {
+      EXPECT_THAT(outcome.kernels, testing::Contains("cpu.four_bit_product"));
+    } else {
+      // Less than a byte for each weight of the longer depth.
+      EXPECT_LT(outcome.program.persistent_bytes, kFourBitColumns * 600);
+    }
   });
 }
 

@@ -42,6 +42,7 @@ std::vector<plan::Kernel> host_kernels() {
       {"cpu.attention", plan::priority::kChain, offer_attention},
       {"cpu.conv_winograd", plan::priority::kSpecialised, offer_winograd},
       {"cpu.conv_depthwise", plan::priority::kSpecialised, offer_depthwise},
+      {"cpu.four_bit_product", plan::priority::kSpecialised, offer_four_bit_product},
       {"cpu.conv", plan::priority::kTuned, offer_conv},
       {"cpu.matmul", plan::priority::kTuned, offer_matmul},
       {"cpu.map", plan::priority::kLastResort, offer_map},

@@ -16,7 +16,6 @@ namespace {
 
 using ir::Expr;
 
-constexpr int kMostFourBitRows = 16;
 constexpr int kLevelsInWord = 8;
 
 /// Level i of a word, less the zero. Put into a float's mantissa where it lies, a level adds itself to that
@@ -101,7 +100,7 @@ plan::Answer offer_four_bit_product(plan::Site& site) {
   const ir::Shape shape = {right.shape[2], right.shape[1]};
   const ir::Index at = axes(shape);
   const auto moves_with_sum = [](const ir::Store& store) { return store.when.uses(ir::Variable::result); };
-  if (!product.domain[0].is(1) || !product.domain[1].bounds().within(0, kMostFourBitRows) ||
+  if (!product.domain[0].is(1) || !product.domain[1].bounds().within(0, optimize::kMostFourBitRows) ||
       std::ranges::any_of(product.stores, moves_with_sum)) {
     return plan::Decline{"has several matrices, or more than 16 rows"};
   }

@@ -11,6 +11,7 @@ plan::Answer offer_expand_depthwise(plan::Site& site);
 plan::Answer offer_attention(plan::Site& site);
 plan::Answer offer_winograd(plan::Site& site);
 plan::Answer offer_depthwise(plan::Site& site);
+plan::Answer offer_four_bit_product(plan::Site& site);
 plan::Answer offer_conv(plan::Site& site);
 plan::Answer offer_matmul(plan::Site& site);
 

@@ -1,0 +1,28 @@
+#include "compile/compile.h"
+#include "cpu/support.h"
+#include "harness/model_builder.h"
+
+namespace nnpass::cpu {
+namespace {
+
+TEST(CpuFourBit, AnyRowsColumnsAndBlocks) {
+  for (int seed = 0; seed < 12; ++seed) {
+    Dice dice(seed);
+    const int64_t block = dice.among({16, 32, 256});
+    const int64_t depth = 8 * dice.between(1, 90);
+    const int64_t columns = dice.between(1, 200);
+    const harness::Ints of_blocks = {(depth + block - 1) / block, columns};
+    harness::ModelBuilder m(dice.one_in(3) ? DataType::f16 : DataType::f32);
+    std::vector<std::string> parts = {m.levels(DataType::i8, {depth, columns}, -8, 7),
+                                      m.weights(of_blocks, 0.02)};
+    if (dice.one_in(2)) parts.push_back(m.levels(DataType::i8, of_blocks, -8, 7));
+    const std::string weights =
+        m.op("DequantizeLinear", parts, {{"axis", int64_t{0}}, {"block_size", block}});
+    const std::string x = m.transpose(m.input({1 + seed % 7, dice.between(1, 2), depth}), {1, 0, 2});
+    const std::string y = m.op(dice.one_in(2) ? "Relu" : "Tanh", {m.op("MatMul", {x, weights})});
+    ASSERT_TRUE(is_right_with("cpu.four_bit_product", compile::lower(m.finish({y}), {}))) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace nnpass::cpu
