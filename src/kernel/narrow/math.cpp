@@ -59,7 +59,7 @@ class Math {
   }
 
   Expr erf(const Expr& x) const {
-    const Expr a = min(magnitude(x), 6);
+    const Expr a = min(magnitude(x), is_double_ ? 6 : 4);
     const Expr scale = a * real(2 * std::numbers::inv_sqrtpi);
     if (is_double_) {
       // exp(-x^2) times the sum of (2 x^2)^n / (1 * 3 * ... * (2n + 1)), whose terms are all positive.
@@ -69,10 +69,10 @@ class Math {
     }
     const Expr near =
         scale * series(-(a * a), 6, [](int n) { return 1 / (std::tgamma(n + 1) * (2 * n + 1)); });
-    // Abramowitz and Stegun, 7.1.26: within 1.5e-7.
-    static constexpr std::array kTail = {0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429};
-    const Expr t = 1 / (1 + real(0.3275911) * a);
-    const Expr far = 1 - t * series(t, 5, [](int n) { return kTail.at(n); }) * exponential(-(a * a));
+    // A fit to log(1 - erf) from 0.5 to 4, which needs no division. The result is within 1e-7.
+    static constexpr std::array kTail = {3.47099459e-05, -1.12870819,    -0.63529985,   -0.105715259,
+                                         0.0231520884,   -0.00329200199, 0.000223012042};
+    const Expr far = 1 - exponential(series(a, 7, [](int n) { return kTail.at(n); }));
     return with_sign_of(x, select(lt(a, real(0.5)), near, far));
   }
 
