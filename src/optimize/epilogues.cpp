@@ -39,6 +39,15 @@ bool is_better_as_operand(const Editor& editor, const ir::Node& map) {
   return is_strided || ravel(index_of(store.element), source.shape) == ravel(store.index, map.domain);
 }
 
+/// The squares of an RMS norm: the Reduce computes them from a tensor that is stored anyway.
+bool is_better_in_reduce(const Editor& editor, ir::NodeId id) {
+  const ir::ValueId value = editor.node(id).stores[0].value;
+  const std::set<ir::NodeId>& readers = editor.readers(value);
+  return !editor.is_output(value) && readers.size() == 1 &&
+         editor.node(*readers.begin()).as<ir::Reduce>() != nullptr && editor.inputs(id).size() == 1 &&
+         editor.readers(editor.inputs(id)[0]).size() > 1;
+}
+
 /// A core, and the Maps that it has taken in so far. It keeps the stores of all of them, since a later Map
 /// may read several, as `x * sigmoid(x)` does.
 class Group {
@@ -55,7 +64,7 @@ class Group {
     const ir::Node& map = editor_->node(id);
     if (editor_->inputs(id).size() >= kMostBuffers) return false;
     const auto formula = as_formula(editor_->graph(), map);
-    if (!formula || is_better_as_operand(*editor_, map)) return false;
+    if (!formula || is_better_as_operand(*editor_, map) || is_better_in_reduce(*editor_, id)) return false;
     const auto inverse = point_of(*formula);
     if (!inverse) return false;
     const ir::Expr element = element_at(*formula, *inverse);

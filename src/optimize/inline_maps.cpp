@@ -77,9 +77,45 @@ bool pools_a_conv(const Editor& editor, ir::NodeId id, const ir::Operand& formul
          formula.element.op() == ir::Op::max && loads_in(formula.element).size() > 1;
 }
 
+/// Whether it is one number that the run computes times constants, as the scale of a quantised sum is.
+bool is_product_of_scales(const ir::Graph& graph, const ir::Operand& formula) {
+  const auto is_scale = [&](const ir::Expr& factor) {
+    return factor.op() == ir::Op::constant ||
+           (as_view(factor) && (factor.axes_used() == 0 || graph.is_constant(factor)));
+  };
+  return formula.element.op() == ir::Op::mul && std::ranges::all_of(formula.element.args(), is_scale);
+}
+
+bool reads_only_in_stores(const ir::Node& node, ir::ValueId value) {
+  const bool is_product = node.as<ir::Conv>() != nullptr || node.as<ir::MatMul>() != nullptr;
+  return is_product && std::ranges::count(inputs_of(ir::Node{node.core, node.domain}), value) == 0;
+}
+
+/// Whether the part is the whole of a computed tensor, which the plan can have written in place.
+bool could_lie_in_place(const Editor& editor, const ir::Operand& part) {
+  if (part.element.op() != ir::Op::load || editor.writer(part.element.id()) < 0) return false;
+  const ir::Operand whole = editor.graph().operand(part.element.id());
+  return whole.shape == part.shape && whole.element == part.element;
+}
+
+/// Moves the source's formula into its only reader, if that repeats no work.
+void inline_into(Editor& editor, ir::NodeId reader, ir::NodeId source, const ir::Operand& formula) {
+  const ir::ValueId value = editor.node(source).stores[0].value;
+  if (editor.is_output(value) || editor.readers(value).size() != 1 ||
+      editor.inputs(reader).size() >= kMostBuffers ||
+      !reads_at_most_once(editor.graph(), editor.node(reader), value)) {
+    return;
+  }
+  auto node = with_formula(editor.node(reader), editor.node(source), formula);
+  if (!node) return;
+  editor.merge(reader, std::move(*node), source);
+  editor.remove(source);
+}
+
 }  // namespace
 
-// Both passes go last first: by the time that a Map's turn comes, its readers have become as few as they can.
+// These passes go last first: by the time that a Map's turn comes, its readers have become as few as they
+// can.
 
 void inline_views(ir::Graph& graph) {
   Editor editor(graph);
@@ -107,17 +143,49 @@ void inline_maps(ir::Graph& graph) {
     const ir::ValueId value = editor.node(id).stores[0].value;
     const std::set<ir::NodeId> readers = editor.readers(value);
     if (editor.is_output(value) || readers.size() > kMostCopies) continue;
-    if (readers.size() > 1 && !is_light(graph, *formula)) continue;
+    const bool is_scale = is_product_of_scales(graph, *formula);
+    if (readers.size() > 1 && !is_scale && !is_light(graph, *formula)) continue;
 
     std::vector<std::pair<ir::NodeId, ir::Node>> fused;
     for (const ir::NodeId reader : readers) {
-      if (!computes_formulas(editor, reader) || !reads_at_most_once(graph, editor.node(reader), value)) break;
+      const bool takes_it = computes_formulas(editor, reader)
+                                ? is_scale || reads_at_most_once(graph, editor.node(reader), value)
+                                : is_scale && reads_only_in_stores(editor.node(reader), value);
+      if (!takes_it) break;
       if (auto node = with_formula(editor.node(reader), editor.node(id), *formula))
         fused.emplace_back(reader, std::move(*node));
     }
     if (fused.size() != readers.size()) continue;
     for (auto& [reader, node] : fused) editor.merge(reader, std::move(node), id);
     editor.remove(id);
+  }
+  editor.finish();
+}
+
+void inline_concats(ir::Graph& graph) {
+  constexpr size_t kMostParts = 4;
+  Editor editor(graph);
+  for (ir::NodeId id = editor.node_count(); id-- > 0;) {
+    const ir::Node& node = editor.node(id);
+    const auto* concat = node.as<ir::Concat>();
+    if (concat == nullptr || concat->parts.size() > kMostParts || !stores_plainly(graph, node)) continue;
+    const ir::ValueId value = node.stores[0].value;
+    const auto lies_in_place = [&](const ir::Operand& part) { return could_lie_in_place(editor, part); };
+    if (editor.is_output(value) || editor.readers(value).size() != 1 ||
+        std::ranges::all_of(concat->parts, lies_in_place))
+      continue;
+    const ir::NodeId reader = *editor.readers(value).begin();
+    if (editor.node(reader).as<ir::Map>() == nullptr && editor.node(reader).as<ir::Concat>() == nullptr)
+      continue;
+    if (!reads_at_most_once(graph, editor.node(reader), value)) continue;
+
+    for (const ir::ValueId input : std::vector(editor.inputs(id))) {
+      const ir::NodeId source = editor.writer(input);
+      const auto formula = source < 0 ? std::nullopt : as_formula(graph, editor.node(source));
+      if (formula && is_light(graph, *formula)) inline_into(editor, id, source, *formula);
+    }
+    if (const auto formula = as_formula(graph, definition_of(node)))
+      inline_into(editor, reader, id, *formula);
   }
   editor.finish();
 }

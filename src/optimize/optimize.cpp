@@ -11,9 +11,11 @@ void run(ir::Graph& graph, const Options& options, bool float16) {
   if (options.fusion) {
     dequantize_late(graph);
     inline_views(graph);
+    merge_sibling_extremes(graph);
     absorb_epilogues(graph);
     inline_into_operands(graph);
     inline_maps(graph);
+    inline_concats(graph);
     fold_requantization(graph);
   }
   if (float16) narrow_to_float16(graph);

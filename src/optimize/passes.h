@@ -20,12 +20,17 @@ void merge_common_subexpressions(ir::Graph& graph);
 void dequantize_late(ir::Graph& graph);
 /// Maps and Reduces read through views.
 void inline_views(ir::Graph& graph);
+/// A minimum and a maximum of one tensor, as dynamic quantisation takes them, read it once.
+void merge_sibling_extremes(ir::Graph& graph);
 /// A Conv, MatMul or Reduce takes the Maps that follow it into its stores.
 void absorb_epilogues(ir::Graph& graph);
 /// Operands read through views; a Conv also takes over a zero padding or a joining of channels before it.
 void inline_into_operands(ir::Graph& graph);
-/// Maps and Reduces compute the Maps that they read, where that repeats no real work.
+/// Maps and Reduces compute the Maps that they read, where that repeats no real work. So do the stores of a
+/// Conv or MatMul, for a product of scales.
 void inline_maps(ir::Graph& graph);
+/// A Concat that would have to copy, as in a rotary embedding or a roll, becomes a choice in its one reader.
+void inline_concats(ir::Graph& graph);
 /// Where levels or their sums are quantised again, all the scales become one factor for each term.
 void fold_requantization(ir::Graph& graph);
 

@@ -21,7 +21,8 @@ bool exceeds_float16(double value) { return std::isfinite(value) && std::abs(val
 /// Tells what could leave float16's range although the network's activations are of ordinary size.
 class OverflowFinder {
  public:
-  explicit OverflowFinder(const ir::Graph& graph) : is_large_(graph.values.size()) {
+  explicit OverflowFinder(const ir::Graph& graph)
+      : is_large_(graph.values.size()), normalises_(graph.values.size()) {
     for (size_t id = 0; id < graph.values.size(); ++id) {
       const ir::Value& value = graph.values[id];
       if (value.constant && value.type == DataType::f32)
@@ -43,7 +44,10 @@ class OverflowFinder {
     core_accumulates_ = reduce != nullptr && std::ranges::any_of(reduce->combine, [](const Expr& combined) {
                           return combined.op() != Op::min && combined.op() != Op::max;
                         });
-    for (const ir::Store& store : node.stores) is_large_[store.value] = is_large(store.element);
+    for (const ir::Store& store : node.stores) {
+      is_large_[store.value] = is_large(store.element);
+      normalises_[store.value] = normalises(store.element);
+    }
     return reads_large;
   }
 
@@ -53,6 +57,13 @@ class OverflowFinder {
     if (const auto found = judged_.find(expr); found != judged_.end()) return found->second;
     const bool large = judge_afresh(expr);
     return judged_[expr] = large;
+  }
+
+  /// Whether it is the reciprocal of a large number, as of the total of an attention's weights.
+  bool normalises(const Expr& expr) {
+    if (expr.op() == Op::select) return expr.arg(1).as_real() == 0 && normalises(expr.arg(2));
+    if (expr.op() == Op::load) return normalises_[expr.id()];
+    return expr.op() == Op::div && expr.arg(0).as_real() == 1 && is_large(expr.arg(1));
   }
 
   bool judge_afresh(const Expr& expr) {
@@ -73,6 +84,7 @@ class OverflowFinder {
       case Op::min: return is_large(expr.arg(0)) && is_large(expr.arg(1));
       case Op::mul:
         if (expr.arg(0) == expr.arg(1)) return true;
+        if (normalises(expr.arg(1))) return false;
         if (std::abs(expr.arg(1).as_real().value_or(1)) < 1) return is_large_mean(expr.arg(0));
         break;
       case Op::div:
@@ -90,6 +102,7 @@ class OverflowFinder {
   }
 
   std::vector<bool> is_large_;
+  std::vector<bool> normalises_;
   std::unordered_map<Expr, bool> judged_;
   bool core_reads_large_ = false;
   bool core_accumulates_ = false;

@@ -21,17 +21,24 @@ struct Sibling {
   ir::Index origin;
 };
 
-/// A product with constant weights whose one store moves and changes its sums by constants alone.
+/// A product with constant weights whose one store moves and changes its sums by constants alone, and by the
+/// scale of its input.
 std::optional<Sibling> as_sibling(const Editor& editor, ir::NodeId id) {
   const ir::Graph& graph = editor.graph();
   const ir::Node& node = editor.node(id);
   const auto* product = node.as<ir::MatMul>();
   if (product == nullptr || node.stores.size() != 1 || !is_float(product->b.type)) return std::nullopt;
   const ir::Store& store = node.stores[0];
-  const auto is_constant = [&](const Expr& load) { return graph.is_constant(load); };
+  const auto is_ready = [&](const Expr& load) {
+    const auto is_no_earlier = [&](const Expr& input) {
+      return editor.writer(input.id()) >= editor.writer(load.id());
+    };
+    return graph.is_constant(load) ||
+           (load.axes_used() == 0 && std::ranges::any_of(loads_in(product->a.element), is_no_earlier));
+  };
   if (node.domain.back().as_int().value_or(1) % kColumnMultiple != 0 ||
       !graph.is_constant(product->b.element) || !store.when.is(1) || editor.is_output(store.value) ||
-      store.element.has_fold() || !std::ranges::all_of(loads_in(store.element), is_constant)) {
+      store.element.has_fold() || !std::ranges::all_of(loads_in(store.element), is_ready)) {
     return std::nullopt;
   }
   const auto is_opaque = [&](ir::NodeId reader) { return editor.node(reader).as<ir::Opaque>() != nullptr; };
@@ -41,17 +48,27 @@ std::optional<Sibling> as_sibling(const Editor& editor, ir::NodeId id) {
   return inverse && inverse->exists.is(1) ? std::optional(Sibling{id, inverse->point}) : std::nullopt;
 }
 
-/// `a` where the condition holds and `b` elsewhere, if they differ only in what they add to the sum or
-/// multiply it by. The choice is then among constants, which become one row.
+/// `a` where the condition holds and `b` elsewhere, if they differ only in what they add, subtract or
+/// multiply by. The choice is then among constants, which become one row.
 std::optional<Expr> either(const Expr& condition, const Expr& a, const Expr& b) {
   if (a == b) return a;
   const auto has_sum = [](const Expr& e) { return e.uses(ir::Variable::result); };
-  if (!has_sum(a) && !has_sum(b)) return guarded(condition, a, guarded(~condition, b));
-  for (const ir::Op op : {ir::Op::mul, ir::Op::div, ir::Op::add}) {
+  if (!has_sum(a) && !has_sum(b)) {
+    const bool share_a_factor = a.op() == ir::Op::mul && b.op() == ir::Op::mul && a.arg(0) == b.arg(0);
+    return share_a_factor ? a.arg(0) * *either(condition, a.arg(1), b.arg(1))
+                          : guarded(condition, a, guarded(~condition, b));
+  }
+  if (a.type() != b.type()) return std::nullopt;
+  if (a.op() == b.op() && (a.op() == ir::Op::cast || a.op() == ir::Op::round_even)) {
+    const auto inner = either(condition, a.arg(0), b.arg(0));
+    return inner ? std::optional(with_args(a, {*inner})) : std::nullopt;
+  }
+  for (const ir::Op op : {ir::Op::mul, ir::Op::div, ir::Op::add, ir::Op::sub}) {
+    const bool commutes = op == ir::Op::mul || op == ir::Op::add;
     const auto parts = [&](const Expr& e) -> std::pair<Expr, Expr> {
       if (e.op() == op && !has_sum(e.arg(1))) return {e.arg(0), e.arg(1)};
-      if (e.op() == op && op != ir::Op::div && !has_sum(e.arg(0))) return {e.arg(1), e.arg(0)};
-      return {e, ir::number(e.type(), op == ir::Op::add ? 0 : 1)};
+      if (e.op() == op && commutes && !has_sum(e.arg(0))) return {e.arg(1), e.arg(0)};
+      return {e, ir::number(e.type(), op == ir::Op::mul || op == ir::Op::div ? 1 : 0)};
     };
     const auto [a_rest, a_constant] = parts(a);
     const auto [b_rest, b_constant] = parts(b);

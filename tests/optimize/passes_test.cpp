@@ -146,6 +146,44 @@ TEST(Fusion, StaysWithinTheBuffersThatADeviceBinds) {
     EXPECT_LE(inputs_of(node).size() + node.stores.size(), kMostBuffers);
 }
 
+TEST(Fusion, ARotaryEmbeddingThatIsSpelledOutIsOneMap) {
+  ModelBuilder m;
+  const std::string x = m.input({2, 5, 12});
+  const std::string turned = m.concat({m.op("Neg", {m.slice(x, 2, 6, 12)}), m.slice(x, 2, 0, 6)}, 2);
+  const ops::Model model = m.finish(
+      {m.op("Add", {m.op("Mul", {x, m.weights({5, 12})}), m.op("Mul", {turned, m.weights({5, 12})})})});
+  EXPECT_EQ(kinds(optimised(model)), "Map");
+  EXPECT_TRUE(harness::matches_everywhere(model));
+}
+
+TEST(Fusion, AConcatOfWholeTensorsStaysToBeWrittenInPlace) {
+  ModelBuilder m;
+  const std::string x = m.input({1, 8, 4, 4});
+  const std::string joined = m.concat({m.same_conv(x, 8, 8), m.same_conv(x, 8, 8)});
+  EXPECT_EQ(kinds(optimised(m.finish({m.op("Exp", {joined})}))), "Conv Conv Concat Map");
+}
+
+TEST(Fusion, TheSquaresOfAnRmsNormAreNotStored) {
+  ModelBuilder m;
+  const std::string x = m.op("MatMul", {m.input({3, 8}), m.weights({8, 8})});
+  const std::string mean = m.op("ReduceMean", {m.op("Pow", {x, m.scalar(2)}), m.integers({-1})});
+  const ir::Graph graph = optimised(m.finish({m.op("Div", {x, m.op("Sqrt", {mean})})}));
+  ASSERT_EQ(kinds(graph), "MatMul Reduce Map");
+  EXPECT_EQ(graph.nodes[0].stores.size(), 1);
+}
+
+TEST(Fusion, AMinimumAndAMaximumShareAPass) {
+  for (const int64_t axis : {0, 1}) {
+    ModelBuilder m;
+    const std::string x = m.input({9, 9});
+    const ops::Model model =
+        m.finish({m.op("ReduceMin", {x, m.integers({1})}, {{"keepdims", int64_t{0}}}),
+                  m.op("ReduceMax", {x, m.integers({axis})}, {{"keepdims", int64_t{0}}})});
+    EXPECT_EQ(kinds(optimised(model)), "Reduce");
+    EXPECT_TRUE(harness::matches_everywhere(model));
+  }
+}
+
 TEST(BatchNorm, LeavesOneShift) {
   ModelBuilder m;
   const ops::Model model = m.finish({m.batch_norm(m.same_conv(m.input({1, 8, 4, 4}), 8, 8), 8)});
@@ -223,6 +261,14 @@ TEST(Precision, WhatCouldOverflowStaysFloat32) {
     EXPECT_EQ(stored_type(graph, graph.nodes.size() - 2), expected) << kind;
     EXPECT_EQ(graph.nodes.back().as<ir::MatMul>()->a.type, expected) << kind;
   }
+}
+
+TEST(Precision, WhatFollowsAnAttentionNarrows) {
+  ModelBuilder m;
+  const std::string x = m.input({1, 2, 5, 8});
+  const std::string y = m.op("MatMul", {m.op("Attention", {x, x, x}), m.weights({8, 8})});
+  const ir::Graph graph = optimised(m.finish({y}), "precision=f16");
+  EXPECT_EQ(graph.nodes.back().as<ir::MatMul>()->a.type, DataType::f16);
 }
 
 }  // namespace

@@ -67,7 +67,9 @@ TEST(Concat, OnlyThePartsThatCannotBeThereAreCopied) {
   const std::string x = m.input({3, 4});
   const std::string inner = m.concat({m.relu(x), x});
   const ops::Model model = m.finish({m.concat({m.op("Exp", {x}), inner})});
-  EXPECT_EQ(steps_for(model).size(), 3);
+  EXPECT_EQ(steps_for(model, "without=fusion").size(), 3);
+  // The inner one is a choice within one copy.
+  EXPECT_EQ(steps_for(model).size(), 2);
   EXPECT_EQ(plan_for(cpu_with({}), model).scratch_bytes, 0);
 }
 

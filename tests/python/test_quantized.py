@@ -7,9 +7,16 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
-from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
+from onnxruntime.quantization import (
+    CalibrationDataReader,
+    QuantFormat,
+    QuantType,
+    quantize_dynamic,
+    quantize_static,
+)
 
 from command_line import nnpass
+from graphs import assert_agree, peer_outputs
 from library import Program
 
 RANDOM = np.random.default_rng(0)
@@ -37,9 +44,9 @@ FORMS = {
 }
 
 
-class OnePicture(CalibrationDataReader):
-    def __init__(self):
-        self.feeds = iter([{"x": PICTURE}])
+class OneInput(CalibrationDataReader):
+    def __init__(self, x):
+        self.feeds = iter([{"x": x}])
 
     def get_next(self):
         return next(self.feeds, None)
@@ -52,7 +59,7 @@ def quantized(form):
             [numpy_helper.from_array(weights, f"w{i}"), numpy_helper.from_array(bias, f"b{i}")]
         )
     onnx.save(model, "float.onnx")
-    quantize_static("float.onnx", "model.onnx", OnePicture(), **FORMS[form])
+    quantize_static("float.onnx", "model.onnx", OneInput(PICTURE), **FORMS[form])
     return onnx.load("model.onnx")
 
 
@@ -82,6 +89,39 @@ def test_tensors_between_layers_are_bytes(form):
     types = [kernel["problem"].split()[2] for kernel in plan["kernels"]]
     assert len(types) == 5
     assert set(types[:-1]) <= {"int8", "uint8"}
+
+
+@pytest.mark.parametrize(
+    ("is_dynamic", "per_channel"), [(True, False), (True, True), (False, False), (False, True)]
+)
+def test_queries_keys_and_values_are_one_product(device, is_dynamic, per_channel):
+    random = np.random.default_rng(1)
+    model = onnx.parser.parse_model("""
+    <ir_version: 10, opset_import: ["" : 21]>
+    projections (float[2, 20, 128] x) => (float[2, 20, 48] y) {
+        q = MatMul(x, w0)
+        k = MatMul(x, w1)
+        v = MatMul(x, w2)
+        y = Concat <axis = 2> (q, k, v)
+    }""")
+    for i in range(3):
+        weights = random.standard_normal((128, 16), np.float32) * (i + 1)
+        model.graph.initializer.append(numpy_helper.from_array(weights, f"w{i}"))
+    onnx.save(model, "float.onnx")
+    x = random.standard_normal((2, 20, 128), np.float32) + 0.5
+    # Seven bits of weight cannot overflow ONNX Runtime's 16-bit sums.
+    how = {"op_types_to_quantize": ["MatMul"], "per_channel": per_channel, "reduce_range": True}
+    if is_dynamic:
+        quantize_dynamic("float.onnx", "model.onnx", **how)
+    else:
+        quantize_static("float.onnx", "model.onnx", OneInput(x), **how)
+
+    plan = json.loads(nnpass("explain", "model.onnx", "--target", "cuda:sm_80", "--json", "--quick"))
+    kinds = [kernel["problem"].split()[0] for kernel in plan["kernels"]]
+    assert kinds == ["Reduce", "Reduce"] * is_dynamic + ["Map", "MatMul", "Concat"]
+    model = onnx.load("model.onnx")
+    with Program(model, device) as program:
+        assert_agree(program.run({"x": x}), peer_outputs(model, {"x": x}))
 
 
 def test_integer_sums_are_exact_past_what_a_float_holds(device):

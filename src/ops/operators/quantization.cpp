@@ -66,11 +66,18 @@ struct DynamicRange {
   Operand zero;
 };
 
+/// Long rows go first, which a norm before it then does in passing, and which leaves little for the rest.
+Expr extreme_of(Builder& graph, Op op, Operand x) {
+  constexpr int64_t kLongRow = 128;
+  if (rank_of(x) >= 2 && rank_of(x) <= 3 && x.shape.back().bounds().min >= kLongRow)
+    x = Reduction(x.shape, {rank_of(x) - 1}, false).apply(graph, op, x);
+  return Reduction(x.shape, integers_between(0, rank_of(x)), false).apply(graph, op, x).element;
+}
+
 DynamicRange dynamic_range(Builder& graph, const Operand& input) {
   const Operand x = converted(input, DataType::f32);
-  const Reduction all(x.shape, integers_between(0, rank_of(x)), false);
-  const Expr low = ir::min(all.apply(graph, Op::min, x).element, 0);
-  const Expr high = ir::max(all.apply(graph, Op::max, x).element, 0);
+  const Expr low = ir::min(extreme_of(graph, Op::min, x), 0);
+  const Expr high = ir::max(extreme_of(graph, Op::max, x), 0);
   const Operand scale =
       graph.store({DataType::f32, {}, ir::select(ir::eq(low, high), 1, (high - low) / 255)});
   const Operand zero = graph.store({DataType::u8, {}, quantized(-low / scale.element, 0, {DataType::u8})});
