@@ -9,8 +9,7 @@
 namespace nnpass::backends::cuda {
 namespace {
 
-/// In nanoseconds. They are a least-squares fit to 1,900 timed schedules of the layers of ResNet-50 and
-/// MobileNetV2 on an H200, where the pick among those is about 10% slower than the best.
+/// In nanoseconds.
 struct Costs {
   double launch;
   double tensor_cycle;
@@ -29,9 +28,12 @@ struct Costs {
   double inbox_byte;
   double all_shared_memory;  ///< Taking it keeps the next kernel from starting early.
   double further_block;
+  double first_byte = 0;  ///< Of the first step, which nothing overlaps.
 };
 
 // clang-format off
+// A least-squares fit to 1,900 timed schedules of the layers of ResNet-50 and MobileNetV2 on an H200, where the
+// pick among those is about 10% slower than the best.
 constexpr Costs kWgmmaCosts = {
     .launch = 110, .tensor_cycle = 0.31, .shared_cycle = 0.27, .fetched_byte = 0.0021, .device_byte = 2.3e-5,
     .step = 84, .copy = 3.2, .product = 1.7, .latency = 300, .drain = 0.59, .sum = 3.2, .output = 0.0048,
@@ -40,6 +42,13 @@ constexpr Costs kMmaCosts = {
     .launch = 0, .tensor_cycle = 0.77, .shared_cycle = 0.27, .fetched_byte = 0.002, .device_byte = 3e-5,
     .step = 58, .copy = 0.27, .product = 18, .latency = 350, .drain = 0.12, .sum = 2.1, .output = 0.0054,
     .spilled_register = 300, .split = 250, .inbox_byte = 0.0059, .all_shared_memory = 160, .further_block = 66};
+// The same for 1,400 schedules on an H100, each timed within one of eleven transformers of 40 to 1,500 tokens, whose
+// weights come from memory. For a transformer that is left out of the fit, a pick loses 0.4 us to the best.
+constexpr Costs kSmallMatrixCosts = {
+    .launch = 110, .tensor_cycle = 0.43, .shared_cycle = 0.26, .fetched_byte = 0.00056, .device_byte = 7.1e-5,
+    .step = 130, .copy = 16, .product = 4.9, .latency = 440, .drain = 0.66, .sum = 1.8, .output = 0.0049,
+    .spilled_register = 380, .split = 450, .inbox_byte = 0.029, .all_shared_memory = 80, .further_block = 630,
+    .first_byte = 0.01};
 // clang-format on
 
 /// Work that overlaps, though not perfectly.
@@ -87,7 +96,9 @@ StepTime time_step(const GemmSchedule& s, const Costs& costs) {
 }  // namespace
 
 double estimate_time(const GemmSchedule& s, const Target& target) {
-  const Costs& costs = s.problem.uses_wgmma ? kWgmmaCosts : kMmaCosts;
+  const Costs& costs = !s.problem.uses_wgmma       ? kMmaCosts
+                       : s.problem.is_small_matrix ? kSmallMatrixCosts
+                                                   : kWgmmaCosts;
   const StepTime step = time_step(s, costs);
   const auto steps = static_cast<double>(s.steps());
 
@@ -95,8 +106,9 @@ double estimate_time(const GemmSchedule& s, const Target& target) {
       s.problem.has_residual ? std::max(0, s.sums_per_thread() / 2 - s.spare_registers(target) - 32) : 0;
   const double dividing =
       s.split == 1 ? 0 : costs.split + costs.inbox_byte * (s.shared_bytes() - s.stages * s.stage_bytes());
-  const double block = steps * step.alone + costs.sum * s.sums_per_thread() / s.split +
-                       costs.spilled_register * spilled + dividing;
+  const double block = costs.first_byte * step.fetched_bytes + steps * step.alone +
+                       costs.sum * s.sums_per_thread() / s.split + costs.spilled_register * spilled +
+                       dividing;
 
   const auto blocks = static_cast<double>(ceil_div(s.blocks(), usable_processors(s, target)));
   const double together = std::min<double>(blocks, s.resident_blocks(target));

@@ -11,6 +11,8 @@ namespace {
 
 /// From the first to the last of the taps that share their input, in pixels.
 constexpr int64_t kLongestReach = 16;
+/// As far as the costs for small matrices were fitted.
+constexpr int64_t kMostRowsOfSmallMatrix = 1536;
 
 /// The product with one row for each output pixel.
 GemmProblem plain_form(const Convolution& problem, bool uses_wgmma) {
@@ -35,6 +37,8 @@ GemmProblem plain_form(const Convolution& problem, bool uses_wgmma) {
           .is_strided = is_strided,
           .has_residual = std::ranges::any_of(problem.stores, reads_pixels),
           .is_of_bytes = problem.is_of_bytes(),
+          .is_small_matrix = problem.spatial_rank() == 0 && problem.conv.groups == 1 &&
+                             !problem.is_of_bytes() && problem.pixel_count() <= kMostRowsOfSmallMatrix,
           .uses_wgmma = uses_wgmma,
           .has_clusters = uses_wgmma};
 }

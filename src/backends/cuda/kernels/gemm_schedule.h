@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "plan/kernel.h"
 
@@ -26,6 +27,8 @@ struct GemmProblem {
   /// The epilogue loads something for each pixel.
   bool has_residual = false;
   bool is_of_bytes = false;
+  /// A product of floats with one matrix, as in a transformer at a small batch.
+  bool is_small_matrix = false;
   bool uses_wgmma = false;
   bool has_clusters = false;
 
@@ -41,8 +44,6 @@ struct GemmSchedule {
   /// Ways that the depth is divided: among a cluster's blocks, or without clusters among a block's warps.
   int split = 1;
   int stages = 0;
-  /// The lowest estimate of any schedule for the product, whatever the knobs say.
-  double least_time = 0;
 
   int cluster_size() const { return problem.has_clusters ? split : 1; }
   int teams_down() const;
@@ -77,7 +78,7 @@ struct GemmSchedule {
 /// open.
 GemmSchedule choose_schedule(plan::Site& site, std::span<const GemmProblem> forms);
 
-/// The lowest estimate, whatever the knobs say.
-double least_time(std::span<const GemmProblem> forms, const Target& target);
+/// The lowest estimate, whatever the knobs say, by the costs that compare mma.sync with wgmma.
+double least_time(std::vector<GemmProblem> forms, const Target& target);
 
 }  // namespace nnpass::backends::cuda
