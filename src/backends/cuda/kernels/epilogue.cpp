@@ -97,13 +97,14 @@ class EpilogueWriter {
     writer_.function(type, name, "const Place& p", code);
   }
 
-  /// A 16-bit result does not show the difference, and SiLU and GELU cost half as much.
+  /// Neither a 16-bit result nor one of quantised factors shows the difference, and SiLU and GELU cost half
+  /// as much.
   void use_quick_functions(kernel::CudaExpressions& code) const {
     const ir::Graph& graph = writer_.builder().graph();
     for (const ir::Store& store : epilogue_.stores) {
       if (store.value < 0 || store.element.has_fold()) return;
       const DataType type = graph.values[store.value].type;
-      if (compute_type(type) == type) return;
+      if (compute_type(type) == type && epilogue_.sum_type != DataType::i32) return;
     }
     for (const ir::Store& store : stores_) {
       ir::visit(store.element, [&](const ir::Expr& part) {
