@@ -18,6 +18,10 @@ constexpr double kLargestTypical = 4096;
 
 bool exceeds_float16(double value) { return std::isfinite(value) && std::abs(value) > 65504; }
 
+bool is_one_plus(const Expr& expr) {
+  return expr.op() == Op::add && (expr.arg(0).as_real() == 1 || expr.arg(1).as_real() == 1);
+}
+
 /// Tells what could leave float16's range although the network's activations are of ordinary size.
 class OverflowFinder {
  public:
@@ -59,11 +63,12 @@ class OverflowFinder {
     return judged_[expr] = large;
   }
 
-  /// Whether it is the reciprocal of a large number, as of the total of an attention's weights.
+  /// Whether it is the reciprocal of a Reduce's total, as of an attention's weights.
   bool normalises(const Expr& expr) {
     if (expr.op() == Op::select) return expr.arg(1).as_real() == 0 && normalises(expr.arg(2));
     if (expr.op() == Op::load) return normalises_[expr.id()];
-    return expr.op() == Op::div && expr.arg(0).as_real() == 1 && is_large(expr.arg(1));
+    return expr.op() == Op::div && expr.arg(0).as_real() == 1 && core_accumulates_ &&
+           expr.arg(1).is_variable(ir::Variable::result);
   }
 
   bool judge_afresh(const Expr& expr) {
@@ -88,7 +93,8 @@ class OverflowFinder {
         if (std::abs(expr.arg(1).as_real().value_or(1)) < 1) return is_large_mean(expr.arg(0));
         break;
       case Op::div:
-        // One large number over another is a normalisation, as in softmax.
+        // One large number over another is a normalisation, as in softmax. A sigmoid's divisor may be just 1.
+        if (is_one_plus(expr.arg(1))) return is_large(expr.arg(0));
         if (is_large(expr.arg(1))) return false;
         if (!expr.arg(1).has_load()) return is_large_mean(expr.arg(0));
         break;

@@ -263,6 +263,19 @@ TEST(Precision, WhatCouldOverflowStaysFloat32) {
   }
 }
 
+TEST(Precision, ASigmoidDoesNotShrinkWhatIsLarge) {
+  for (const bool is_spelled_out : {false, true}) {
+    ModelBuilder m;
+    const std::string large = m.op("Exp", {m.input({8, 8})});
+    const std::string gate = m.input({8, 8});
+    const std::string y = is_spelled_out
+                              ? m.op("Div", {large, m.op("Add", {m.scalar(1), m.op("Exp", {gate})})})
+                              : m.op("Mul", {large, m.op("Sigmoid", {gate})});
+    const ir::Graph graph = optimised(m.finish({m.op("MatMul", {y, m.weights({8, 8})})}), "precision=f16");
+    EXPECT_EQ(graph.nodes.back().as<ir::MatMul>()->a.type, DataType::f32) << is_spelled_out;
+  }
+}
+
 TEST(Precision, WhatFollowsAnAttentionNarrows) {
   ModelBuilder m;
   const std::string x = m.input({1, 2, 5, 8});
