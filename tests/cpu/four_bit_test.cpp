@@ -24,5 +24,16 @@ TEST(CpuFourBit, AnyRowsColumnsAndBlocks) {
   }
 }
 
+TEST(CpuFourBit, ALevelAtItsZeroPointIsZeroAtAnyNumberOfRows) {
+  harness::ModelBuilder m;
+  const std::string weights = m.op(
+      "DequantizeLinear",
+      {m.levels(DataType::i8, {32, 9}, -1, -1), m.weights({1, 9}), m.levels(DataType::i8, {1, 9}, -1, -1)},
+      {{"axis", int64_t{0}}, {"block_size", int64_t{32}}});
+  const ops::Model model = m.finish({m.op("MatMul", {m.input({-1, 32}), weights})});
+  const ir::Graph graph = compile::lower(model, compile::Options().set_all("shape=0..4x32"));
+  EXPECT_TRUE(is_right_with("cpu.four_bit_product", graph, {.tolerance = 0}));
+}
+
 }  // namespace
 }  // namespace nnpass::cpu

@@ -108,7 +108,7 @@ plan::Answer offer_four_bit_product(plan::Site& site) {
   const ir::Shape row_axes(node.domain.begin(), node.domain.end() - 1);
   const ir::Expr rows = element_count(row_axes);
   const bool has_one_matrix = (product->b.element.axes_used() & ((1U << (row_axes.size() - 1)) - 1)) == 0;
-  if (!has_one_matrix || !rows.bounds().within(1, optimize::kMostFourBitRows))
+  if (!has_one_matrix || !rows.bounds().within(0, optimize::kMostFourBitRows))
     return plan::Decline{"it has several matrices, or more than 16 rows"};
 
   const ir::Expr& depth = product->a.shape.back();

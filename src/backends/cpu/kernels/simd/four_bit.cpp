@@ -19,22 +19,20 @@ constexpr int64_t kFourBitWidth = kFourBitVectors * kLanes;
 
 // NOLINTBEGIN(*-avoid-c-arrays): std::array would drop the attributes of the vector type.
 
-/// `kRows` rows from `input` on, times `kVectors` vectors of the panel from `column` on.
+/// Adds `kRows` rows from `input` on, times `kVectors` vectors of the panel from `column` on, to `out`.
 template <int kRows, int kVectors>
 void multiply_levels(const FourBitProduct& product, const float* input, int64_t column, float* out) {
-  Vector sums[kRows][kVectors];
-  for (auto& row : sums) std::fill_n(row, kVectors, splat(0));
   const int32_t* words = product.words + column;
   for (int64_t first = 0, line = column; first < product.depth;
        first += product.block, line += kFourBitWidth) {
-    Vector scale[kVectors];
-    Vector offset[kVectors];
+    Vector zero[kVectors];
+    Vector sums[kRows][kVectors];
     HWY_UNROLL(4)
     for (int i = 0; i < kVectors; ++i) {
-      const int64_t at = line + i * kLanes;
-      scale[i] = load_vector(product.scales + at);
-      offset[i] = scale[i] *
-                  (product.zeros != nullptr ? load_vector(product.zeros + at) : splat(product.common_zero));
+      zero[i] = product.zeros != nullptr ? load_vector(product.zeros + line + i * kLanes)
+                                         : splat(product.common_zero);
+      HWY_UNROLL(4)
+      for (int row = 0; row < kRows; ++row) sums[row][i] = splat(0);
     }
     const int64_t end = std::min(first + product.block, product.depth);
     for (int64_t k = first; k < end; k += kLevelsInWord, words += kFourBitWidth) {
@@ -43,8 +41,7 @@ void multiply_levels(const FourBitProduct& product, const float* input, int64_t 
         HWY_UNROLL(4)
         for (int i = 0; i < kVectors; ++i) {
           const auto bits = hn::ShiftRightSame(hn::LoadU(Integers(), words + i * kLanes), 4 * level);
-          const Vector whole = hn::ConvertTo(Floats(), hn::And(bits, hn::Set(Integers(), 15)));
-          const Vector weight = hn::MulSub(whole, scale[i], offset[i]);
+          const Vector weight = hn::ConvertTo(Floats(), hn::And(bits, hn::Set(Integers(), 15))) - zero[i];
           HWY_UNROLL(4)
           for (int row = 0; row < kRows; ++row)
             sums[row][i] =
@@ -52,16 +49,22 @@ void multiply_levels(const FourBitProduct& product, const float* input, int64_t 
         }
       }
     }
-  }
-  for (int row = 0; row < kRows; ++row) {
-    for (int i = 0; i < kVectors; ++i)
-      store_vector(sums[row][i], out + row * kFourBitWidth + column + i * kLanes);
+    HWY_UNROLL(4)
+    for (int i = 0; i < kVectors; ++i) {
+      const Vector scale = load_vector(product.scales + line + i * kLanes);
+      HWY_UNROLL(4)
+      for (int row = 0; row < kRows; ++row) {
+        float* const total = out + row * kFourBitWidth + column + i * kLanes;
+        store_vector(hn::MulAdd(sums[row][i], scale, load_vector(total)), total);
+      }
+    }
   }
 }
 
 // NOLINTEND(*-avoid-c-arrays)
 
 void multiply_four_bit(const FourBitProduct& product, float* sums) {
+  std::fill_n(sums, product.rows * kFourBitWidth, 0);
   // One row needs all the vectors, to have enough sums under way. More rows would not fit beside those.
   constexpr std::array kByRows = {multiply_levels<1, kFourBitVectors>, multiply_levels<2, 2>,
                                   multiply_levels<3, 2>, multiply_levels<4, 2>};
