@@ -17,6 +17,21 @@ std::optional<ir::Expr> argument_of_one_plus_erf(const ir::Expr& expr) {
   return std::nullopt;
 }
 
+bool is_quotient(const ir::Expr& expr) { return expr.op() == ir::Op::div && expr.type() == DataType::f32; }
+
+/// The last place of a whole quotient then decides between two whole numbers.
+bool truncates_a_quotient(const ir::Expr& expr) {
+  bool truncates = false;
+  ir::visit(expr, [&](const ir::Expr& part) {
+    const bool makes_whole =
+        part.op() == ir::Op::floor || part.op() == ir::Op::ceil ||
+        (part.op() == ir::Op::cast && !is_float(part.type()) && part.arg(0).op() != ir::Op::round_even);
+    if (makes_whole)
+      ir::visit(part, [&](const ir::Expr& inner) { truncates = truncates || is_quotient(inner); });
+  });
+  return truncates;
+}
+
 class EpilogueWriter {
  public:
   EpilogueWriter(KernelWriter& writer, const Epilogue& epilogue)
@@ -97,23 +112,32 @@ class EpilogueWriter {
     writer_.function(type, name, "const Place& p", code);
   }
 
-  /// Neither a 16-bit result nor one of quantised factors shows the difference, and SiLU and GELU cost half
-  /// as much.
+  /// A 16-bit result does not show the difference, and SiLU and GELU cost half as much. Nor does a GELU of
+  /// quantised factors.
   void use_quick_functions(kernel::CudaExpressions& code) const {
-    const ir::Graph& graph = writer_.builder().graph();
+    bool stores_16_bits = true;
     for (const ir::Store& store : epilogue_.stores) {
       if (store.value < 0 || store.element.has_fold()) return;
-      const DataType type = graph.values[store.value].type;
-      if (compute_type(type) == type && epilogue_.sum_type != DataType::i32) return;
+      const DataType type = writer_.builder().graph().values[store.value].type;
+      stores_16_bits = stores_16_bits && compute_type(type) != type && !truncates_a_quotient(store.element);
     }
-    for (const ir::Store& store : stores_) {
-      ir::visit(store.element, [&](const ir::Expr& part) {
+    const auto use_in = [&](const ir::Expr& expr) {
+      ir::visit(expr, [&](const ir::Expr& part) {
         if (const auto argument = argument_of_one_plus_erf(part))
           code.bind(part, fmt::format("quick_one_plus_erf({})", code.text(*argument)));
-        if (part.op() != ir::Op::div || part.type() != DataType::f32) return;
+        if (!is_quotient(part)) return;
         const std::string dividend = code.text(part.arg(0));
         code.bind(part, fmt::format("quick_divide({}, {})", dividend, code.text(part.arg(1))));
       });
+    };
+    for (const ir::Store& store : stores_) {
+      if (stores_16_bits) {
+        use_in(store.element);
+      } else if (epilogue_.sum_type == DataType::i32) {
+        ir::visit(store.element, [&](const ir::Expr& part) {
+          if (argument_of_one_plus_erf(part)) use_in(part);
+        });
+      }
     }
   }
 
