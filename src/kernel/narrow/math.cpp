@@ -69,7 +69,7 @@ class Math {
     }
     const Expr near =
         scale * series(-(a * a), 6, [](int n) { return 1 / (std::tgamma(n + 1) * (2 * n + 1)); });
-    // A fit to log(1 - erf) from 0.5 to 4, which needs no division. The result is within 1e-7.
+    // A fit to log(1 - erf) from 0.5 to 4, which needs no division. The result is within 1.2e-7.
     static constexpr std::array kTail = {3.47099459e-05, -1.12870819,    -0.63529985,   -0.105715259,
                                          0.0231520884,   -0.00329200199, 0.000223012042};
     const Expr far = 1 - exponential(series(a, 7, [](int n) { return kTail.at(n); }));
