@@ -14,7 +14,7 @@ using Timer = std::function<double()>;
 inline constexpr int kPairs = 20;
 /// Two copies of one program lie in different memory, which can make one steadily faster by a little. A
 /// difference below this share is therefore called none.
-inline constexpr double kLeastDifference = 0.002;
+inline constexpr double kLeastDifference = 0.003;
 
 /// Means, in seconds, and a paired t-test.
 struct Comparison {
