@@ -124,31 +124,8 @@ class AttentionGroup {
     return w_.load(array(which).memory, array(which).type, array(which).offset(row, column), kQuad);
   }
 
-  /// Leaves the product of two arrays in kProducts. The subgroups take turns at its tiles.
   void multiply_tiles(const SharedRows& left, const SharedRows& right, bool right_is_turned) const {
-    const Target::MatrixTile& tile = target_.matrix_tile;
-    const int subgroups = w_.threads() / target_.subgroup_size;
-    const int across = (right_is_turned ? right.rows : right.width) / tile.columns;
-    const int tiles = left.rows / tile.rows * across;
-    const SharedRows& products = array(AttentionBlock::kProducts);
-    for (int first = 0; first < tiles; first += subgroups) {
-      const Expr number = w_.thread() / target_.subgroup_size + first;
-      w_.when(lt(number, tiles), [&] {
-        const Expr row = w_.let(number / across) * tile.rows;
-        const Expr column = w_.let(number % across) * tile.columns;
-        const kernel::Tile sum = w_.tile(kernel::Tile::Role::sum, tile);
-        const kernel::Tile a = w_.tile(kernel::Tile::Role::left, tile);
-        const kernel::Tile b = w_.tile(kernel::Tile::Role::right, tile);
-        for (int depth = 0; depth < left.width; depth += tile.depth) {
-          w_.load_tile(a, left.piece(row, depth), left.pitch());
-          w_.load_tile(b, right_is_turned ? right.piece(column, depth) : right.piece(depth, column),
-                       right.pitch(), right_is_turned);
-          w_.multiply(sum, a, b);
-        }
-        w_.store_tile(sum, products.piece(row, column), products.pitch());
-      });
-    }
-    w_.barrier();
+    multiply_on_tiles(w_, target_, left, right, right_is_turned, array(AttentionBlock::kProducts));
   }
 
   /// For each of the thread's queries, each of its keys.
@@ -305,10 +282,7 @@ void add_attention_step(plan::Builder& builder, Attention attention, const Atten
 
 std::optional<AttentionBlock> choose_attention_block(plan::Site& site, const Attention& attention) {
   const Target& target = site.target;
-  const Target::MatrixTile& tile = target.matrix_tile;
-  const auto divides_16 = [](int size) { return size >= 8 && 16 % size == 0; };
-  const bool has_tiles = attention.type() == DataType::f16 && divides_16(tile.rows) &&
-                         divides_16(tile.columns) && divides_16(tile.depth) &&
+  const bool has_tiles = attention.type() == DataType::f16 && has_tiles_within_16(target) &&
                          site.knob("matrix_tiles", 1, {0, 1}) != 0;
   int usual = wants_short_kernels(target) ? 16 : 64;
   // On tiles, a multiprocessor is busy with one workgroup; without them it needs several.

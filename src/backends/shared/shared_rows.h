@@ -28,6 +28,13 @@ struct SharedRows {
   }
 };
 
+/// Whether the device has matrix tiles of float16 that cover any multiples of 16.
+bool has_tiles_within_16(const Target& target);
+
+/// The subgroups take turns at the tiles of `products`. It ends with a barrier.
+void multiply_on_tiles(kernel::Writer& w, const Target& target, const SharedRows& left,
+                       const SharedRows& right, bool right_is_turned, const SharedRows& products);
+
 /// Some rows of a flattened operand over (batch, row, column), on their way through registers into shared
 /// memory.
 class RowsInTransit {
