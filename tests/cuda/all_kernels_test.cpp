@@ -43,9 +43,10 @@ std::vector<harness::Case> cases_to_compile() {
 class Instances {
  public:
   explicit Instances(const Target& target) : target_(target), kernels_(cuda::backend().kernels()) {
-    // It is for cooperative matrices, which CUDA's targets do not describe.
-    std::erase_if(kernels_,
-                  [](const plan::Kernel& kernel) { return kernel.name == "shared.matrix_product"; });
+    // These are for cooperative matrices, which CUDA's targets do not describe.
+    std::erase_if(kernels_, [](const plan::Kernel& kernel) {
+      return kernel.name == "shared.matrix_product" || kernel.name == "shared.expand_depthwise";
+    });
     const std::vector<harness::Case> cases = cases_to_compile();
     for (const harness::Case& each : cases) add(each, "");
     for (const auto& [kernel, where] : std::map(outranked_)) {
