@@ -57,6 +57,14 @@ Operand Graph::operand(ValueId value) const {
   return {tensor.type, tensor.shape, load(value, axes(tensor.shape))};
 }
 
+std::optional<ValueId> Graph::whole_value(const Operand& operand) const {
+  if (operand.element.op() != Op::load) return std::nullopt;
+  const ValueId value = operand.element.id();
+  const Operand whole = this->operand(value);
+  return whole.shape == operand.shape && whole.element == operand.element ? std::optional(value)
+                                                                          : std::nullopt;
+}
+
 bool Graph::is_constant(const Expr& expr) const {
   if (expr.uses(Variable::size) || expr.uses(Variable::result)) return false;
   return std::ranges::all_of(loads_in(expr),

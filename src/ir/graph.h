@@ -59,6 +59,8 @@ struct Graph {
   Expr load(ValueId value, const Index& index, const Expr& condition = boolean(true)) const;
   /// The whole of a value.
   Operand operand(ValueId value) const;
+  /// The value that `operand` is the whole of, whatever type it may be rounded to.
+  std::optional<ValueId> whole_value(const Operand& operand) const;
 
   /// Whether `expr` can be computed before any input or named size is known.
   bool is_constant(const Expr& expr) const;

@@ -71,17 +71,6 @@ std::vector<Neighbours> neighbouring_loads(const std::vector<Expr>& exprs) {
   return all;
 }
 
-std::vector<Expr> with_loaded(std::vector<Expr> exprs, const std::unordered_map<Expr, Expr>& loaded) {
-  for (Expr& expr : exprs) {
-    expr = replace(expr, [&](const Expr& part) -> std::optional<Expr> {
-      if (!part.has_load()) return part;
-      const auto found = loaded.find(part);
-      return found == loaded.end() ? std::nullopt : std::optional(found->second);
-    });
-  }
-  return exprs;
-}
-
 /// The words of `elements`, if they are loads or choices among loads that need no conversion.
 std::optional<std::vector<Expr>> move_as_words(Writer& writer, DataType type,
                                                const std::vector<Expr>& elements) {
@@ -150,6 +139,14 @@ Expr with_coarse_comparisons(const Expr& expr) {
   });
 }
 
+Expr with_loaded(const Expr& expr, const std::unordered_map<Expr, Expr>& loaded) {
+  return replace(expr, [&](const Expr& part) -> std::optional<Expr> {
+    if (!part.has_load()) return part;
+    const auto found = loaded.find(part);
+    return found == loaded.end() ? std::nullopt : std::optional(found->second);
+  });
+}
+
 std::vector<Expr> load_together(Writer& writer, std::vector<Expr> exprs) {
   if (exprs.size() == 1) return exprs;
   for (Expr& expr : exprs) expr = with_coarse_comparisons(expr);
@@ -163,7 +160,8 @@ std::vector<Expr> load_together(Writer& writer, std::vector<Expr> exprs) {
       for (int i = 0; i < count; ++i) loaded.emplace(loads[i], values[i]);
     });
   }
-  return with_loaded(std::move(exprs), loaded);
+  for (Expr& expr : exprs) expr = with_loaded(expr, loaded);
+  return exprs;
 }
 
 PendingWords::PendingWords(Writer& writer, DataType type, std::vector<Expr> elements)
@@ -190,7 +188,9 @@ std::vector<Expr> PendingWords::finish(Writer& writer) const {
         writer.unpack(writer.buffer(loads[0].id()).type, words, static_cast<int>(loads.size()));
     for (size_t i = 0; i < loads.size(); ++i) loaded.emplace(loads[i], values[i]);
   }
-  return writer.pack(type_, with_loaded(elements_, loaded));
+  std::vector<Expr> elements = elements_;
+  for (Expr& element : elements) element = with_loaded(element, loaded);
+  return writer.pack(type_, elements);
 }
 
 std::vector<Expr> load_packed(Writer& writer, DataType type, std::vector<Expr> elements) {

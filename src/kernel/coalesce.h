@@ -4,6 +4,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -15,6 +16,9 @@ namespace nnpass::kernel {
 /// Divides each comparison of positions by the common factor of its terms, so that `8 * i + 1 < 64` and
 /// `8 * i + 2 < 64` become one condition.
 ir::Expr with_coarse_comparisons(const ir::Expr& expr);
+
+/// `expr` with these values in place of those loads.
+ir::Expr with_loaded(const ir::Expr& expr, const std::unordered_map<ir::Expr, ir::Expr>& loaded);
 
 /// Loads now what the flattened expressions read side by side, and gives them in terms of that.
 std::vector<ir::Expr> load_together(Writer& writer, std::vector<ir::Expr> exprs);

@@ -122,8 +122,8 @@ Operand Builder::list(DataType type, const Shape& shape, const std::vector<Expr>
 }
 
 std::optional<ir::ValueId> Builder::whole_value(const Operand& x) const {
-  if (x.element.op() != Op::load || x != graph_.operand(x.element.id())) return std::nullopt;
-  return x.element.id();
+  const auto value = graph_.whole_value(x);
+  return value && graph_.values[*value].type == x.type ? value : std::nullopt;
 }
 
 ir::ValueId Builder::add_node(ir::Core core, const Operand& stored) {

@@ -93,9 +93,8 @@ bool reads_only_in_stores(const ir::Node& node, ir::ValueId value) {
 
 /// Whether the part is the whole of a computed tensor, which the plan can have written in place.
 bool could_lie_in_place(const Editor& editor, const ir::Operand& part) {
-  if (part.element.op() != ir::Op::load || editor.writer(part.element.id()) < 0) return false;
-  const ir::Operand whole = editor.graph().operand(part.element.id());
-  return whole.shape == part.shape && whole.element == part.element;
+  const auto value = editor.graph().whole_value(part);
+  return value && editor.writer(*value) >= 0;
 }
 
 /// Moves the source's formula into its only reader, if that repeats no work.

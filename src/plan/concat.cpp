@@ -61,9 +61,8 @@ class ConcatDissolver {
 
  private:
   bool is_whole_value(const ir::Operand& part, ir::ValueId whole) const {
-    if (part.element.op() != ir::Op::load) return false;
-    const ir::Operand all = graph_.operand(part.element.id());
-    return all.shape == part.shape && all.element == part.element && all.type == graph_.values[whole].type;
+    const auto value = graph_.whole_value(part);
+    return value && graph_.values[*value].type == graph_.values[whole].type;
   }
 
   std::vector<ir::NodeId> nodes_with(ir::NodeId id) const {

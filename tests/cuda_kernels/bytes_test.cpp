@@ -2,8 +2,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include <cstdlib>
-
 #include "harness/harness.h"
 #include "harness/quantized_models.h"
 
@@ -12,14 +10,13 @@ namespace {
 
 /// `sign` is in the source of a kernel that multiplies bytes.
 void check_on_bytes(const std::string& kernel, const std::string& sign = "int* sum") {
-  const char* setting = std::getenv("NNPASS_TEST_SEEDS");  // NOLINT(concurrency-mt-unsafe)
   const bool for_rows = kernel.find("rows") != std::string::npos;
   const int64_t capability = kernel.ends_with("wgmma") ? 90 : 80;
   bool has_run = false;
   for (const harness::TestDevice& device : harness::devices()) {
     const int64_t own = device.device->target().compute_capability;
     if (capability == 90 || device.name.starts_with("sim") ? own != capability : own < capability) continue;
-    for (int seed = 0; seed < (setting != nullptr ? std::stoi(setting) : 2); ++seed) {
+    for (int seed = 0; seed < harness::seeds_wanted().value_or(2); ++seed) {
       Dice dice(seed * 4 + static_cast<int>(kernel.size()));
       const std::string knobs = for_rows         ? "knob=small_pictures=1"
                                 : dice.one_in(2) ? "knob=small_products=1;knob=tile_columns=64"

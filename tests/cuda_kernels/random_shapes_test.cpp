@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include <cstdlib>
-
 #include "cuda/simulator/simulator.h"
 #include "cuda_kernels/random_convolution.h"
 #include "harness/harness.h"
@@ -205,8 +203,7 @@ void expand_depthwise(Trial& trial) {
 }
 
 void check_kernel(const std::string& kernel, void (*make_trial)(Trial&)) {
-  const char* setting = std::getenv("NNPASS_TEST_SEEDS");  // NOLINT(concurrency-mt-unsafe)
-  const int seeds = setting != nullptr ? std::stoi(setting) : 6;
+  const int seeds = harness::seeds_wanted().value_or(6);
   bool has_run = false;
   for (const harness::TestDevice& device : harness::devices()) {
     const Target& target = device.device->target();

@@ -75,6 +75,11 @@ const std::vector<TestDevice>& devices() {
   return *all;
 }
 
+std::optional<int> seeds_wanted() {
+  const auto setting = environment_variable("NNPASS_TEST_SEEDS");
+  return setting ? std::optional(std::stoi(*setting)) : std::nullopt;
+}
+
 const TestDevice* find_device(const std::string& name) {
   const auto found = std::ranges::find(devices(), name, &TestDevice::name);
   return found == devices().end() ? nullptr : &*found;

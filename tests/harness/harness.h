@@ -32,6 +32,9 @@ struct TestDevice {
 /// Every device of every back end, then those registered. NNPASS_TEST_DEVICES, as in "cpu,cuda", narrows
 /// the list; a name in it that matches nothing is an error.
 const std::vector<TestDevice>& devices();
+
+/// How many seeds NNPASS_TEST_SEEDS asks for, if it is set.
+std::optional<int> seeds_wanted();
 /// Null if it is not in that list.
 const TestDevice* find_device(const std::string& name);
 

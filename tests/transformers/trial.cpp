@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
 #include <numeric>
 
 #include "ir/op.h"
@@ -58,15 +57,15 @@ ops::Model Trial::finish(const std::string& output) {
 }
 
 void run_trials(int usual_seeds, const std::function<std::string(Trial&)>& make, const Check& check) {
-  const char* setting = std::getenv("NNPASS_TEST_SEEDS");  // NOLINT(concurrency-mt-unsafe)
-  for (int seed = 0; seed < (setting != nullptr ? std::stoi(setting) : usual_seeds); ++seed) {
+  for (int seed = 0; seed < harness::seeds_wanted().value_or(usual_seeds); ++seed) {
     Trial trial(seed, seed % 3 == 1 ? DataType::f32 : seed % 9 == 2 ? DataType::bf16 : DataType::f16);
     const ops::Model model = trial.finish(make(trial));
     harness::Setup setup;
     setup.options.set_all(trial.settings);
     for (const harness::TestDevice& device : harness::devices()) {
       // A software driver takes seconds to compile each kernel.
-      if (setting == nullptr && seed > 1 && device.device->target().architecture == "software") continue;
+      if (!harness::seeds_wanted() && seed > 1 && device.device->target().architecture == "software")
+        continue;
       SCOPED_TRACE(fmt::format("{}, seed {}{}", device.name, seed, trial.settings));
       const harness::Outcome outcome = harness::run(device, model, setup);
       EXPECT_TRUE(outcome.matches) << fmt::format("{}", fmt::join(outcome.kernels, " "));

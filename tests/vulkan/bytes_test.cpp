@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "base/system.h"
 #include "harness/quantized_models.h"
 #include "vulkan/support.h"
 
@@ -22,7 +21,7 @@ class Bytes : public OnVulkan {
     const auto multiplies_bytes = [&](const plan::Step& step) {
       return std::get<plan::Dispatch>(step.launch).code.source.find(pattern) != std::string::npos;
     };
-    for (int seed = 0; seed < std::stoi(environment_variable("NNPASS_TEST_SEEDS").value_or("8")); ++seed) {
+    for (int seed = 0; seed < harness::seeds_wanted().value_or(8); ++seed) {
       test::Dice dice(seed);
       harness::Setup setup = {.tolerance = 0};
       if (dice.one_in(3)) setup.options.set_all("knob=depth_pieces=2");
@@ -34,8 +33,6 @@ class Bytes : public OnVulkan {
       EXPECT_TRUE(std::ranges::any_of(outcome.program.steps, multiplies_bytes)) << "seed " << seed;
     }
   }
-
-  static bool may_lack_features() { return !is_ci() || environment_variable("NNPASS_VULKAN_WITHOUT"); }
 };
 
 TEST_F(Bytes, InMatrices) {

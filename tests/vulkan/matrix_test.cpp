@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "base/system.h"
 #include "harness/dice.h"
 #include "harness/model_builder.h"
 #include "vulkan/support.h"
@@ -17,7 +16,7 @@ class MatrixProduct : public OnVulkan {
   void SetUp() override {
     OnVulkan::SetUp();
     if (vulkan == nullptr || vulkan->device->target().matrix_tile.rows != 0) return;
-    ASSERT_TRUE(!is_ci() || environment_variable("NNPASS_VULKAN_WITHOUT")) << "CI needs cooperative matrices";
+    ASSERT_TRUE(may_lack_features()) << "CI needs cooperative matrices";
     GTEST_SKIP() << "the device has no cooperative matrices";
   }
 
@@ -99,7 +98,7 @@ TEST_F(MatrixProduct, PoolsOddSizesOnTheWayOut) {
 }
 
 TEST_F(MatrixProduct, AnExpansionJoinsTheDepthwiseAfterIt) {
-  for (int seed = 0; seed < std::stoi(environment_variable("NNPASS_TEST_SEEDS").value_or("4")); ++seed) {
+  for (int seed = 0; seed < harness::seeds_wanted().value_or(4); ++seed) {
     test::Dice dice(seed);
     harness::ModelBuilder b(DataType::f16);
     harness::Setup setup;

@@ -3,7 +3,6 @@
 
 #include <random>
 
-#include "base/system.h"
 #include "harness/model_builder.h"
 #include "vulkan/support.h"
 
@@ -84,7 +83,7 @@ TEST_F(OnVulkan, FewChannelsAndUnevenSourcesMatchTheInterpreter) {
 }
 
 TEST_F(OnVulkan, RandomProductsMatchTheInterpreter) {
-  const unsigned seeds = std::stoul(environment_variable("NNPASS_TEST_SEEDS").value_or("4"));
+  const unsigned seeds = harness::seeds_wanted().value_or(4);
   for (unsigned seed = 0; seed < seeds; ++seed) {
     const RandomProduct product(seed);
     harness::Setup setup;

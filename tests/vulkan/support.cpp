@@ -5,6 +5,7 @@
 namespace nnpass::vulkan_test {
 
 bool is_ci() { return environment_variable("CI").has_value(); }
+bool may_lack_features() { return !is_ci() || environment_variable("NNPASS_VULKAN_WITHOUT"); }
 
 const harness::TestDevice* shader_device() {
   return harness::find_device(environment_variable("NNPASS_TEST_DEVICES") == "d3d12" ? "d3d12" : "vulkan");

@@ -18,5 +18,7 @@ class OnVulkan : public testing::Test {
 
 /// Whether a missing tool or feature is a failure.
 bool is_ci();
+/// Outside CI, or where features were left off on purpose.
+bool may_lack_features();
 
 }  // namespace nnpass::vulkan_test

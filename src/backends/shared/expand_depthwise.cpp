@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backends/shared/depthwise.h"
 #include "backends/shared/kernels.h"
 #include "backends/shared/products.h"
 #include "backends/shared/shared_rows.h"
@@ -67,7 +68,7 @@ class ExpansionStep {
         step_(builder),
         input_(step_.flatten(s_.pointwise.as<ir::Conv>()->input().element)),
         mixer_(packed_mixer(builder)),
-        filter_(step_.read(packed_filter(builder))),
+        filter_(step_.read(pack_filter(builder, s_.filter()))),
         between_(step_.flatten(s_.pointwise.stores[0].element)),
         stores_(step_.flatten(s_.depthwise.stores)),
         w_(step_.begin("expand_depthwise", element_count(s_.grid()), s_.threads)),
@@ -117,14 +118,6 @@ class ExpansionStep {
     return {DataType::f16, shape, step_.flatten(builder.graph().operand(packed).element)};
   }
 
-  /// (tap, channel)
-  ir::ValueId packed_filter(plan::Builder& builder) const {
-    const ir::Shape shape = {s_.taps(0), s_.taps(1), s_.channels()};
-    const ir::Index at = axes(shape);
-    return builder.materialize({DataType::f32, shape, s_.filter().weights.at({at[2], 0, at[0], at[1]})},
-                               plan::Arrangement::row_major(3));
-  }
-
   /// Where a pixel of the region is in the picture, or in its padding.
   ir::Index in_picture(const ir::Expr& pixel, const ir::Expr& channel) const {
     ir::Index point = {group_[0], channel, pixel / s_.region(1), pixel % s_.region(1)};
@@ -164,13 +157,6 @@ class ExpansionStep {
     for (size_t i = 0; i < wanted.size(); ++i) fetched_.emplace(wanted[i], w_.let(values[i]));
   }
 
-  ir::Expr with_fetched(const ir::Expr& expr) const {
-    return replace(expr, [&](const ir::Expr& part) {
-      const auto found = fetched_.find(part);
-      return found == fetched_.end() ? std::nullopt : std::optional(found->second);
-    });
-  }
-
   void for_own_pixels(int pixels, const std::function<void(const ir::Expr&)>& body) {
     const int at_once = s_.threads / across();
     w_.loop(
@@ -191,7 +177,7 @@ class ExpansionStep {
     std::vector<ir::Expr> values = own_values(pixel);
     for (int i = 0; i < kChannelsInThread; ++i) {
       const ir::Index point = in_picture(pixel, channel_ + i);
-      const ir::Expr element = with_fetched(substitute(between_, ir::Variable::axis, point));
+      const ir::Expr element = kernel::with_loaded(substitute(between_, ir::Variable::axis, point), fetched_);
       values[i] = guarded(is_no_padding(point), substitute(element, ir::Variable::result, {values[i]}));
     }
     w_.store(expanded().memory, DataType::f32, expanded().offset(pixel, own_column_),
@@ -215,7 +201,7 @@ class ExpansionStep {
                                group_[2] * s_.tile[1] + column};
       append_stores_at(all, stores_, point, {sums[i]}, has_channels_ & inside(point, s_.depthwise.domain));
     }
-    for (ir::Store& store : all) store.element = with_fetched(store.element);
+    for (ir::Store& store : all) store.element = kernel::with_loaded(store.element, fetched_);
     store_together(w_, all);
   }
 
@@ -242,18 +228,14 @@ bool is_small_depthwise(const ir::Node& node) {
   constexpr int kLongestStep = 4;
   const ir::Conv& conv = *node.as<ir::Conv>();
   const auto is_short = [](int64_t step) { return step <= kLongestStep; };
-  return conv.weights.shape[1].is(1) && node.domain[1].is(conv.groups) &&
-         conv.groups % kChannelsInThread == 0 &&
+  return is_depthwise(node) && conv.groups % kChannelsInThread == 0 &&
          (conv.weights.shape[2] * conv.weights.shape[3]).bounds().within(1, kMostTaps) &&
          std::ranges::all_of(conv.strides, is_short) && std::ranges::all_of(conv.dilations, is_short);
 }
 
 /// Small tiles while they leave multiprocessors idle; then larger ones, which read the input less often.
 void schedule_expansion(plan::Site& site, Expansion& shape) {
-  for (int side = 0; side < 2; ++side) {
-    const int64_t extent = shape.depthwise.domain[2 + side].bounds().max;
-    shape.tile.at(side) = round_up(extent, 7) < round_up(extent, 8) || extent % 14 == 0 ? 7 : 8;
-  }
+  shape.tile = {tile_side_for(shape.depthwise.domain[2]), tile_side_for(shape.depthwise.domain[3])};
   const Target& target = site.target;
   if (wants_short_kernels(target)) shape.threads = 128;
   const auto shorten_to_fit = [&] {
@@ -279,9 +261,8 @@ void schedule_expansion(plan::Site& site, Expansion& shape) {
 plan::Answer offer_expand_depthwise(plan::Site& site) {
   constexpr int kMostInputs = 512;
   const ir::Node& node = site.node();
+  if (!only_mixes(node)) return plan::Decline{"not an ungrouped 1x1 convolution"};
   const auto* conv = node.as<ir::Conv>();
-  if (conv == nullptr || conv->strides.size() != 2 || conv->groups != 1 || !conv->is_pointwise(node.domain))
-    return plan::Decline{"not an ungrouped 1x1 convolution"};
   if (!has_tiles_within_16(site.target)) return plan::Decline{"the device has no cooperative matrices"};
   if (conv->weights.type != DataType::f16 || !conv->weights.shape[1].bounds().within(1, kMostInputs) ||
       !site.graph.is_constant(conv->weights.element) || optimize::holds_levels(conv->weights.element)) {

@@ -110,12 +110,7 @@ class RowThread {
   };
 
   Expr at(const Expr& expr, const Row& row, const ir::Index& point) const {
-    const Expr known =
-        replace(substitute(expr, ir::Variable::axis, point), [&](const Expr& part) -> std::optional<Expr> {
-          if (!part.has_load()) return part;
-          const auto found = loaded_.find(part);
-          return found == loaded_.end() ? std::nullopt : std::optional(found->second);
-        });
+    const Expr known = kernel::with_loaded(substitute(expr, ir::Variable::axis, point), loaded_);
     return substitute(known, ir::Variable::result, row.results);
   }
 

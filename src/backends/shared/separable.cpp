@@ -5,6 +5,7 @@
 // channels of a few pixels into four outputs.
 #include <algorithm>
 
+#include "backends/shared/depthwise.h"
 #include "backends/shared/kernels.h"
 #include "backends/shared/products.h"
 #include "backends/shared/step.h"
@@ -68,18 +69,15 @@ class SeparableStep {
   /// The depthwise convolution with its epilogue, over a domain of whole tiles.
   ir::Expr filtered_element(plan::Builder& builder) const {
     const ir::Conv& conv = s_.filter();
-    const ir::Shape taps = {conv.weights.shape[2], conv.weights.shape[3], conv.groups};
-    const ir::Index tap = axes(taps);
-    const ir::ValueId weights = builder.materialize(
-        {DataType::f32, taps, conv.weights.at({tap[2], 0, tap[0], tap[1]})}, plan::Arrangement::row_major(3));
+    const ir::ValueId weights = pack_filter(builder, conv);
     ir::Shape tiled = s_.depthwise.domain;
     tiled[2] = ceil_div(tiled[2], s_.rows) * s_.rows;
     tiled[3] = ceil_div(tiled[3], s_.tile_width) * s_.tile_width;
     const ir::Index at = axes(tiled);
     const ir::Operand input = conv.input();
     ir::Expr sum = ir::number(DataType::f32, 0);
-    for (int64_t down = 0; down < *taps[0].as_int(); ++down) {
-      for (int64_t across = 0; across < *taps[1].as_int(); ++across) {
+    for (int64_t down = 0; down < *conv.weights.shape[2].as_int(); ++down) {
+      for (int64_t across = 0; across < *conv.weights.shape[3].as_int(); ++across) {
         const ir::Index from = {at[0], at[1],
                                 at[2] * conv.strides[0] + down * conv.dilations[0] - conv.pads_before[0],
                                 at[3] * conv.strides[1] + across * conv.dilations[1] - conv.pads_before[1]};
@@ -170,20 +168,12 @@ class SeparableStep {
   kernel::Memory tile_;
 };
 
-bool only_mixes(const ir::Node& node) {
-  const ir::Conv& conv = *node.as<ir::Conv>();
-  return conv.groups == 1 && conv.is_pointwise(node.domain);
-}
-
 }  // namespace
 
 plan::Answer offer_separable(plan::Site& site) {
   const ir::Node& node = site.node();
+  if (!is_depthwise(node)) return plan::Decline{"not a 2-D depthwise convolution"};
   const auto* conv = node.as<ir::Conv>();
-  if (conv == nullptr || conv->strides.size() != 2 || !conv->weights.shape[1].is(1) ||
-      !node.domain[1].is(conv->groups)) {
-    return plan::Decline{"not a 2-D depthwise convolution"};
-  }
   if (conv->weights.type != DataType::f32 || conv->groups % kQuadSize != 0 ||
       !site.graph.is_constant(conv->weights.element)) {
     return plan::Decline{"needs float32, constant weights and channels in fours"};

@@ -6,6 +6,7 @@
 #include "backends/cuda/kernels/epilogue.h"
 #include "backends/cuda/kernels/offers.h"
 #include "backends/cuda/kernels/vector_access.h"
+#include "backends/shared/depthwise.h"
 #include "base/integers.h"
 #include "ir/shape.h"
 
@@ -43,12 +44,8 @@ struct ExpandDepthwise {
 
   /// Small tiles while they leave multiprocessors idle; then larger ones, which repeat less of the halo.
   void schedule(plan::Site& site) {
-    const auto side_for = [&](size_t axis) {
-      const int64_t extent = depthwise.domain[axis].bounds().max;
-      return round_up(extent, 7) < round_up(extent, 8) || extent % 14 == 0 ? 7 : 8;
-    };
-    tile_height = side_for(2);
-    tile_width = side_for(3);
+    tile_height = shared::tile_side_for(depthwise.domain[2]);
+    tile_width = shared::tile_side_for(depthwise.domain[3]);
     const auto grow = [&](int64_t& value) {
       if (blocks().bounds().max < 2 * site.target.processors) return;
       value *= 2;
