@@ -163,7 +163,7 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   kernel.prefetches = uses_wgmma && problem->spatial_rank() == 0 && problem->conv.groups == 1 &&
                       site.graph.is_constant(problem->conv.weights.element);
   if (!forms[0].is_pointwise) kernel.reads_through_l1 = site.knob("through_l1", 1, {0, 1}) != 0;
-  if (uses_wgmma && least_time(gemm_forms(*problem, false), site.target) < least_time(forms, site.target) &&
+  if (uses_wgmma && least_time(gemm_forms(*problem, false), site.target) < kernel.schedule.least_time &&
       site.knob("small_products", 0, {0, 1}) == 0) {
     return plan::Decline{"mma.sync is quicker on a product this small"};
   }

@@ -100,6 +100,10 @@ std::vector<Rated> rate_schedules(std::span<const GemmProblem> forms, const Targ
   return rated;
 }
 
+double least_of(const std::vector<Rated>& rated) {
+  return rated.empty() ? INFINITY : std::ranges::min(rated, {}, &Rated::time).time;
+}
+
 }  // namespace
 
 int GemmSchedule::teams_down() const {
@@ -188,12 +192,13 @@ std::optional<const char*> GemmSchedule::obstacle(const Target& target) const {
 
 double least_time(std::vector<GemmProblem> forms, const Target& target) {
   for (GemmProblem& form : forms) form.is_small_matrix = false;
-  const std::vector<Rated> rated = rate_schedules(forms, target);
-  return rated.empty() ? INFINITY : std::ranges::min(rated, {}, &Rated::time).time;
+  return least_of(rate_schedules(forms, target));
 }
 
 GemmSchedule choose_schedule(plan::Site& site, std::span<const GemmProblem> forms) {
   std::vector<Rated> rated = rate_schedules(forms, site.target);
+  const double least =
+      forms[0].is_small_matrix ? least_time({forms.begin(), forms.end()}, site.target) : least_of(rated);
   const Choices& all_rows = forms[0].uses_wgmma ? kWgmmaRows : kMmaRows;
   // Each knob's usual value is that of the best schedule which agrees with the knobs before it.
   GemmSchedule chosen = {forms[0], static_cast<int>(all_rows[0]), 8, 2, 1, 2};
@@ -205,6 +210,7 @@ GemmSchedule choose_schedule(plan::Site& site, std::span<const GemmProblem> form
   };
   const auto shares_taps = [](const GemmSchedule& s) { return s.problem.shared_taps > 1 ? 1 : 0; };
   GemmSchedule s = {forms[forms.size() > 1 ? settle("share_taps", {0, 1}, shares_taps) : 0]};
+  s.least_time = least;
   s.tile_rows = settle("tile_rows", all_rows, std::mem_fn(&GemmSchedule::tile_rows));
   s.tile_columns = settle("tile_columns", kColumns, std::mem_fn(&GemmSchedule::tile_columns));
   s.split = settle("split", kSplits, std::mem_fn(&GemmSchedule::split));

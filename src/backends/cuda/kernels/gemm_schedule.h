@@ -44,6 +44,8 @@ struct GemmSchedule {
   /// Ways that the depth is divided: among a cluster's blocks, or without clusters among a block's warps.
   int split = 1;
   int stages = 0;
+  /// What the function `least_time` gives for the product.
+  double least_time = 0;
 
   int cluster_size() const { return problem.has_clusters ? split : 1; }
   int teams_down() const;
