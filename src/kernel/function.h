@@ -154,6 +154,7 @@ struct Function {
   struct SharedArray {
     int bytes = 0;
     int widest_piece = 4;
+    int narrowest_piece = 16;
   };
   std::vector<SharedArray> shared;
   std::vector<ir::Expr> variables;  ///< For each, an expression with its type and bounds.

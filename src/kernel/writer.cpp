@@ -35,10 +35,10 @@ Writer Writer::like(const Function& other, std::vector<Buffer> buffers) {
                       .threads = other.threads,
                       .grid = other.grid,
                       .buffers = std::move(buffers),
-                      .shared = other.shared,
                       .tiles = other.tiles,
                       .tile_shape = other.tile_shape,
                       .uses_subgroups = other.uses_subgroups};
+  for (const Function::SharedArray& array : other.shared) writer.shared(array.bytes);
   writer.function_.thread = writer.new_local(DataType::u32);
   for (Expr& group : writer.function_.group) group = writer.new_local(DataType::u32);
   return writer;
@@ -67,8 +67,9 @@ const Piece& Writer::used(const Piece& piece) {
   used(piece.position);
   if (piece.memory.is_shared) {
     NNPASS_ASSERT(piece.bytes >= 4);
-    int& widest = function_.shared.at(piece.memory.number).widest_piece;
-    widest = std::max(widest, piece.bytes);
+    Function::SharedArray& array = function_.shared.at(piece.memory.number);
+    array.widest_piece = std::max(array.widest_piece, piece.bytes);
+    array.narrowest_piece = std::min(array.narrowest_piece, piece.bytes);
   }
   return piece;
 }

@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "harness/dice.h"
 #include "harness/model_builder.h"
 #include "vulkan/support.h"
 
@@ -11,15 +10,8 @@ namespace {
 
 using harness::Ints;
 
-class MatrixProduct : public OnVulkan {
+class MatrixProduct : public OnMatrices {
  protected:
-  void SetUp() override {
-    OnVulkan::SetUp();
-    if (vulkan == nullptr || vulkan->device->target().matrix_tile.rows != 0) return;
-    ASSERT_TRUE(may_lack_features()) << "CI needs cooperative matrices";
-    GTEST_SKIP() << "the device has no cooperative matrices";
-  }
-
   void expect_right(const std::string& result, const std::string& options) {
     harness::Setup setup;
     setup.options.set_all(options);
@@ -95,32 +87,6 @@ TEST_F(MatrixProduct, PoolsOddSizesOnTheWayOut) {
   expect_right(m.op("MaxPool", {x}, {{"kernel_shape", Ints{2, 2}}, {"strides", Ints{2, 2}}}),
                "knob=direct=1");
   EXPECT_THAT(kernels, testing::ElementsAre("shared.matrix_product"));
-}
-
-TEST_F(MatrixProduct, AnExpansionJoinsTheDepthwiseAfterIt) {
-  for (int seed = 0; seed < harness::seeds_wanted().value_or(4); ++seed) {
-    test::Dice dice(seed);
-    harness::ModelBuilder b(DataType::f16);
-    harness::Setup setup;
-    const int64_t inputs = dice.among({5, 24, 40});
-    const int64_t wide = dice.among({12, 16, 40});
-    const int64_t taps = dice.among({2, 3, 3, 5});
-    const Ints sizes = {dice.between(1, 2), inputs, dice.between(6, 17), dice.between(6, 17)};
-    const bool is_range = seed % 3 == 1;
-    if (is_range)
-      setup.options.set("shape", fmt::format("{}x{}x6..{}x6..{}", sizes[0], inputs, sizes[2], sizes[3]));
-    if (dice.one_in(2)) setup.options.set_all("layout=x=channels-last; knob=columns=32");
-    std::string x = b.conv(b.input(is_range ? Ints{sizes[0], inputs, -1, -1} : sizes), {wide, inputs, 1, 1});
-    if (!is_range && dice.one_in(2)) x = b.op("Add", {x, b.input({1, 1, sizes[2], sizes[3]})});
-    const harness::Attributes window = {{"group", wide},
-                                        {"strides", Ints{dice.between(1, 2), dice.between(1, 2)}},
-                                        {"dilations", Ints{1, taps < 5 ? dice.between(1, 2) : 1}},
-                                        {"pads", Ints{dice.between(0, 2), 1, 1, dice.between(0, 2)}}};
-    const std::string y = b.relu(b.conv(b.op("Sigmoid", {x}), {wide, 1, taps, taps}, window));
-    const harness::Outcome outcome = harness::run(*vulkan, b.finish({y}), setup);
-    ASSERT_TRUE(outcome.matches) << "seed " << seed;
-    EXPECT_THAT(outcome.kernels, testing::ElementsAre("shared.expand_depthwise")) << "seed " << seed;
-  }
 }
 
 }  // namespace

@@ -17,4 +17,11 @@ void OnVulkan::SetUp() {
   GTEST_SKIP() << "there is no Vulkan device to test";
 }
 
+void OnMatrices::SetUp() {
+  OnVulkan::SetUp();
+  if (vulkan == nullptr || vulkan->device->target().matrix_tile.rows != 0) return;
+  ASSERT_TRUE(may_lack_features()) << "CI needs cooperative matrices";
+  GTEST_SKIP() << "the device has no cooperative matrices";
+}
+
 }  // namespace nnpass::vulkan_test

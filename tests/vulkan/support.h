@@ -16,6 +16,12 @@ class OnVulkan : public testing::Test {
   const harness::TestDevice* vulkan = shader_device();
 };
 
+/// The same, if it has cooperative matrices.
+class OnMatrices : public OnVulkan {
+ protected:
+  void SetUp() override;
+};
+
 /// Whether a missing tool or feature is a failure.
 bool is_ci();
 /// Outside CI, or where features were left off on purpose.

@@ -1,6 +1,7 @@
 #include "backends/shared/depthwise.h"
 
 #include "base/integers.h"
+#include "optimize/levels.h"
 
 namespace nnpass::backends::shared {
 
@@ -13,6 +14,13 @@ bool is_depthwise(const ir::Node& node) {
 bool only_mixes(const ir::Node& node) {
   const auto* conv = node.as<ir::Conv>();
   return conv != nullptr && conv->strides.size() == 2 && conv->groups == 1 && conv->is_pointwise(node.domain);
+}
+
+bool mixes_in_float16(const ir::Graph& graph, const ir::Node& node) {
+  if (!only_mixes(node)) return false;
+  const ir::Operand& weights = node.as<ir::Conv>()->weights;
+  return weights.type == DataType::f16 && graph.is_constant(weights.element) &&
+         !optimize::holds_levels(weights.element);
 }
 
 ir::ValueId pack_filter(plan::Builder& builder, const ir::Conv& depthwise) {

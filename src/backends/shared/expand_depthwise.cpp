@@ -4,17 +4,16 @@
 // A workgroup takes a few channels of one tile of the result. It expands the region that the tile reads on
 // matrix tiles, and then each thread filters four channels of a pixel.
 #include <algorithm>
-#include <unordered_map>
 
 #include "backends/shared/depthwise.h"
+#include "backends/shared/early_loads.h"
+#include "backends/shared/expansion.h"
 #include "backends/shared/kernels.h"
 #include "backends/shared/products.h"
 #include "backends/shared/shared_rows.h"
 #include "backends/shared/step.h"
-#include "backends/shared/successors.h"
 #include "base/integers.h"
 #include "ir/shape.h"
-#include "optimize/levels.h"
 #include "optimize/row_chain.h"
 
 namespace nnpass::backends::shared {
@@ -22,35 +21,22 @@ namespace {
 
 constexpr int kChannelsInThread = 4;
 
-struct Expansion {
-  ir::Node pointwise;
-  ir::Node depthwise;
-  std::array<int, 2> tile;  ///< Height and width.
+struct Slices : Expansion {
   int columns = 16;
   int threads = 256;
 
-  const ir::Conv& filter() const { return *depthwise.as<ir::Conv>(); }
-  const ir::Operand& mixer() const { return pointwise.as<ir::Conv>()->weights; }
-  int64_t channels() const { return filter().groups; }
-  int taps(int side) const { return static_cast<int>(filter().weights.shape[2 + side].bounds().max); }
-  int region(int side) const {
-    return static_cast<int>((tile.at(side) - 1) * filter().strides[side] +
-                            (taps(side) - 1) * filter().dilations[side] + 1);
-  }
-
   ir::Shape grid() const {
-    const ir::Shape& domain = depthwise.domain;
-    return {domain[0], ceil_div(domain[2], tile[0]), ceil_div(domain[3], tile[1]),
-            ceil_div(channels(), columns)};
+    ir::Shape all = tiles();
+    all.push_back(ceil_div(channels(), columns));
+    return all;
   }
   int64_t groups() const { return element_count(grid()).bounds().max; }
 
   enum Array : uint8_t { kInput, kWeights, kExpanded };
   std::array<SharedRows, 3> arrays() const {
-    const auto pixels = static_cast<int>(round_up(region(0) * region(1), 16));
-    const auto depth = static_cast<int>(round_up(mixer().shape[1].bounds().max, 16));
-    return {
-        {{DataType::f16, pixels, depth}, {DataType::f16, columns, depth}, {DataType::f32, pixels, columns}}};
+    return {{{DataType::f16, region_rows(), depth()},
+             {DataType::f16, columns, depth()},
+             {DataType::f32, region_rows(), columns}}};
   }
 
   bool fits(const Target& target) const {
@@ -63,7 +49,7 @@ struct Expansion {
 
 class ExpansionStep {
  public:
-  ExpansionStep(plan::Builder& builder, const Expansion& shape)
+  ExpansionStep(plan::Builder& builder, const Slices& shape)
       : s_(shape),
         step_(builder),
         input_(step_.flatten(s_.pointwise.as<ir::Conv>()->input().element)),
@@ -85,16 +71,16 @@ class ExpansionStep {
 
   void write() && {
     // Every load is under way before anything waits for one.
-    const ir::Operand region = region_of_input();
-    const RowsInTransit pixels(w_, region, arrays_[Expansion::kInput]);
-    const RowsInTransit weights(w_, mixer_, arrays_[Expansion::kWeights]);
+    const ir::Operand region = s_.region_of(input_, group_);
+    const RowsInTransit pixels(w_, region, arrays_[Slices::kInput]);
+    const RowsInTransit weights(w_, mixer_, arrays_[Slices::kWeights]);
     pixels.fetch(0, 0, region.shape[1]);
     weights.fetch(group_[3], 0, s_.columns);
     fetch_for_channels();
     pixels.publish();
     weights.publish();
     w_.barrier();
-    multiply_on_tiles(w_, step_.target(), arrays_[Expansion::kInput], arrays_[Expansion::kWeights], true,
+    multiply_on_tiles(w_, step_.target(), arrays_[Slices::kInput], arrays_[Slices::kWeights], true,
                       expanded());
     for_own_pixels(s_.region(0) * s_.region(1), [&](const ir::Expr& pixel) { finish_expanding(pixel); });
     w_.barrier();
@@ -103,13 +89,13 @@ class ExpansionStep {
   }
 
  private:
-  const SharedRows& expanded() const { return arrays_[Expansion::kExpanded]; }
+  const SharedRows& expanded() const { return arrays_[Slices::kExpanded]; }
   /// The threads that share a pixel.
   int across() const { return s_.columns / kChannelsInThread; }
 
   /// Flattened, and over (block, column, depth).
   ir::Operand packed_mixer(plan::Builder& builder) {
-    const ir::Shape shape = {s_.grid()[3], s_.columns, s_.arrays()[Expansion::kWeights].width};
+    const ir::Shape shape = {s_.grid()[3], s_.columns, s_.depth()};
     const ir::Index at = axes(shape);
     const ir::Index from = {at[0] * s_.columns + at[1], at[2], 0, 0};
     const ir::Operand padded = {DataType::f16, shape,
@@ -118,43 +104,18 @@ class ExpansionStep {
     return {DataType::f16, shape, step_.flatten(builder.graph().operand(packed).element)};
   }
 
-  /// Where a pixel of the region is in the picture, or in its padding.
-  ir::Index in_picture(const ir::Expr& pixel, const ir::Expr& channel) const {
-    ir::Index point = {group_[0], channel, pixel / s_.region(1), pixel % s_.region(1)};
-    for (int side = 0; side < 2; ++side) {
-      point[2 + side] = point[2 + side] + group_[1 + side] * (s_.tile.at(side) * s_.filter().strides[side]) -
-                        s_.filter().pads_before[side];
-    }
-    return point;
-  }
-
-  ir::Expr is_no_padding(const ir::Index& point) const {
-    return inside(point[2], s_.pointwise.domain[2]) & inside(point[3], s_.pointwise.domain[3]);
-  }
-
-  ir::Operand region_of_input() const {
-    const ir::Shape shape = {1, s_.region(0) * s_.region(1), s_.mixer().shape[1]};
-    const ir::Index point = in_picture(axes(shape)[1], axes(shape)[2]);
-    return {DataType::f16, shape,
-            guarded(is_no_padding(point), substitute(input_, ir::Variable::axis, point))};
-  }
-
   /// The filter, and what the epilogues read for each channel.
   void fetch_for_channels() {
     for (int tap = 0; tap < s_.taps(0) * s_.taps(1); ++tap)
       taps_.push_back(w_.load({filter_}, DataType::f32, channel_ + tap * s_.channels(), kChannelsInThread));
-    std::vector<ir::Expr> loads = loads_in(between_);
-    for (const ir::Store& store : stores_)
-      std::ranges::copy(loads_in(store.element), std::back_inserter(loads));
-    std::vector<ir::Expr> wanted;
-    for (const ir::Expr& load : loads) {
-      if ((load.axes_used() & ~2U) != 0 || load.uses(ir::Variable::result) || load.uses(ir::Variable::local))
-        continue;
-      for (int i = 0; i < kChannelsInThread; ++i)
-        wanted.push_back(substitute(load, ir::Variable::axis, {ir::Expr(), channel_ + i}));
+    for (int i = 0; i < kChannelsInThread; ++i) {
+      early_.want_for_channel(between_, channel_ + i);
+      for (const ir::Store& store : stores_) {
+        // What a store reads need not exist where it is not carried out.
+        if (store.when.is(1)) early_.want_for_channel(store.element, channel_ + i);
+      }
     }
-    const std::vector<ir::Expr> values = load_together(w_, wanted);
-    for (size_t i = 0; i < wanted.size(); ++i) fetched_.emplace(wanted[i], w_.let(values[i]));
+    early_.fetch(w_);
   }
 
   void for_own_pixels(int pixels, const std::function<void(const ir::Expr&)>& body) {
@@ -176,36 +137,31 @@ class ExpansionStep {
   void finish_expanding(const ir::Expr& pixel) {
     std::vector<ir::Expr> values = own_values(pixel);
     for (int i = 0; i < kChannelsInThread; ++i) {
-      const ir::Index point = in_picture(pixel, channel_ + i);
-      const ir::Expr element = kernel::with_loaded(substitute(between_, ir::Variable::axis, point), fetched_);
-      values[i] = guarded(is_no_padding(point), substitute(element, ir::Variable::result, {values[i]}));
+      const ir::Index point = s_.in_picture(group_, pixel, channel_ + i);
+      const ir::Expr element = early_.in(substitute(between_, ir::Variable::axis, point));
+      values[i] = guarded(s_.is_no_padding(point), substitute(element, ir::Variable::result, {values[i]}));
     }
     w_.store(expanded().memory, DataType::f32, expanded().offset(pixel, own_column_),
              load_together(w_, values));
   }
 
   void filter(const ir::Expr& pixel) {
-    const ir::Conv& conv = s_.filter();
-    const ir::Expr row = pixel / s_.tile[1];
-    const ir::Expr column = pixel % s_.tile[1];
     std::vector<ir::Expr> sums(kChannelsInThread, ir::number(DataType::f32, 0));
     for (int tap = 0; tap < std::ssize(taps_); ++tap) {
-      const ir::Expr down = row * conv.strides[0] + tap / s_.taps(1) * conv.dilations[0];
       const std::vector<ir::Expr> values =
-          own_values(down * s_.region(1) + column * conv.strides[1] + tap % s_.taps(1) * conv.dilations[1]);
+          own_values(s_.under_tap(pixel / s_.tile[1], pixel % s_.tile[1], tap));
       for (int i = 0; i < kChannelsInThread; ++i) sums[i] = sums[i] + values[i] * taps_[tap][i];
     }
     std::vector<ir::Store> all;
     for (int i = 0; i < kChannelsInThread; ++i) {
-      const ir::Index point = {group_[0], channel_ + i, group_[1] * s_.tile[0] + row,
-                               group_[2] * s_.tile[1] + column};
+      const ir::Index point = s_.in_result(group_, pixel, channel_ + i);
       append_stores_at(all, stores_, point, {sums[i]}, has_channels_ & inside(point, s_.depthwise.domain));
     }
-    for (ir::Store& store : all) store.element = kernel::with_loaded(store.element, fetched_);
+    for (ir::Store& store : all) store.element = early_.in(store.element);
     store_together(w_, all);
   }
 
-  const Expansion& s_;
+  const Slices& s_;
   Step step_;
   ir::Expr input_;
   ir::Operand mixer_;
@@ -220,21 +176,11 @@ class ExpansionStep {
   ir::Expr channel_;
   ir::Expr has_channels_;
   std::vector<std::vector<ir::Expr>> taps_;
-  std::unordered_map<ir::Expr, ir::Expr> fetched_;
+  EarlyLoads early_;
 };
 
-bool is_small_depthwise(const ir::Node& node) {
-  constexpr int kMostTaps = 25;
-  constexpr int kLongestStep = 4;
-  const ir::Conv& conv = *node.as<ir::Conv>();
-  const auto is_short = [](int64_t step) { return step <= kLongestStep; };
-  return is_depthwise(node) && conv.groups % kChannelsInThread == 0 &&
-         (conv.weights.shape[2] * conv.weights.shape[3]).bounds().within(1, kMostTaps) &&
-         std::ranges::all_of(conv.strides, is_short) && std::ranges::all_of(conv.dilations, is_short);
-}
-
 /// Small tiles while they leave multiprocessors idle; then larger ones, which read the input less often.
-void schedule_expansion(plan::Site& site, Expansion& shape) {
+void schedule_expansion(plan::Site& site, Slices& shape) {
   shape.tile = {tile_side_for(shape.depthwise.domain[2]), tile_side_for(shape.depthwise.domain[3])};
   const Target& target = site.target;
   if (wants_short_kernels(target)) shape.threads = 128;
@@ -242,7 +188,7 @@ void schedule_expansion(plan::Site& site, Expansion& shape) {
     while (shape.tile[0] > 2 && !shape.fits(target)) shape.tile[0] = (shape.tile[0] + 1) / 2;
   };
   const auto grow = [&](int& size) {
-    if (shape.groups() < 2 * int64_t{target.processors}) return;
+    if (shape.groups() <= target.processors) return;
     size *= 2;
     if (!shape.fits(target)) size /= 2;
   };
@@ -259,19 +205,10 @@ void schedule_expansion(plan::Site& site, Expansion& shape) {
 }  // namespace
 
 plan::Answer offer_expand_depthwise(plan::Site& site) {
-  constexpr int kMostInputs = 512;
+  auto found = find_expansion(site);
+  if (auto* decline = std::get_if<plan::Decline>(&found)) return std::move(*decline);
   const ir::Node& node = site.node();
-  if (!only_mixes(node)) return plan::Decline{"not an ungrouped 1x1 convolution"};
-  const auto* conv = node.as<ir::Conv>();
-  if (!has_tiles_within_16(site.target)) return plan::Decline{"the device has no cooperative matrices"};
-  if (conv->weights.type != DataType::f16 || !conv->weights.shape[1].bounds().within(1, kMostInputs) ||
-      !site.graph.is_constant(conv->weights.element) || optimize::holds_levels(conv->weights.element)) {
-    return plan::Decline{"needs constant float16 weights, and up to 512 input channels"};
-  }
-  const auto next = convolution_after(site);
-  if (!next || !is_small_depthwise(site.graph.nodes[*next]))
-    return plan::Decline{"not followed by a small depthwise convolution alone"};
-  Expansion shape = {node, site.graph.nodes[*next]};
+  Slices shape = {std::get<Expansion>(std::move(found))};
   ir::Node both = node;
   std::ranges::copy(shape.depthwise.stores, std::back_inserter(both.stores));
   if (!optimize::suits_any_device(both)) return plan::Decline{"needs float64, or too many buffers"};
@@ -279,7 +216,7 @@ plan::Answer offer_expand_depthwise(plan::Site& site) {
   schedule_expansion(site, shape);
   if (!shape.fits(site.target))
     return plan::Decline{"needs more threads or shared memory than a workgroup has"};
-  plan::Offer offer = {{*next}, wishes_of_product(site), [shape](plan::Builder& builder) {
+  plan::Offer offer = {{shape.depthwise_id}, wishes_of_product(site), [shape](plan::Builder& builder) {
                          ExpansionStep(builder, shape).write();
                        }};
   offer.wishes.merge(wishes_of_product(site, shape.depthwise));

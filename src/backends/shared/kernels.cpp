@@ -8,6 +8,7 @@ std::vector<plan::Kernel> kernels() {
       {"shared.attention", plan::priority::kChain + 5, offer_attention},
       {"shared.four_bit_product", plan::priority::kSpecialised - 1, offer_four_bit_product},
       {"shared.rows", plan::priority::kShared - 3, offer_rows},
+      {"shared.bottleneck", plan::priority::kShared - 3, offer_bottleneck},
       {"shared.expand_depthwise", plan::priority::kShared - 2, offer_expand_depthwise},
       {"shared.separable", plan::priority::kShared - 2, offer_separable},
       {"shared.matrix_product", plan::priority::kShared - 1, offer_matrix_product},

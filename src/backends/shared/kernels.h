@@ -11,6 +11,7 @@ std::vector<plan::Kernel> kernels();
 
 // Each has a file of its name.
 plan::Answer offer_attention(plan::Site& site);
+plan::Answer offer_bottleneck(plan::Site& site);
 plan::Answer offer_expand_depthwise(plan::Site& site);
 plan::Answer offer_four_bit_product(plan::Site& site);
 plan::Answer offer_rows(plan::Site& site);

@@ -1,5 +1,5 @@
-// shared.separable: a depthwise and a 1x1 convolution in float32, with the result between them in shared
-// memory.
+// shared.separable: a depthwise and a 1x1 convolution in float32 arithmetic, with the result between them in
+// shared memory.
 //
 // First each thread filters four channels of a column of the workgroup's tile. Then each mixes all the
 // channels of a few pixels into four outputs.
@@ -168,24 +168,33 @@ class SeparableStep {
   kernel::Memory tile_;
 };
 
+/// A larger 1x1 convolution is quicker by itself, on matrix tiles.
+bool is_thin_in_float16(const ir::Graph& graph, const ir::Node& pointwise) {
+  constexpr int kMostWeights = 512;
+  return mixes_in_float16(graph, pointwise) &&
+         element_count(pointwise.as<ir::Conv>()->weights.shape).bounds().max <= kMostWeights;
+}
+
 }  // namespace
 
 plan::Answer offer_separable(plan::Site& site) {
   const ir::Node& node = site.node();
   if (!is_depthwise(node)) return plan::Decline{"not a 2-D depthwise convolution"};
   const auto* conv = node.as<ir::Conv>();
-  if (conv->weights.type != DataType::f32 || conv->groups % kQuadSize != 0 ||
-      !site.graph.is_constant(conv->weights.element)) {
-    return plan::Decline{"needs float32, constant weights and channels in fours"};
+  if ((conv->weights.type != DataType::f32 && conv->weights.type != DataType::f16) ||
+      conv->groups % kQuadSize != 0 || !site.graph.is_constant(conv->weights.element)) {
+    return plan::Decline{"needs constant float32 or float16 weights, and channels in fours"};
   }
   if ((conv->weights.shape[2] * conv->weights.shape[3]).bounds().max > kMostSeparableTaps)
     return plan::Decline{"too many taps"};
-  const auto next = convolution_after(site);
+  const auto next = convolution_after(site, site.id);
   if (!next || !only_mixes(site.graph.nodes[*next]))
     return plan::Decline{"not followed by a 1x1 convolution alone"};
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
   if (conv->groups > 128 || site.graph.nodes[*next].domain[1].bounds().max > 128)
     return plan::Decline{"too many channels"};
+  if (conv->weights.type == DataType::f16 && !is_thin_in_float16(site.graph, site.graph.nodes[*next]))
+    return plan::Decline{"in float16, takes a 1x1 convolution of up to 512 weights"};
 
   Separable shape = {node, site.graph.nodes[*next]};
   const int usual = wants_short_kernels(site.target) ? 1 : 4;

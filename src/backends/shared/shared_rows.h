@@ -16,12 +16,14 @@ struct SharedRows {
   int rows;
   int width;
   kernel::Memory memory;
+  int start = 0;  ///< In the memory, in 16 bytes.
 
   int lanes() const { return 16 / byte_size(type); }
   int pitch() const { return width / lanes() | 1; }
   int bytes() const { return rows * pitch() * 16; }
+  int end() const { return start + rows * pitch(); }
   ir::Expr offset(const ir::Expr& row, const ir::Expr& column) const {
-    return row * (pitch() * lanes()) + column;
+    return (row * pitch() + start) * lanes() + column;
   }
   kernel::Piece piece(const ir::Expr& row, const ir::Expr& column) const {
     return {memory, offset(row, column) / lanes(), 16};

@@ -28,12 +28,12 @@ std::optional<ir::NodeId> sole_successor(const plan::Site& site, ir::NodeId id) 
   return site.uses.only_reader(store.value);
 }
 
-std::optional<ir::NodeId> convolution_after(const plan::Site& site) {
-  const auto next = sole_successor(site, site.id);
+std::optional<ir::NodeId> convolution_after(const plan::Site& site, ir::NodeId id) {
+  const auto next = sole_successor(site, id);
   if (!next) return std::nullopt;
   const ir::Node& node = site.graph.nodes[*next];
   const auto* conv = node.as<ir::Conv>();
-  const ir::ValueId between = site.node().stores[0].value;
+  const ir::ValueId between = site.graph.nodes[id].stores[0].value;
   if (conv == nullptr || conv->sources != std::vector{site.graph.operand(between)}) return std::nullopt;
   const std::vector<ir::ValueId> also_read = ir::inputs_of({.stores = node.stores});
   const bool is_read_once = std::ranges::count(also_read, between) == 0;

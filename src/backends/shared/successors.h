@@ -10,8 +10,8 @@ namespace nnpass::backends::shared {
 /// The node that alone reads all of this one's result, if that is stored at its own coordinates.
 std::optional<ir::NodeId> sole_successor(const plan::Site& site, ir::NodeId id);
 
-/// The sole successor of the site's node, if it convolves that result as it is, with constant weights.
-std::optional<ir::NodeId> convolution_after(const plan::Site& site);
+/// The node's sole successor, if it convolves that result as it is, with constant weights.
+std::optional<ir::NodeId> convolution_after(const plan::Site& site, ir::NodeId id);
 
 /// A 2x2 maximum with stride 2 that rounds the size down.
 struct MaxPool {

@@ -92,9 +92,10 @@ class Narrower {
   }
 
   void rewrite(const MoveTile& move) {
-    const std::vector<Part> parts = parts_of(move.first);
+    const bool in_words = goes_by_words(move.first);
+    const std::vector<Part> parts = parts_of(in_words ? word_of(move.first, 0) : move.first);
     NNPASS_ASSERT(parts.size() == 1);
-    const Expr stride = value_(move.stride).low;
+    const Expr stride = value_(move.stride * (in_words ? move.first.bytes / 4 : 1)).low;
     if (move.stores) return w_.store_tile(move.tile, parts[0].piece, stride, move.by_columns);
     w_.load_tile(move.tile, parts[0].piece, stride, move.by_columns);
   }
@@ -130,10 +131,12 @@ class Narrower {
     return piece.bytes >= 4 || (piece.bytes == 2 ? target_.has_16bit_storage : target_.has_8bit_storage);
   }
 
-  /// An array in shared memory is of its widest pieces, so a narrower vector is moved word by word.
+  /// An array in shared memory has one type, which is a word if its pieces differ. NVIDIA's compiler joins
+  /// neighbouring words again, whereas picking a word out of a vector would cost it four instructions.
   bool goes_by_words(const Piece& piece) const {
-    return piece.memory.is_shared && piece.bytes > 4 &&
-           piece.bytes < function_.shared.at(piece.memory.number).widest_piece;
+    if (!piece.memory.is_shared || piece.bytes == 4) return false;
+    const Function::SharedArray& array = function_.shared.at(piece.memory.number);
+    return array.narrowest_piece < array.widest_piece;
   }
 
   static Piece word_of(const Piece& piece, int i) {

@@ -147,12 +147,9 @@ class SpirvEmitter {
                       m_.pointer_type(SpvStorageClassStorageBuffer, piece_type(piece.bytes)),
                       {buffer_view(number, piece.bytes), m_.word(0), value_(piece.position)});
     }
-    const int in_element = function_.shared.at(number).widest_piece / piece.bytes;
-    NNPASS_ASSERT(in_element == 1 || piece.bytes == 4);
-    Operands chain = {shared_.at(number), value_(piece.position / in_element)};
-    if (in_element > 1) chain.push_back(value_(piece.position % in_element));
+    NNPASS_ASSERT(piece.bytes == function_.shared.at(number).widest_piece);
     return m_.value(SpvOpAccessChain, m_.pointer_type(SpvStorageClassWorkgroup, piece_type(piece.bytes)),
-                    chain);
+                    {shared_.at(number), value_(piece.position)});
   }
 
   /// In Vulkan's own memory model, which tiles need, an access must say that other threads are to see it.

@@ -3,7 +3,7 @@
 namespace nnpass::backends::cuda {
 
 std::optional<NextConvolution> following_convolution(const plan::Site& site) {
-  const auto next = shared::convolution_after(site);
+  const auto next = shared::convolution_after(site, site.id);
   if (!next) return std::nullopt;
   const std::optional<Convolution> problem = as_convolution(site.graph.nodes[*next]);
   return problem ? std::optional(NextConvolution{*next, *problem}) : std::nullopt;

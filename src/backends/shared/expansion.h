@@ -1,0 +1,44 @@
+// A 1x1 convolution and the depthwise one after it, as a workgroup sees them: a tile of the result, and the
+// region of the picture that it reads.
+#pragma once
+
+#include <array>
+#include <variant>
+
+#include "plan/kernel.h"
+
+namespace nnpass::backends::shared {
+
+struct Expansion {
+  ir::Node pointwise;
+  ir::Node depthwise;
+  ir::NodeId depthwise_id = -1;
+  std::array<int, 2> tile = {1, 1};  ///< Height and width.
+
+  const ir::Conv& filter() const { return *depthwise.as<ir::Conv>(); }
+  const ir::Operand& mixer() const { return pointwise.as<ir::Conv>()->weights; }
+  int64_t channels() const { return filter().groups; }
+  /// The input channels, in whole matrix tiles.
+  int depth() const;
+  int taps(int side) const { return static_cast<int>(filter().weights.shape[2 + side].bounds().max); }
+  int region(int side) const;
+  /// The region's pixels, in whole matrix tiles.
+  int region_rows() const;
+  /// (picture, down, across). A `group` starts with its place among these.
+  ir::Shape tiles() const;
+
+  /// Where a pixel of the tile is in the result.
+  ir::Index in_result(const ir::Index& group, const ir::Expr& pixel, const ir::Expr& channel) const;
+  /// Where a pixel of the region is in the picture, or in its padding.
+  ir::Index in_picture(const ir::Index& group, const ir::Expr& pixel, const ir::Expr& channel) const;
+  ir::Expr is_no_padding(const ir::Index& point) const;
+  /// The pixel of the region that a tap reads for a pixel of the tile.
+  ir::Expr under_tap(const ir::Expr& row, const ir::Expr& column, int tap) const;
+  /// Over (1, pixel of the region, channel). `input` is the pointwise convolution's.
+  ir::Operand region_of(const ir::Expr& input, const ir::Index& group) const;
+};
+
+/// The one that starts at the site's node.
+std::variant<Expansion, plan::Decline> find_expansion(const plan::Site& site);
+
+}  // namespace nnpass::backends::shared
