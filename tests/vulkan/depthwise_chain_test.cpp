@@ -77,6 +77,22 @@ TEST_F(Expansion, JoinsAWholeBottleneck) {
   }
 }
 
+TEST_F(Expansion, EpiloguesShareOperands) {
+  harness::ModelBuilder b(DataType::f16);
+  const std::string scale = b.input({2, 1, 1, 1});
+  const harness::Attributes window = {{"group", int64_t{48}}, {"pads", Ints{1, 1, 1, 1}}};
+  std::string x = b.op("Mul", {b.relu(b.conv(b.input({2, 16, 7, 11}), {48, 16, 1, 1})), scale});
+  x = b.conv(b.relu(b.conv(x, {48, 1, 3, 3}, window)), {32, 48, 1, 1});
+  // The slice drops the first of a thread's two channels, which read the same pixel of the mask.
+  x = b.slice(x, 1, 1, 32, 2);
+  x = b.op("Mul", {b.op("Mul", {x, scale}), b.input({1, 1, 7, 11})});
+  harness::Setup setup;
+  setup.options.set_all("knob=tile_height=4; knob=tile_width=3");
+  const harness::Outcome outcome = harness::run(*vulkan, b.finish({x}), setup);
+  EXPECT_TRUE(outcome.matches);
+  EXPECT_THAT(outcome.kernels, testing::ElementsAre("shared.bottleneck"));
+}
+
 using Separable = OnVulkan;
 
 TEST_F(Separable, TakesFloat16WhereTheMixingIsThin) {
@@ -88,6 +104,16 @@ TEST_F(Separable, TakesFloat16WhereTheMixingIsThin) {
     EXPECT_TRUE(outcome.matches);
     EXPECT_EQ(outcome.kernels.front() == "shared.separable", outputs == 13);
   }
+}
+
+TEST_F(Separable, LeavesAnEpilogueInFloat64ToAKernelThatChecksForIt) {
+  harness::ModelBuilder b(DataType::f32);
+  const std::string x = b.conv(b.input({1, 8, 6, 6}), {8, 1, 3, 3}, {{"group", int64_t{8}}});
+  constexpr int64_t kOnnxDouble = 11;
+  const std::string y = b.op("Cast", {b.conv(x, {8, 8, 1, 1})}, {{"to", kOnnxDouble}});
+  const harness::Outcome outcome = harness::run(*vulkan, b.finish({b.op("Mul", {y, y})}));
+  EXPECT_EQ(static_cast<bool>(outcome.matches), vulkan->device->target().has_float64);
+  EXPECT_THAT(outcome.kernels, testing::Not(testing::Contains("shared.separable")));
 }
 
 }  // namespace

@@ -15,7 +15,6 @@
 #include "backends/shared/successors.h"
 #include "base/integers.h"
 #include "ir/shape.h"
-#include "optimize/row_chain.h"
 
 namespace nnpass::backends::shared {
 namespace {
@@ -75,8 +74,8 @@ class BottleneckStep {
   struct Output {
     Expr pixel;
     Expr channel;
-    /// For each channel, with its sum as `result(0)`.
-    std::array<std::vector<ir::Store>, 2> stores;
+    /// Of both, with their sums as the two results.
+    std::vector<ir::Store> stores;
   };
 
   int lanes() const { return step_.target().subgroup_size; }
@@ -140,9 +139,10 @@ class BottleneckStep {
     for (int tap = 0; tap < s_.taps(0) * s_.taps(1); ++tap)
       taps_.push_back(w_.load({filter_}, DataType::f32, channel_ + tap * s_.channels(), 2));
     for (int i = 0; i < 2; ++i) {
-      early_.want_for_channel(after_expanding_, channel_ + i);
-      early_.want_for_channel(after_filtering_, channel_ + i);
+      for_channels_.want(after_expanding_, channel_ + i);
+      for_channels_.want(after_filtering_, channel_ + i);
     }
+    for_channels_.fetch(w_);
     const int64_t across = ceil_div(s_.outputs(), 2);
     for (int first = 0; first < s_.pixels() * across; first += s_.threads()) {
       const Expr number = w_.thread() + first;
@@ -150,12 +150,11 @@ class BottleneckStep {
                                                     w_.let_below(number % across, across) * 2});
       for (int i = 0; i < 2; ++i) {
         const ir::Index point = s_.in_result(group_, output.pixel, output.channel + i);
-        append_stores_at(output.stores.at(i), stores_, point, {ir::result(0, DataType::f32)},
+        append_stores_at(output.stores, stores_, point, {ir::result(i, DataType::f32)},
                          lt(number, s_.pixels() * across) & inside(point, s_.projection.domain));
-        for (const ir::Store& store : output.stores.at(i)) early_.want(store);
       }
+      if (can_load_ahead(stores_)) load_ahead(w_, output.stores);
     }
-    early_.fetch(w_);
   }
 
   /// `takers` go through `count` things, and `own` is this thread's place among them, or beyond.
@@ -195,7 +194,7 @@ class BottleneckStep {
   }
 
   Expr after(const Expr& epilogue, const ir::Index& point, const Expr& sum) const {
-    return substitute(early_.in(substitute(epilogue, ir::Variable::axis, point)), ir::Variable::result,
+    return substitute(for_channels_.in(substitute(epilogue, ir::Variable::axis, point)), ir::Variable::result,
                       {sum});
   }
 
@@ -249,15 +248,15 @@ class BottleneckStep {
   }
 
   void finish(const Output& output) {
-    std::vector<ir::Store> all;
+    std::vector<Expr> sums;
     for (int i = 0; i < 2; ++i) {
       Expr sum = float_at(arrays_.sums, output.pixel, output.channel + i);
       for (int piece = 1; piece < s_.pieces(); ++piece)
         sum = sum + float_at(arrays_.sums, output.pixel + piece * arrays_.filtered.rows, output.channel + i);
-      std::vector<ir::Store> stores = output.stores.at(i);
-      for (ir::Store& store : stores) store.element = early_.in(store.element);
-      append_stores_at(all, stores, {}, {sum});
+      sums.push_back(sum);
     }
+    std::vector<ir::Store> all;
+    append_stores_at(all, output.stores, {}, sums);
     store_together(w_, all);
   }
 
@@ -281,7 +280,7 @@ class BottleneckStep {
   Expr channel_;
   std::vector<std::vector<Expr>> taps_;
   std::vector<Output> outputs_;
-  EarlyLoads early_;
+  ChannelLoads for_channels_;
 };
 
 }  // namespace
@@ -300,10 +299,7 @@ plan::Answer offer_bottleneck(plan::Site& site) {
   Bottleneck shape = {expansion, site.graph.nodes[*last], &site.target};
   if (shape.channels() > kMostChannels || !shape.projection.domain[1].bounds().within(1, kMostChannels))
     return plan::Decline{"too many channels"};
-  ir::Node all = shape.pointwise;
-  for (const ir::Node* node : {&shape.depthwise, &shape.projection})
-    std::ranges::copy(node->stores, std::back_inserter(all.stores));
-  if (!optimize::suits_any_device(all)) return plan::Decline{"needs float64, or too many buffers"};
+  if (auto decline = too_much_for_one_kernel(site, {shape.depthwise_id, *last})) return *std::move(decline);
 
   schedule_bottleneck(site, shape);
   if (!shape.fits())

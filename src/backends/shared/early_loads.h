@@ -1,4 +1,5 @@
-// What an epilogue reads, loaded when a short kernel starts. Its latency then passes with the operands'.
+// What epilogues read, loaded before it is needed, so that other work hides the latency.
+// All expressions and stores here are flattened.
 #pragma once
 
 #include <unordered_map>
@@ -8,13 +9,11 @@
 
 namespace nnpass::backends::shared {
 
-/// Its expressions and stores are flattened.
-class EarlyLoads {
+/// The loads that vary only along axis 1, for a thread's own channels.
+class ChannelLoads {
  public:
-  /// Those that vary only along axis 1. `channel` must exist.
-  void want_for_channel(const ir::Expr& element, const ir::Expr& channel);
-  /// All of a store that is at its point already.
-  void want(const ir::Store& store);
+  /// `element` must be safe to evaluate at `channel`.
+  void want(const ir::Expr& element, const ir::Expr& channel);
   void fetch(kernel::Writer& writer);
 
   /// `expr` in terms of what was fetched.
@@ -22,8 +21,12 @@ class EarlyLoads {
 
  private:
   std::vector<ir::Expr> loads_;
-  std::vector<ir::Expr> safe_loads_;
   std::unordered_map<ir::Expr, ir::Expr> fetched_;
 };
+
+/// Whether what the stores read is known before the core's results are.
+bool can_load_ahead(const std::vector<ir::Store>& stores);
+/// Issues the loads of all the stores now, where store_together would wait for each condition's in turn.
+void load_ahead(kernel::Writer& writer, std::vector<ir::Store>& stores);
 
 }  // namespace nnpass::backends::shared

@@ -12,9 +12,9 @@
 #include "backends/shared/products.h"
 #include "backends/shared/shared_rows.h"
 #include "backends/shared/step.h"
+#include "backends/shared/successors.h"
 #include "base/integers.h"
 #include "ir/shape.h"
-#include "optimize/row_chain.h"
 
 namespace nnpass::backends::shared {
 namespace {
@@ -109,13 +109,13 @@ class ExpansionStep {
     for (int tap = 0; tap < s_.taps(0) * s_.taps(1); ++tap)
       taps_.push_back(w_.load({filter_}, DataType::f32, channel_ + tap * s_.channels(), kChannelsInThread));
     for (int i = 0; i < kChannelsInThread; ++i) {
-      early_.want_for_channel(between_, channel_ + i);
+      for_channels_.want(between_, channel_ + i);
       for (const ir::Store& store : stores_) {
         // What a store reads need not exist where it is not carried out.
-        if (store.when.is(1)) early_.want_for_channel(store.element, channel_ + i);
+        if (store.when.is(1)) for_channels_.want(store.element, channel_ + i);
       }
     }
-    early_.fetch(w_);
+    for_channels_.fetch(w_);
   }
 
   void for_own_pixels(int pixels, const std::function<void(const ir::Expr&)>& body) {
@@ -138,7 +138,7 @@ class ExpansionStep {
     std::vector<ir::Expr> values = own_values(pixel);
     for (int i = 0; i < kChannelsInThread; ++i) {
       const ir::Index point = s_.in_picture(group_, pixel, channel_ + i);
-      const ir::Expr element = early_.in(substitute(between_, ir::Variable::axis, point));
+      const ir::Expr element = for_channels_.in(substitute(between_, ir::Variable::axis, point));
       values[i] = guarded(s_.is_no_padding(point), substitute(element, ir::Variable::result, {values[i]}));
     }
     w_.store(expanded().memory, DataType::f32, expanded().offset(pixel, own_column_),
@@ -157,7 +157,7 @@ class ExpansionStep {
       const ir::Index point = s_.in_result(group_, pixel, channel_ + i);
       append_stores_at(all, stores_, point, {sums[i]}, has_channels_ & inside(point, s_.depthwise.domain));
     }
-    for (ir::Store& store : all) store.element = early_.in(store.element);
+    for (ir::Store& store : all) store.element = for_channels_.in(store.element);
     store_together(w_, all);
   }
 
@@ -176,7 +176,7 @@ class ExpansionStep {
   ir::Expr channel_;
   ir::Expr has_channels_;
   std::vector<std::vector<ir::Expr>> taps_;
-  EarlyLoads early_;
+  ChannelLoads for_channels_;
 };
 
 /// Small tiles while they leave multiprocessors idle; then larger ones, which read the input less often.
@@ -209,9 +209,7 @@ plan::Answer offer_expand_depthwise(plan::Site& site) {
   if (auto* decline = std::get_if<plan::Decline>(&found)) return std::move(*decline);
   const ir::Node& node = site.node();
   Slices shape = {std::get<Expansion>(std::move(found))};
-  ir::Node both = node;
-  std::ranges::copy(shape.depthwise.stores, std::back_inserter(both.stores));
-  if (!optimize::suits_any_device(both)) return plan::Decline{"needs float64, or too many buffers"};
+  if (auto decline = too_much_for_one_kernel(site, {shape.depthwise_id})) return *std::move(decline);
 
   schedule_expansion(site, shape);
   if (!shape.fits(site.target))

@@ -123,7 +123,8 @@ plan::Answer offer_matrix_product(plan::Site& site) {
 
   ir::Node whole = bytes ? bytes->node : node;
   const std::optional<MaxPool> pool = bytes ? std::nullopt : following_max_pool(site, site.id);
-  Way way = choose_way(site, tile, direct_form_for(whole), pool.has_value());
+  const bool could_pool = pool && !too_much_for_one_kernel(site, {pool->node});
+  Way way = choose_way(site, tile, direct_form_for(whole), could_pool);
   way.block = with_knobs(site, way.problem, way.block);
   // The knobs that are not set must make room for those that are.
   if (!way.problem.fits(way.block)) way.block = with_knobs(site, way.problem, way.problem.short_block());

@@ -190,7 +190,7 @@ plan::Answer offer_separable(plan::Site& site) {
   const auto next = convolution_after(site, site.id);
   if (!next || !only_mixes(site.graph.nodes[*next]))
     return plan::Decline{"not followed by a 1x1 convolution alone"};
-  if (auto decline = lacks_types_for(site)) return *std::move(decline);
+  if (auto decline = too_much_for_one_kernel(site, {*next})) return *std::move(decline);
   if (conv->groups > 128 || site.graph.nodes[*next].domain[1].bounds().max > 128)
     return plan::Decline{"too many channels"};
   if (conv->weights.type == DataType::f16 && !is_thin_in_float16(site.graph, site.graph.nodes[*next]))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/shared/early_loads.h"
 #include "backends/shared/step.h"
 #include "backends/shared/tiling.h"
 #include "base/integers.h"
@@ -19,27 +20,6 @@ constexpr int kColumnAxis = 4;
 
 int sums_pitch(const MatrixBlock& block) {
   return static_cast<int>(odd_pitch(block.column_tiles * block.tile.columns / kWords));
-}
-
-bool uses_result(const ir::Expr& expr) {
-  bool found = false;
-  visit(expr, [&](const ir::Expr& part) { found = found || part.is_variable(ir::Variable::result); });
-  return found;
-}
-
-bool needs_results_to_load(const ir::Store& store) {
-  return uses_result(store.when) || std::ranges::any_of(loads_in(store.element), uses_result);
-}
-
-/// Issues the loads of all the stores now, where store_together would wait for each condition's in turn.
-void load_ahead(kernel::Writer& writer, std::vector<ir::Store>& stores) {
-  std::vector<ir::Expr> elements;
-  for (const ir::Store& store : stores) {
-    elements.push_back(
-        replace_loads(store.element, [&](const ir::Expr& load) { return guarded(store.when, load); }));
-  }
-  elements = load_together(writer, std::move(elements));
-  for (size_t i = 0; i < stores.size(); ++i) stores[i].element = elements[i];
 }
 
 }  // namespace
@@ -167,7 +147,7 @@ void SubgroupSums::store(const std::vector<ir::Store>& stores, kernel::Memory me
         append_stores_at(all, stores, point, results, strip.exists);
       }
     }
-    if (std::ranges::none_of(stores, needs_results_to_load)) load_ahead(w_, all);
+    if (can_load_ahead(stores)) load_ahead(w_, all);
     const ptrdiff_t each = std::ssize(all) / together;
     for (int number = 0; number < together; ++number) {
       const std::vector<ir::Expr> sums = take(memory, row_tile(number), strips);

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "ir/rewrite.h"
+#include "optimize/row_chain.h"
 
 namespace nnpass::backends::shared {
 namespace {
@@ -38,6 +39,16 @@ std::optional<ir::NodeId> convolution_after(const plan::Site& site, ir::NodeId i
   const std::vector<ir::ValueId> also_read = ir::inputs_of({.stores = node.stores});
   const bool is_read_once = std::ranges::count(also_read, between) == 0;
   return is_read_once && site.graph.is_constant(conv->weights.element) ? next : std::nullopt;
+}
+
+std::optional<plan::Decline> too_much_for_one_kernel(const plan::Site& site,
+                                                     const std::vector<ir::NodeId>& later) {
+  // Each later node's weights take the place of the value before it, which is not stored.
+  ir::Node all = site.node();
+  for (const ir::NodeId id : later)
+    std::ranges::copy(site.graph.nodes[id].stores, std::back_inserter(all.stores));
+  if (optimize::suits_any_device(all)) return std::nullopt;
+  return plan::Decline{"needs float64, or too many buffers"};
 }
 
 std::optional<MaxPool> following_max_pool(const plan::Site& site, ir::NodeId after) {

@@ -13,6 +13,10 @@ std::optional<ir::NodeId> sole_successor(const plan::Site& site, ir::NodeId id);
 /// The node's sole successor, if it convolves that result as it is, with constant weights.
 std::optional<ir::NodeId> convolution_after(const plan::Site& site, ir::NodeId id);
 
+/// Why some device could not compute the site's node together with the epilogues of `later` ones.
+std::optional<plan::Decline> too_much_for_one_kernel(const plan::Site& site,
+                                                     const std::vector<ir::NodeId>& later);
+
 /// A 2x2 maximum with stride 2 that rounds the size down.
 struct MaxPool {
   ir::NodeId node = -1;
