@@ -1,6 +1,8 @@
 // What an application cannot see: submissions, pipeline states and the cache.
 #include "backends/d3d12/device.h"
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 
@@ -41,6 +43,51 @@ class OwnDevice : public WithCompiler {
     return std::make_shared<direct3d::Device>(direct3d::create_device(0));
   }
 };
+
+/// For as long as it lives, a queue's signals are noted in place of being carried out.
+class HeldSignals {
+ public:
+  explicit HeldSignals(ID3D12CommandQueue* queue) : table_(*reinterpret_cast<void***>(queue)), real_(table_) {
+    constexpr int kSignal = 14;
+    std::copy_n(real_, methods_.size(), methods_.begin());
+    methods_[kSignal] = reinterpret_cast<void*>(&hold);
+    table_ = methods_.data();
+    held.clear();
+  }
+  ~HeldSignals() { table_ = real_; }
+
+  static inline std::vector<direct3d::Queue::FenceValue> held;
+
+ private:
+  static HRESULT STDMETHODCALLTYPE hold(ID3D12CommandQueue* /*queue*/, ID3D12Fence* fence, UINT64 value) {
+    held.push_back({fence, value});
+    return S_OK;
+  }
+
+  void**& table_;
+  void** real_;
+  std::array<void*, 19> methods_ = {};
+};
+
+TEST_F(OwnDevice, SubmissionsEndThoughTheirSignalsArriveInReverse) {
+  const direct3d::Handles handles = direct3d::create_device(0);
+  direct3d::Device device(handles);
+  direct3d::Queue& queue = device.queue();
+  const auto submit = [&] { return direct3d::Queue::Batch(queue, "test").submit(); };
+  uint64_t last = 0;
+  {
+    const HeldSignals signals(handles.queue.get());
+    submit();
+    last = submit();
+  }
+  ASSERT_EQ(HeldSignals::held.size(), 2);
+  EXPECT_FALSE(queue.is_done(last));
+  queue.wait(submit());
+  for (const int i : {1, 0}) HeldSignals::held[i].fence->Signal(HeldSignals::held[i].value);
+  EXPECT_TRUE(queue.is_done(last - 1));
+  EXPECT_TRUE(queue.is_done(last));
+  submit();
+}
 
 TEST_F(OwnDevice, CutsEvenOneKernelIntoShortSubmissions) {
   const auto usual = open();

@@ -119,7 +119,6 @@ Gpu::Gpu(D3D12_COMMAND_LIST_TYPE type) : type_(type) {
   objects_.push_back(device);
   const D3D12_COMMAND_QUEUE_DESC desc = {type};
   queue = make<ID3D12CommandQueue>(&ID3D12Device::CreateCommandQueue, &desc);
-  fence_ = make<ID3D12Fence>(&ID3D12Device::CreateFence, 0, D3D12_FENCE_FLAG_NONE);
 }
 
 Gpu::~Gpu() {
@@ -150,6 +149,7 @@ Commands Gpu::make_commands() {
   Commands commands = {make<ID3D12CommandAllocator>(&ID3D12Device::CreateCommandAllocator, type_)};
   commands.list = make<ID3D12GraphicsCommandList>(&ID3D12Device::CreateCommandList, 0, type_,
                                                   commands.allocator, nullptr);
+  commands.fence = make<ID3D12Fence>(&ID3D12Device::CreateFence, 0, D3D12_FENCE_FLAG_NONE);
   check(commands.list->Close());
   return commands;
 }
@@ -163,13 +163,16 @@ void Gpu::submit(Commands& commands) {
   check(commands.list->Close());
   ID3D12CommandList* list = commands.list;
   queue->ExecuteCommandLists(1, &list);
-  check(queue->Signal(fence_, submissions_ + 1));
-  commands.submission = ++submissions_;
+  check(queue->Signal(commands.fence, commands.submission + 1));
+  ++commands.submission;
+  last_submitted_ = commands;
 }
 
-void Gpu::wait(uint64_t submission) const noexcept {
+void Gpu::wait(const Commands& commands) const noexcept {
+  if (commands.submission == 0) return;
   // On Windows alone, you would wait for an event.
-  while (fence_->GetCompletedValue() < submission && SUCCEEDED(device->GetDeviceRemovedReason()))
+  while (commands.fence->GetCompletedValue() < commands.submission &&
+         SUCCEEDED(device->GetDeviceRemovedReason()))
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 

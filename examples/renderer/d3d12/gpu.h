@@ -28,6 +28,8 @@ std::string serialize(const D3D12_ROOT_SIGNATURE_DESC& signature);
 struct Commands {
   ID3D12CommandAllocator* allocator = nullptr;
   ID3D12GraphicsCommandList* list = nullptr;
+  /// Each has its own, since vkd3d 1.2 can apply two signals of one fence in the wrong order.
+  ID3D12Fence* fence = nullptr;
   uint64_t submission = 0;
 };
 
@@ -79,14 +81,13 @@ class Gpu {
   Commands make_commands();
   static void begin(const Commands& commands);
   void submit(Commands& commands);
-  void wait(uint64_t submission) const noexcept;
-  void wait_idle() const noexcept { wait(submissions_); }
+  void wait(const Commands& commands) const noexcept;
+  void wait_idle() const noexcept { wait(last_submitted_); }
 
  private:
   D3D12_COMMAND_LIST_TYPE type_;
   std::vector<IUnknown*> objects_;
-  ID3D12Fence* fence_ = nullptr;
-  uint64_t submissions_ = 0;
+  Commands last_submitted_;
 };
 
 D3D12_RESOURCE_DESC buffer_desc(UINT64 bytes, D3D12_RESOURCE_FLAGS flags = D3D12_RESOURCE_FLAG_NONE);

@@ -45,7 +45,7 @@ void render(const Arguments& arguments) {
   for (int number = 0; number < arguments.frames + kFramesInFlight; ++number) {
     Frame& frame = frames[number % kFramesInFlight];
     if (number >= kFramesInFlight) {
-      gpu.wait(frame.commands.submission);
+      gpu.wait(frame.commands);
       check(gpu.device->GetDeviceRemovedReason());
       std::vector<uint8_t> input = frame.small_copy.read();
       results.take(number - kFramesInFlight, input, frame.large_copy.read(), size);

@@ -1,5 +1,7 @@
 #include "backends/d3d12/queue.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace nnpass::backends::d3d12 {
@@ -46,22 +48,16 @@ uint64_t Queue::Batch::submit(std::span<const FenceValue> waits, std::span<const
     if (&part == &parts_.back()) {
       for (const auto& [fence, value] : signals) check(target->Signal(fence, value), "signal a fence");
     }
-    check(target->Signal(queue_.fence_.get(), part.submission), "submit work");
+    check(target->Signal(part.fence.get(), part.submission), "submit work");
     queue_.last_submission_ = part.submission;
   }
   return queue_.last_submission_;
 }
 
-Queue::Queue(const Context& context) : context_(context) {
-  if (exists())
-    fence_ =
-        context.create<ID3D12Fence>("make a fence", &ID3D12Device::CreateFence, 0, D3D12_FENCE_FLAG_NONE);
-}
-
 Queue::Commands Queue::open_list() {
   std::unique_lock lock(mutex_);
   Commands commands;
-  if (!submitted_.empty() && is_done(submitted_.front().submission)) {
+  if (!submitted_.empty() && submitted_.front().fence->GetCompletedValue() >= submitted_.front().submission) {
     commands = std::move(submitted_.front());
     submitted_.pop_front();
     lock.unlock();
@@ -76,17 +72,26 @@ Queue::Commands Queue::open_list() {
   commands.list = context_.create<CommandList>("make a command list", &ID3D12Device::CreateCommandList, 0,
                                                type, commands.allocator.get(), nullptr);
   set_name(commands.list.get(), "nnpass");
+  commands.fence =
+      context_.create<ID3D12Fence>("make a fence", &ID3D12Device::CreateFence, 0, D3D12_FENCE_FLAG_NONE);
   return commands;
 }
 
+Com<ID3D12Fence> Queue::fence_of(uint64_t submission) const {
+  const std::lock_guard lock(mutex_);
+  const auto after = std::ranges::upper_bound(submitted_, submission, {}, &Commands::submission);
+  return after == submitted_.begin() ? Com<ID3D12Fence>() : std::prev(after)->fence;
+}
+
 bool Queue::is_done(uint64_t submission) const {
-  const bool has_ended = fence_->GetCompletedValue() >= submission;
+  const Com<ID3D12Fence> fence = fence_of(submission);
+  const bool has_ended = !fence || fence->GetCompletedValue() >= submission;
   context_.require_present("finish the run");
   return has_ended;
 }
 
 void Queue::wait(uint64_t submission) const {
-  wait_for(context_.device.get(), fence_.get(), submission);
+  if (const auto fence = fence_of(submission)) wait_for(context_.device.get(), fence.get(), submission);
   if (!is_done(submission)) fail(Fault::device, "cannot wait for the run");
 }
 
@@ -95,7 +100,8 @@ std::unique_ptr<runtime::Completion> Queue::completion_of(uint64_t submission) c
 }
 
 void Queue::drain() noexcept {
-  if (exists()) wait_for(context_.device.get(), fence_.get(), submissions());
+  const uint64_t last = submissions();
+  if (const auto fence = fence_of(last)) wait_for(context_.device.get(), fence.get(), last);
 }
 
 uint64_t Queue::submissions() {

@@ -15,6 +15,9 @@ class Queue {
   struct Commands {
     Com<ID3D12CommandAllocator> allocator;
     Com<CommandList> list;
+    /// It gets the submission's number. Each list has its own, because vkd3d 1.2 can carry out two signals in
+    /// the wrong order, and so leave a common fence at the earlier value for good.
+    Com<ID3D12Fence> fence;
     uint64_t submission = 0;
   };
 
@@ -42,7 +45,7 @@ class Queue {
     double operations_ = 0;
   };
 
-  explicit Queue(const Context& context);
+  explicit Queue(const Context& context) : context_(context) {}
   ~Queue() { drain(); }
 
   bool exists() const { return static_cast<bool>(context_.queue); }
@@ -55,10 +58,11 @@ class Queue {
 
  private:
   Commands open_list();
+  /// Null if the submission is known to have ended.
+  Com<ID3D12Fence> fence_of(uint64_t submission) const;
 
   const Context& context_;
-  Com<ID3D12Fence> fence_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::deque<Commands> submitted_;
   uint64_t last_submission_ = 0;
 };
