@@ -18,6 +18,12 @@ class Timing:
     problem: str = ""
 
 
+def typical(timings: list[Timing]) -> Timing:
+    """The median, unless one has a problem."""
+    median = sorted(timings, key=lambda timing: timing.us)[len(timings) // 2]
+    return next((timing for timing in timings if timing.problem), median)
+
+
 @dataclass
 class Results:
     """Timings by workload, and then by device or peer."""

@@ -17,7 +17,7 @@ from pathlib import Path
 from export import cache_folder, export_missing
 from gpu_peers import GpuPeers
 from measure import time_nnpass, time_onnxruntime
-from results import CPU_PEER, Results, Timing
+from results import CPU_PEER, Results, Timing, typical
 
 ROOT = Path(__file__).resolve().parents[1]
 FRAME_WORKLOADS = ["espcn_1080p", "upscaler_540p", "denoiser_1080p"]
@@ -50,6 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--nnpass", type=Path, default=ROOT / "build/bin/nnpass", metavar="PATH", help="the program")
     add("--options", default="", help="for nnpass bench, as in --options='--without fusion'")
     add("--threads", type=int, default=CORES, help="for the CPU")
+    add("--rounds", type=int, default=5, help="on the CPU: turns for nnpass and its peer")
     add("--folder", type=Path, default=ROOT / "build/workloads", help="keeps the exported workloads")
     add("--save", type=Path, metavar="FILE", help="write all figures as JSON")
     arguments = parser.parse_args()
@@ -57,6 +58,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.nnpass} is not a program: build it, or give its path with --nnpass")
     if arguments.peers not in ("run", "none") and not Path(arguments.peers).is_file():
         parser.error(f"--peers: there is no file {arguments.peers}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be 1 or more")
     return arguments
 
 
@@ -114,11 +117,19 @@ class Benchmark:
             )
 
     def run_cpu(self) -> None:
+        """The two take turns, since a shared processor's speed drifts from second to second."""
         for workload in self.cpu_workloads:
-            self.run_nnpass(workload, "cpu")
-            if self.arguments.peers == "run":
-                timing = time_onnxruntime(self.folder / workload, self.arguments.threads)
-                self.add_peer(CPU_PEER, {workload: timing})
+            ours, theirs = [], []
+            for _ in range(self.arguments.rounds):
+                self.run_nnpass(workload, "cpu")
+                ours.append(self.results.nnpass[workload]["cpu"])
+                if self.arguments.peers == "run":
+                    theirs.append(time_onnxruntime(self.folder / workload, self.arguments.threads))
+                    self.add_peer(CPU_PEER, {workload: theirs[-1]})
+            self.results.nnpass[workload]["cpu"] = typical(ours)
+            if theirs:
+                self.results.peers[workload][CPU_PEER] = typical(theirs)
+        self.progress("the CPU is done")
 
     def run(self) -> None:
         with contextlib.ExitStack() as stack:
