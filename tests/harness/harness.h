@@ -32,11 +32,11 @@ struct TestDevice {
 /// Every device of every back end, then those registered. NNPASS_TEST_DEVICES, as in "cpu,cuda", narrows
 /// the list; a name in it that matches nothing is an error.
 const std::vector<TestDevice>& devices();
+/// Null if it is not in that list.
+const TestDevice* find_device(const std::string& name);
 
 /// How many seeds NNPASS_TEST_SEEDS asks for, if it is set.
 std::optional<int> seeds_wanted();
-/// Null if it is not in that list.
-const TestDevice* find_device(const std::string& name);
 
 /// For a static initialiser. `open` is called when the list is first needed.
 bool register_device(std::string name, std::function<TestDevice()> open);

@@ -1,5 +1,4 @@
 // The paths of shared.matrix_product that its usual choices for small shapes do not reach.
-#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "harness/model_builder.h"
