@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "ir/editor.h"
 #include "ir/rewrite.h"
+#include "passes/equal_constants.h"
 #include "passes/passes.h"
 
 namespace nnpass::passes {
@@ -39,9 +40,14 @@ void merge_common_subexpressions(ir::Graph& graph) {
     return first == load.id() ? load : graph.load(first, index_of(load), condition_of(load));
   };
 
+  EqualConstants equal_constants(graph);
   std::unordered_multimap<uint64_t, ir::Node*> seen;
   for (ir::Node& node : graph.nodes) {
-    for_each_expr(node, [&](ir::Expr& expr, const ir::Shape&) { expr = replace_loads(expr, read_first); });
+    for_each_expr(node, [&](ir::Expr& expr, const ir::Shape&) {
+      expr = replace_loads(expr, read_first);
+      // Weights are left alone, since comparing them would take long and find nothing.
+      if (node.as<ir::Map>() != nullptr) expr = equal_constants.canonical(expr);
+    });
     const uint64_t hash = hash_of_work(node);
     const auto [first, last] = seen.equal_range(hash);
     const auto twin = std::find_if(

@@ -312,6 +312,11 @@ Expr Builder::as_size(const Expr& integer) {
   return ir::clamp(size, low, high);
 }
 
+Operand Builder::simplified_indices(const Operand& indices) {
+  const auto formula = known_.as_affine(indices);
+  return formula ? Operand{DataType::i64, indices.shape, ir::cast(DataType::i64, *formula)} : indices;
+}
+
 std::string Builder::text(const Shape& shape) const { return ir::to_string(shape, graph_.size_names()); }
 std::string Builder::text(const Expr& size) const { return ir::to_string(size, graph_.size_names()); }
 

@@ -123,6 +123,12 @@ class Builder {
   /// An integer expression of the named sizes, as an `index` with bounds.
   Expr as_size(const Expr& integer);
 
+  /// See Known::content.
+  std::optional<Bytes> content(const Operand& x) { return known_.content(x); }
+  /// The same indices, as a formula with no loads if they step evenly along each axis. Then reading at them
+  /// is a view, and writing at them can be inverted.
+  Operand simplified_indices(const Operand& indices);
+
   std::string text(const Shape& shape) const;
   std::string text(const Expr& size) const;
 

@@ -1,7 +1,6 @@
 #include "frontend/ops/known.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -10,6 +9,8 @@
 #include "frontend/ops/views.h"
 #include "interpreter/cost.h"
 #include "interpreter/interpreter.h"
+#include "ir/editor.h"
+#include "ir/polynomial.h"
 
 namespace nnpass::ops {
 namespace {
@@ -18,6 +19,8 @@ constexpr int64_t kMostSymbolicElements = 256;
 constexpr int64_t kMostQuickWork = 4096;
 /// For all the sizes of a model together.
 constexpr int64_t kMostFoldingWork = 4 * kMaxFoldedElements;
+/// For all calls of Known::content together. Past it they give nothing, which is no error.
+constexpr int64_t kMostContentWork = 8 * kMaxFoldedElements;
 
 /// Whether the expression is small even with its shared parts written out, as evaluating a size does.
 bool fits_budget(const Expr& expr, int& budget) {
@@ -28,6 +31,12 @@ bool fits_budget(const Expr& expr, int& budget) {
 std::optional<int64_t> count_up_to(const Shape& shape, int64_t limit) {
   const auto count = ir::element_count(shape).as_int();
   return count && *count <= limit ? count : std::nullopt;
+}
+
+std::vector<ir::ValueId> values_read_by(const Expr& expr) {
+  std::vector<ir::ValueId> values;
+  for (const Expr& load : ir::loads_in(expr)) values.push_back(load.id());
+  return values;
 }
 
 /// What the node stores, as an expression of its axes alone.
@@ -44,6 +53,35 @@ std::optional<Expr> unrolled(const ir::Node& node) {
     so_far = ir::substitute(reduce->combine, ir::Variable::local, joined(so_far, next));
   }
   return ir::substitute(plain.stores[0].element, ir::Variable::result, so_far);
+}
+
+bool is_affine(const Expr& index) {
+  const auto varies = [](const Expr& atom) { return atom.uses(ir::Variable::axis); };
+  const ir::Polynomial sum(index);
+  return std::ranges::all_of(sum.terms(), [&](const ir::Term& term) {
+    const auto atom = std::ranges::find_if(term.atoms, varies);
+    return atom == term.atoms.end() ||
+           (atom->is_variable(ir::Variable::axis) && std::ranges::count_if(term.atoms, varies) == 1);
+  });
+}
+
+/// The affine function of `axes(shape)` that has those row-major values, if there is one.
+std::optional<Expr> affine_through(std::span<const int64_t> values, const Shape& shape) {
+  const auto is_far = [](int64_t value) { return value < INT32_MIN || value > INT32_MAX; };
+  if (values.empty() || std::ranges::any_of(values, is_far)) return std::nullopt;
+  Expr function = values[0];
+  size_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    const size_t end = stride * shape[axis].bounds().max;
+    if (end == stride) continue;
+    const int64_t step = values[stride] - values[0];
+    for (size_t i = stride; i < end; ++i) {
+      if (values[i] - values[i - stride] != step) return std::nullopt;
+    }
+    function = function + ir::axis(static_cast<int>(axis), shape[axis]) * step;
+    stride = end;
+  }
+  return function;
 }
 
 }  // namespace
@@ -85,14 +123,9 @@ const Bytes* Known::content_of(ir::ValueId value) const {
   return stages_ != nullptr ? stages_->content(value) : nullptr;
 }
 
-bool Known::resolve(const Expr& expr) {
+std::set<ir::NodeId> Known::unresolved_nodes(const Expr& expr) const {
   // A list rather than recursion, since a chain of nodes may be longer than the stack is deep.
-  std::vector<ir::ValueId> wanted;
-  for (const Expr& load : ir::loads_in(expr)) wanted.push_back(load.id());
-  if (depends_on_data(expr)) {
-    if (stages_ != nullptr) stages_->compute(wanted);
-    return stages_ != nullptr;
-  }
+  std::vector<ir::ValueId> wanted = values_read_by(expr);
   std::set<ir::NodeId> nodes;
   while (!wanted.empty()) {
     const ir::ValueId value = wanted.back();
@@ -102,7 +135,16 @@ bool Known::resolve(const Expr& expr) {
       continue;
     for (const ir::ValueId input : ir::inputs_of(graph_.nodes[facts_[value].writer])) wanted.push_back(input);
   }
-  return std::ranges::all_of(nodes, [&](ir::NodeId id) { return resolve_node(graph_.nodes[id]); });
+  return nodes;
+}
+
+bool Known::resolve(const Expr& expr) {
+  if (depends_on_data(expr)) {
+    if (stages_ != nullptr) stages_->compute(values_read_by(expr));
+    return stages_ != nullptr;
+  }
+  return std::ranges::all_of(unresolved_nodes(expr),
+                             [&](ir::NodeId id) { return resolve_node(graph_.nodes[id]); });
 }
 
 bool Known::resolve_node(const ir::Node& node) {
@@ -155,6 +197,59 @@ std::optional<std::vector<Expr>> Known::elements(const Operand& x) {
     list.push_back(*element);
   }
   return list;
+}
+
+std::optional<Bytes> Known::content(const Operand& x) {
+  const auto count = count_up_to(x.shape, kMaxFoldedElements);
+  if (!count || origin_of(x.element) != Origin::constants) return std::nullopt;
+  const std::set<ir::NodeId> nodes = unresolved_nodes(x.element);
+  int64_t work = *count;
+  for (const ir::NodeId id : nodes) {
+    if (graph_.nodes[id].as<ir::Opaque>() != nullptr) return std::nullopt;
+    work = saturating_add(work, interpreter::work_of(graph_.nodes[id]));
+  }
+  if (work > std::min(2 * kMaxFoldedElements, kMostContentWork - content_work_)) return std::nullopt;
+  content_work_ += work;
+  for (const ir::NodeId id : nodes) {
+    const ir::Node& node = graph_.nodes[id];
+    graph_.values[node.stores[0].value].constant = interpreter::fold(graph_, node)[0];
+  }
+  return interpreter::fold(graph_, x);
+}
+
+Expr Known::inlined(Expr expr) const {
+  constexpr int kMostRounds = 24;
+  const auto read_through = [&](const Expr& load) {
+    const ir::NodeId writer = facts_[load.id()].writer;
+    // A formula would leave out the rounding of a 16-bit float.
+    if (writer < 0 || graph_.values[load.id()].type != load.type()) return load;
+    const auto* concat = graph_.nodes[writer].as<ir::Concat>();
+    const auto formula = concat != nullptr ? concat->joined() : ir::as_formula(graph_, graph_.nodes[writer]);
+    return formula ? ir::read_through(load, *formula) : load;
+  };
+  for (int round = 0; round < kMostRounds; ++round) {
+    const Expr next = ir::replace_loads(expr, read_through);
+    int budget = 512;
+    if (next == expr || !fits_budget(next, budget)) break;
+    expr = next;
+  }
+  return expr;
+}
+
+std::optional<Expr> Known::as_affine(const Operand& integers) {
+  if (depends_on_data(integers.element)) return std::nullopt;
+  // Exporters broadcast a range along each axis to the whole slice. Looking through that keeps the work in
+  // proportion to the slice's sides.
+  const Expr element = ir::cast(DataType::i64, inlined(integers.element));
+  if (!element.has_load() && !element.has_fold()) {
+    if (const Expr index = as_index(element); is_affine(index)) return index;
+  }
+  Shape shape = integers.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if ((element.axes_used() >> axis & 1) == 0) shape[axis] = 1;
+  }
+  const auto values = content({DataType::i64, shape, element});
+  return values ? affine_through(values->as<const int64_t>(), shape) : std::nullopt;
 }
 
 }  // namespace nnpass::ops

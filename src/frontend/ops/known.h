@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -27,6 +28,11 @@ class Known {
   /// computed for this become constants of the graph, and their nodes are left for the caller to drop.
   std::optional<std::vector<ir::Expr>> elements(const ir::Operand& x);
 
+  /// The row-major content, if it comes from constants alone and by a moderate amount of work.
+  std::optional<Bytes> content(const ir::Operand& x);
+  /// Integers that step evenly along each axis, as the indices of a slice do, as an `index` with no loads.
+  std::optional<ir::Expr> as_affine(const ir::Operand& integers);
+
  private:
   enum class Origin : uint8_t { constants, sizes, data };
 
@@ -39,6 +45,10 @@ class Known {
   Origin origin_of(const ir::Expr& expr) const;
   const Bytes* content_of(ir::ValueId value) const;
 
+  /// The expression with the Maps and Concats that it reads written out, as far as it stays small.
+  ir::Expr inlined(ir::Expr expr) const;
+
+  std::set<ir::NodeId> unresolved_nodes(const ir::Expr& expr) const;
   bool resolve(const ir::Expr& expr);
   bool resolve_node(const ir::Node& node);
   std::optional<ir::Expr> without_loads(const ir::Expr& expr) const;
@@ -48,6 +58,7 @@ class Known {
   std::vector<Fact> facts_;
   std::unordered_map<ir::ValueId, std::vector<ir::Expr>> symbolic_;
   int64_t folding_work_ = 0;
+  int64_t content_work_ = 0;
 };
 
 }  // namespace nnpass::ops

@@ -1,10 +1,15 @@
 // Each element of the result looks for the updates that are aimed at it, so nothing writes at a position
 // that depends on data. An update that is out of range fails the run, and is dropped.
+#include <algorithm>
+#include <numeric>
+
 #include "frontend/ops/functions.h"
 #include "frontend/ops/limits.h"
 #include "frontend/ops/operator.h"
 #include "frontend/ops/ordering.h"
+#include "frontend/ops/size_math.h"
 #include "frontend/ops/window.h"
+#include "ir/inverse.h"
 
 namespace nnpass::ops {
 namespace {
@@ -31,15 +36,51 @@ struct Scatter {
     });
   }
 
+  Expr in_row(const Operand& x, const Index& at, const Expr& i) const {
+    return x.at(joined(part_of(at, 0, axis()), {i}));
+  }
+
+  /// Both are int32.
+  struct Order {
+    Operand updates;  ///< (rows..., update): by their targets.
+    Operand last;     ///< (rows..., position): the place in that order of its last update, or -1.
+  };
+
+  /// Folding the device's merge sort would take a hundred times as long.
+  std::optional<Order> order_of_constants(Builder& graph) const {
+    const auto sizes = ir::fixed_sizes(part_of(data.shape, 0, axis() + 1));
+    const int64_t positions = sizes ? ir::element_count(ir::to_shape(*sizes)).bounds().max : 0;
+    const auto content =
+        0 < positions && positions <= kMaxFoldedElements ? graph.content(targets) : std::nullopt;
+    if (!sizes || !content) return std::nullopt;
+    const Bytes order = Bytes::allocate(content->size());
+    const Bytes last = Bytes::allocate(positions * sizeof(int32_t));
+    std::ranges::fill(last.as<int32_t>(), -1);
+    const int64_t length = count().bounds().max;
+    const int64_t extent = sizes->back();
+    for (int64_t row = 0; row < positions / extent; ++row) {
+      const auto aims = content->as<const int32_t>().subspan(row * length, length);
+      const auto sorted = order.as<int32_t>().subspan(row * length, length);
+      std::iota(sorted.begin(), sorted.end(), 0);
+      std::ranges::stable_sort(sorted, {}, [&](int32_t update) { return aims[update]; });
+      for (int32_t place = 0; place < length; ++place) {
+        const int32_t target = aims[sorted[place]];
+        if (0 <= target && target < extent) last.as<int32_t>()[row * extent + target] = place;
+      }
+    }
+    return Order{graph.constant({DataType::i32, ir::largest_sizes(targets.shape), order}),
+                 graph.constant({DataType::i32, *sizes, last})};
+  }
+
   Operand by_sorting(Builder& graph) const {
     const Shape rows = part_of(targets.shape, 0, axis());
-    const auto in_row = [&](const Operand& x, const Index& at, const Expr& i) {
-      return x.at(joined(part_of(at, 0, axis()), {i}));
-    };
+    const std::optional<Order> known = order_of_constants(graph);
     const Operand order =
-        sort_order(graph, rows, count(), count(), [&](const Index& row, const Expr& a, const Expr& b) {
-          return ir::lt(in_row(targets, row, a), in_row(targets, row, b));
-        });
+        known
+            ? known->updates
+            : sort_order(graph, rows, count(), count(), [&](const Index& row, const Expr& a, const Expr& b) {
+                return ir::lt(in_row(targets, row, a), in_row(targets, row, b));
+              });
     const auto in_order = [&](const Operand& x) {
       return tabulate(x.type, x.shape, [&](const Index& at) {
         return x.at(replaced(at, axis(), as_position(in_row(order, at, at[axis()]), count())));
@@ -53,13 +94,16 @@ struct Scatter {
       });
     }
     const Operand last =
-        graph.store(tabulate(DataType::i32, part_of(data.shape, 0, axis() + 1), [&](const Index& at) {
-          const Expr here = ir::cast(DataType::i32, at[axis()]);
-          const Expr found =
-              count_leading(count(), [&](const Expr& i) { return ir::le(in_row(sorted, at, i), here); }) - 1;
-          return ir::select(ir::eq(in_row(sorted, at, ir::max(found, 0)), here),
-                            ir::cast(DataType::i32, found), -1);
-        }));
+        known ? known->last
+              : graph.store(tabulate(DataType::i32, part_of(data.shape, 0, axis() + 1), [&](const Index& at) {
+                  const Expr here = ir::cast(DataType::i32, at[axis()]);
+                  const Expr found =
+                      count_leading(count(),
+                                    [&](const Expr& i) { return ir::le(in_row(sorted, at, i), here); }) -
+                      1;
+                  return ir::select(ir::eq(in_row(sorted, at, ir::max(found, 0)), here),
+                                    ir::cast(DataType::i32, found), -1);
+                }));
     return tabulate(data.type, data.shape, [&](const Index& at) {
       const Expr found = in_row(last, at, at[axis()]);
       const Expr total = totals.at(replaced(at, axis(), as_position(found, count())));
@@ -102,14 +146,42 @@ Operand scattered_mean(Builder& graph, const Operand& data, const Operand& targe
   return with_element(data, ir::cast(compute_type(data.type), mean));
 }
 
-Operand scattered(const Call& call, const Operand& data, const Operand& targets, const Operand& updates) {
-  const std::string name = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
-  if (name == "mean") return scattered_mean(call.graph, data, targets, updates);
-  Scatter scatter = {data, targets, updates};
+std::string scatter_reduction(const Call& call) {
+  return call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+}
+
+/// For any reduction but the mean.
+Combine scatter_combiner(const Call& call) {
+  const std::string name = scatter_reduction(call);
+  if (name == "none") return {};
   Op op = name == "add" ? Op::add : name == "mul" ? Op::mul : name == "max" ? Op::max : Op::min;
-  if (data.type == DataType::boolean) op = op == Op::add || op == Op::max ? Op::bit_or : Op::bit_and;
-  if (name != "none") scatter.combine = [op](const Expr& a, const Expr& b) { return ir::make(op, {a, b}); };
-  return scatter.lower(call.graph);
+  if (call.input(0).type == DataType::boolean) op = op == Op::add || op == Op::max ? Op::bit_or : Op::bit_and;
+  return [op](const Expr& a, const Expr& b) { return ir::make(op, {a, b}); };
+}
+
+Operand scattered(const Call& call, const Operand& data, const Operand& targets, const Operand& updates) {
+  if (scatter_reduction(call) == "mean") return scattered_mean(call.graph, data, targets, updates);
+  return Scatter{data, targets, updates, scatter_combiner(call)}.lower(call.graph);
+}
+
+/// The same as `position_in`, but with no clamp to hide the form of an index that cannot be negative.
+Expr slice_position(const Expr& extent, const Expr& integer) {
+  const Expr index = integer.has_load() ? Expr(-1) : as_index(integer);
+  return index.bounds().min >= 0 ? index : position_in(extent, integer);
+}
+
+/// An assignment to a slice, if `target`, which is where each update goes, can be inverted.
+std::optional<Operand> assigned(const Call& call, const Operand& data, const Index& target,
+                                const Operand& updates) {
+  if (scatter_reduction(call) == "mean") return std::nullopt;
+  const auto inverse = ir::invert(target, updates.shape, data.shape, ir::axes(data.shape));
+  if (!inverse) return std::nullopt;
+  const Expr is_assigned = inverse->exists & ir::inside(inverse->point, updates.shape);
+  const Expr update = ir::guarded(is_assigned, updates.at(inverse->point));
+  const Combine combine = scatter_combiner(call);
+  if (combine)
+    return with_element(data, ir::select(is_assigned, combine(data.element, update), data.element));
+  return with_element(data, ir::guarded(is_assigned, updates.at(inverse->point), data.element));
 }
 
 void scatter_elements(Call& call) {
@@ -118,14 +190,19 @@ void scatter_elements(Call& call) {
   const int last = rank - 1;
   call.input(1, rank);
   const Operand data = with_axis_moved(call.input(0), axis, last);
-  const Operand indices = with_axis_moved(call.indices(1), axis, last);
+  const Operand given = call.graph.simplified_indices(call.indices(1));
+  const Operand indices = with_axis_moved(given, axis, last);
   const Operand updates =
-      with_axis_moved(call.graph.shaped(call.input_like(2), call.input(1).shape, "the updates"), axis, last);
+      with_axis_moved(call.graph.shaped(call.input_like(2), given.shape, "the updates"), axis, last);
   for (int i = 0; i < last; ++i) {
     call.graph.expect(ir::le(indices.shape[i], data.shape[i]),
                       [] { return "the indices have more rows than the data"; });
   }
-  call.graph.expect_positions(call.input(1), data.shape[last]);
+  call.graph.expect_positions(given, data.shape[last]);
+  const Index target =
+      replaced(ir::axes(indices.shape), last, slice_position(data.shape[last], indices.element));
+  if (const auto y = assigned(call, data, target, updates))
+    return call.output(with_axis_moved(*y, last, axis));
   const auto in_every_row = [&](const Operand& x, const Expr& filler) {
     return tabulate(x.type, replaced(data.shape, last, x.shape[last]),
                     [&](const Index& at) { return ir::guarded(ir::inside(at, x.shape), x.at(at), filler); });
@@ -147,13 +224,17 @@ void scatter_nd(Call& call) {
   const Shape rest = part_of(data.shape, depth);
   const Shape list = erased(indices.shape, rank_of(indices) - 1);
   const Operand updates = call.graph.shaped(call.input_like(2), joined(list, rest), "the updates");
-  for (int64_t i = 0; i < depth; ++i)
-    call.graph.expect_positions(picked(indices, rank_of(indices) - 1, i), places[i]);
-  const Operand targets = tabulate(DataType::i32, list, [&](const Index& at) {
-    Index place;
-    for (int64_t i = 0; i < depth; ++i) place.push_back(position_in(places[i], indices.at(joined(at, {i}))));
-    return ir::cast(DataType::i32, ir::select(ir::inside(place, places), ir::ravel(place, places), -1));
-  });
+  Index place;
+  for (int64_t i = 0; i < depth; ++i) {
+    const Operand coordinate = call.graph.simplified_indices(picked(indices, rank_of(indices) - 1, i));
+    call.graph.expect_positions(coordinate, places[i]);
+    place.push_back(slice_position(places[i], coordinate.element));
+  }
+  if (const auto y = assigned(call, data, joined(place, ir::axes(rest, rank_of(indices) - 1)), updates))
+    return call.output(*y);
+  const Operand targets = {
+      DataType::i32, list,
+      ir::cast(DataType::i32, ir::select(ir::inside(place, places), ir::ravel(place, places), -1))};
   const Expr count = ir::element_count(list);
   const Operand y = scattered(call, reshaped(data, inserted(rest, 0, ir::element_count(places))),
                               reshaped(targets, {count}), reshaped(updates, inserted(rest, 0, count)));
