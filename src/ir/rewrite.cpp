@@ -1,5 +1,6 @@
 #include "ir/rewrite.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -121,7 +122,10 @@ Index substitute(const Index& index, Variable kind, const std::vector<Expr>& val
 
 Expr guarded(const Expr& condition, const Expr& expr, const Expr& otherwise) {
   if (condition.is(1)) return expr;
+  // What the condition itself loads is loaded anyway, as a gather's coordinates are.
+  const std::vector<Expr> loaded = loads_in(condition);
   const Expr safe = replace_loads(expr, [&](const Expr& load) {
+    if (std::ranges::count(loaded, load) != 0) return load;
     std::vector<Expr> args = load.args();
     args[0] = condition & args[0];
     return with_args(load, std::move(args));

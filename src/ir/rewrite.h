@@ -33,7 +33,7 @@ Expr substitute(const Expr& expr, Variable kind, const std::vector<Expr>& values
 Index substitute(const Index& index, Variable kind, const std::vector<Expr>& values);
 
 /// `expr` where `condition` holds, and `otherwise` (by default zero) elsewhere, where none of its loads
-/// touches memory.
+/// touches memory, but for those that the condition makes too.
 Expr guarded(const Expr& condition, const Expr& expr, const Expr& otherwise = 0);
 
 /// The value of an integer or bool expression that has no loads, and no variables but sizes.

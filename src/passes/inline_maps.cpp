@@ -33,8 +33,8 @@ std::optional<ir::Node> with_formula(const ir::Node& reader, const ir::Node& sou
   return ir::is_within_limits(node) ? std::optional(std::move(node)) : std::nullopt;
 }
 
-/// Whether the node evaluates no more loads of the value than the value has elements.
-bool reads_at_most_once(const ir::Graph& graph, const ir::Node& node, ir::ValueId value) {
+/// Whether the node evaluates no more loads of the value than one in `share` of the value's elements.
+bool reads_at_most_once(const ir::Graph& graph, const ir::Node& node, ir::ValueId value, int64_t share = 1) {
   int64_t reads = 0;
   for_each_expr(node, [&](const ir::Expr& expr, const ir::Shape& space) {
     for (const ir::Expr& load : loads_in(expr)) {
@@ -49,7 +49,7 @@ bool reads_at_most_once(const ir::Graph& graph, const ir::Node& node, ir::ValueI
       reads = saturating_add(reads, times);
     }
   });
-  return reads <= most_elements(graph.values[value].shape);
+  return reads <= most_elements(graph.values[value].shape) / share;
 }
 
 /// Whether computing it again costs less than storing it: a little arithmetic on one tensor of its own size.
@@ -167,7 +167,8 @@ void inline_concats(ir::Graph& graph) {
   for (ir::NodeId id = editor.node_count(); id-- > 0;) {
     const ir::Node& node = editor.node(id);
     const auto* concat = node.as<ir::Concat>();
-    if (concat == nullptr || concat->parts.size() > kMostParts || !ir::stores_plainly(graph, node)) continue;
+    if (concat == nullptr || concat->parts.size() > 2 * kMostParts || !ir::stores_plainly(graph, node))
+      continue;
     const ir::ValueId value = node.stores[0].value;
     const auto lies_in_place = [&](const ir::Operand& part) { return could_lie_in_place(editor, part); };
     if (editor.is_output(value) || editor.readers(value).size() != 1 ||
@@ -176,7 +177,9 @@ void inline_concats(ir::Graph& graph) {
     const ir::NodeId reader = *editor.readers(value).begin();
     if (editor.node(reader).as<ir::Map>() == nullptr && editor.node(reader).as<ir::Concat>() == nullptr)
       continue;
-    if (!reads_at_most_once(graph, editor.node(reader), value)) continue;
+    // A choice among many parts is worth making only for a reader that skips most elements.
+    const int64_t share = concat->parts.size() > kMostParts ? kMostParts : 1;
+    if (!reads_at_most_once(graph, editor.node(reader), value, share)) continue;
 
     for (const ir::ValueId input : std::vector(editor.inputs(id))) {
       const ir::NodeId source = editor.writer(input);

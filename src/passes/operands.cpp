@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/integers.h"
 #include "ir/editor.h"
 #include "ir/index_algebra.h"
 #include "ir/rewrite.h"
@@ -154,6 +155,18 @@ std::optional<ir::Node> with_parts(const ir::Graph& graph, ir::Node node, const 
   return node;
 }
 
+/// Tensor cores read each source in whole vectors of channels, so many narrow ones are better joined first.
+bool would_be_mostly_padding(const ir::Concat& concat) {
+  constexpr int64_t kVector = 8;
+  int64_t channels = 0;
+  int64_t vectors = 0;
+  for (const ir::Operand& part : concat.parts) {
+    channels += part.shape[1].bounds().max;
+    vectors += ceil_div(part.shape[1].bounds().max, kVector);
+  }
+  return channels > 2 * kVector && 2 * vectors >= 3 * ceil_div(channels, kVector) + 1;
+}
+
 void dissolve_into_convs(ir::Editor& editor, ir::NodeId id) {
   const ir::Node& node = editor.node(id);
   const auto* concat = node.as<ir::Concat>();
@@ -164,7 +177,7 @@ void dissolve_into_convs(ir::Editor& editor, ir::NodeId id) {
   const bool parts_are_views = std::ranges::all_of(concat->parts, [](const ir::Operand& part) {
     return part.shape[1].as_int() && part.element.op() == ir::Op::load && condition_of(part.element).is(1);
   });
-  if (editor.is_output(whole) || !parts_are_views) return;
+  if (editor.is_output(whole) || !parts_are_views || would_be_mostly_padding(*concat)) return;
 
   std::vector<std::pair<ir::NodeId, ir::Node>> convs;
   for (const ir::NodeId reader : editor.readers(whole)) {

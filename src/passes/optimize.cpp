@@ -28,6 +28,7 @@ void run(ir::Graph& graph, const Options& options, Precision precision) {
     merge_summed_convolutions(graph);
     merge_sibling_products(graph);
     flatten_patches(graph);
+    shrink_upsampled_convolutions(graph);
   }
   if (options.constant_folding) hoist_constants(graph);
   if (options.dead_code) remove_dead_code(graph);

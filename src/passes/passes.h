@@ -8,7 +8,8 @@ namespace nnpass::passes {
 void remove_dead_code(ir::Graph& graph);
 
 /// Computes what depends on constants alone. What only a Conv or MatMul operand reads goes into that operand
-/// instead, so that weights are rounded and copied once, when they are packed.
+/// instead, so that weights are rounded and copied once, when they are packed. Large results that
+/// are equal are computed once.
 void fold_constants(ir::Graph& graph);
 
 void merge_common_subexpressions(ir::Graph& graph);
@@ -51,6 +52,10 @@ void merge_sibling_products(ir::Graph& graph);
 /// A convolution that cuts a picture of few channels into wide patches, as a vision transformer's first does,
 /// becomes a 1x1 one with a channel for each element of a patch.
 void flatten_patches(ir::Graph& graph);
+
+/// A convolution of a picture that was doubled by repeating pixels becomes a smaller one of the picture
+/// itself.
+void shrink_upsampled_convolutions(ir::Graph& graph);
 
 /// Turns each part of a store that is constant but for one axis into a small tensor.
 void hoist_constants(ir::Graph& graph);

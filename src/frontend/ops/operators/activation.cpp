@@ -38,7 +38,12 @@ Expr reciprocal(const Expr& x) { return 1 / x; }
 Expr sign(const Expr& x) { return ir::select(ir::lt(0, x), 1, ir::select(ir::lt(x, 0), -1, x)); }
 Expr softsign(const Expr& x) { return x / (1 + abs(x)); }
 Expr hard_swish(const Expr& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
-Expr mish(const Expr& x) { return x * tanh(softplus(x)); }
+/// x * tanh(softplus(x)), with one exponential. Beyond 20 the factor is 1, even in float64.
+Expr mish(const Expr& x) {
+  const Expr e = exp(ir::min(x, 20));
+  const Expr n = e * (e + 2);
+  return x * (n / (n + 2));
+}
 
 Expr tangent(const Expr& x) { return sin(x) / cos(x); }
 Expr arcsine(const Expr& x) { return ir::make(Op::atan, {x / sqrt((1 - x) * (1 + x))}); }

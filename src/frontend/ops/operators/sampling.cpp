@@ -1,5 +1,6 @@
 // Operators that read a picture between its pixels, at places given by data.
 #include <array>
+#include <numeric>
 
 #include "frontend/ops/functions.h"
 #include "frontend/ops/operator.h"
@@ -82,7 +83,9 @@ void affine_grid(Call& call) {
   }));
 }
 
-/// The samples are stored, so that what is left is an ordinary convolution with one tap.
+/// The samples are stored, so that what is left is an ordinary convolution with one tap. Their channels are
+/// ordered (group, tap, channel in the group). Neighbours then have the same coordinates and come from one
+/// vector, and a group's input is still in the cache for its next tap.
 void deform_conv(Call& call) {
   const Integers sizes = weight_sizes(call, call.input(0), call.input_like(1));
   const int64_t groups = call.positive("group", 1);
@@ -98,22 +101,27 @@ void deform_conv(Call& call) {
   const auto over_output = [&](const Expr& depth) { return joined({x.shape[0], depth}, window.output); };
   const Operand offsets = call.graph.shaped(
       call.input_like(2), over_output(offset_groups * count * window.rank()), "the offsets");
+  const int64_t together = std::gcd(sizes[1], sizes[1] * groups / offset_groups);
   const Operand samples =
       call.graph.store(tabulate(x.type, over_output(channels * count), [&](const Index& at) {
-        const Expr tap = at[1] / count / (channels / offset_groups) * count + at[1] % count;
-        const Index source = window.source(part_of(at, 2), ir::unravel(at[1] % count, kernel));
+        const Expr channel = at[1] / (count * together) * together + at[1] % together;
+        const Expr place = at[1] / together % count;
+        const Expr tap = channel / (channels / offset_groups) * count + place;
+        const Index source = window.source(part_of(at, 2), ir::unravel(place, kernel));
         std::vector<Taps> taps;
         for (int i = 0; i < window.rank(); ++i) {
           const Expr offset = offsets.at(replaced(at, 1, tap * window.rank() + i));
           taps.push_back(linear_taps(ir::cast(offset.type(), source[i]) + offset, x.shape[i + 2]));
         }
-        Expr sample = mixed(x, {at[0], at[1] / count}, taps);
+        Expr sample = mixed(x, {at[0], channel}, taps);
         if (!call.has_input(4)) return sample;
         return sample * call.graph.shaped(call.input_like(4), over_output(offset_groups * count), "the mask")
                             .at(replaced(at, 1, tap));
       }));
   const Integers ones(kernel.size(), 1);
-  const Operand weights = reshaped(call.input(1), joined({sizes[0], sizes[1] * count}, ir::to_shape(ones)));
+  const Operand by_group = reshaped(call.input(1), {sizes[0], sizes[1] / together, together, count});
+  const Operand weights =
+      reshaped(with_axis_moved(by_group, 2, 3), joined({sizes[0], sizes[1] * count}, ir::to_shape(ones)));
   Expr y = ir::result(0, x.type);
   if (call.has_input(3))
     y = y + call.graph.shaped(call.input_like(3), {sizes[0]}, "the bias").at({ir::axis(1, sizes[0])});
