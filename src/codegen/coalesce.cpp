@@ -4,6 +4,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "codegen/approximations.h"
 #include "ir/polynomial.h"
 #include "ir/rewrite.h"
 
@@ -47,9 +48,10 @@ std::optional<std::vector<Expr>> move_as_words(Writer& writer, DataType type,
 void store_unconditionally(Writer& writer, const std::vector<const ir::Store*>& stores) {
   std::vector<Expr> elements;
   for (const ir::Store* store : stores) {
-    const bool is_rounded_twice =
-        store->element.op() == Op::round_f16 && writer.buffer(store->value).type == DataType::f16;
-    elements.push_back(is_rounded_twice ? store->element.arg(0) : store->element);
+    const DataType type = writer.buffer(store->value).type;
+    const bool is_rounded_twice = store->element.op() == Op::round_f16 && type == DataType::f16;
+    const Expr& element = is_rounded_twice ? store->element.arg(0) : store->element;
+    elements.push_back(compute_type(type) != type ? approximated(element) : element);
   }
   elements = load_together(writer, std::move(elements));
   // Issue every load before the first store, since the compiler cannot move a load above a store.

@@ -66,6 +66,10 @@ class CudaEmitter {
       parameters.push_back(fmt::format("int size{}", i));
       code_.bind(function_.sizes[i], fmt::format("size{}", i));
     }
+    for (size_t i = 0; i < function_.uniforms.size(); ++i) {
+      parameters.push_back(fmt::format("float uniform{}", i));
+      code_.bind(function_.uniforms[i].first, fmt::format("uniform{}", i));
+    }
     return fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}({})", function_.threads,
                        function_.name, fmt::join(parameters, ", "));
   }
@@ -153,6 +157,12 @@ class CudaEmitter {
       case Call::Callee::high_f16: return define(call.name, fmt::format("f16_of_pair({}, 1)", args));
       case Call::Callee::shuffle_xor: return define(call.name, fmt::format("shuffle_xor({})", args));
       case Call::Callee::add_dot_product: return define(call.name, fmt::format("add_dot_product({})", args));
+      case Call::Callee::get_fragment_word:
+        return define(call.name, fmt::format("__float_as_uint(fragment{}.sum[{}])", *call.args[0].as_int(),
+                                             *call.args[1].as_int()));
+      case Call::Callee::set_fragment_word:
+        return code_.line(fmt::format("fragment{}.word[{}] = {};", *call.args[0].as_int(),
+                                      *call.args[1].as_int(), code_.text(call.args[2])));
       default: fail(Fault::internal, "a bug in nnpass: {} was legalised for CUDA", function_.name);
     }
   }

@@ -87,6 +87,8 @@ std::string float_operation(Op op, DataType type, const Texts& args) {
     case Op::max: return scalar_call(op, cuda_type(type), args);
     case Op::round_f16:
     case Op::round_bf16: return call(fmt::format("scalar::{}", to_string(op)), args);
+    case Op::quick_div: return call("quick_divide", args);
+    case Op::quick_exp2: return call("quick_exp2", args);
     case Op::mod: return call("fmod" + suffix, args);
     case Op::abs: return call("fabs" + suffix, args);
     case Op::round_even: return call("rint" + suffix, args);

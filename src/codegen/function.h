@@ -89,6 +89,9 @@ struct Call {
     high_f16,         ///< Of a word.
     shuffle_xor,      ///< (word, constant): that word of the thread whose number differs in those bits.
     add_dot_product,  ///< (word, word, sum): the sum and the products of the words' signed bytes, wrapping.
+    // These need ApiTraits::has_mma_fragments.
+    get_fragment_word,  ///< (fragment, register): two constants.
+    set_fragment_word,  ///< (fragment, register, word). It gives nothing.
     // Only `legalize` makes these.
     pack_f64,  ///< The float64 with these two words, the first one low.
     low_word,  ///< Of a float64.
@@ -121,7 +124,8 @@ struct ClearFragment {
   Fragment fragment;
 };
 
-/// Loads or stores a fragment. Its rows (or columns) start at `first`, and are `stride` chunks apart.
+/// Loads or stores a fragment. Its rows (or columns) start at `first`, and are `stride` chunks apart. They
+/// lie in shared memory, or in a buffer where ApiTraits::loads_fragments_from_buffers.
 struct MoveFragment {
   Fragment fragment;
   Chunk first;
@@ -151,7 +155,9 @@ struct Function {
   // The kernel's parameters and built-in variables.
   std::vector<Buffer> buffers;
   std::vector<ir::Expr> sizes;  ///< The size variables that it uses, passed as 32-bit integers.
-  ir::Expr thread;              ///< In the workgroup. A subgroup's threads have consecutive numbers.
+  /// Constants that are passed after the sizes, so that kernels which differ only in them share their code.
+  std::vector<std::pair<ir::Expr, float>> uniforms;
+  ir::Expr thread;  ///< In the workgroup. A subgroup's threads have consecutive numbers.
   std::array<ir::Expr, 2> group;
 
   struct SharedArray {

@@ -68,6 +68,7 @@ std::string_view pattern_of(const Expr& expr) {
     case Op::neg: return "asfloat(asuint({}) ^ 0x80000000u)";
     case Op::abs: return "asfloat(asuint({}) & 0x7fffffffu)";
     case Op::mul: return "{} * {}";
+    case Op::quick_div:
     case Op::div: return "{} / {}";
     case Op::mod: return "{} % {}";
     case Op::eq:

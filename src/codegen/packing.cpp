@@ -42,7 +42,12 @@ Writer::Exprs Writer::pack(DataType type, std::span<const Expr> elements) {
       words.push_back(cast(DataType::u32, shifted_down(bits, 32)));
     } else if (type == DataType::f16) {
       const Expr second = ++i < elements.size() ? elements[i] : Expr(0);
-      words.push_back(call(Call::Callee::pack_f16, {element, cast(DataType::f32, second)}));
+      const auto low = words_of_halves_[0].find(element);
+      const auto high = words_of_halves_[1].find(second);
+      const bool is_unchanged = low != words_of_halves_[0].end() && high != words_of_halves_[1].end() &&
+                                low->second == high->second;
+      words.push_back(is_unchanged ? low->second
+                                   : call(Call::Callee::pack_f16, {element, cast(DataType::f32, second)}));
     } else if (i * size % 4 == 0) {
       words.push_back(bits_of_element(type, element));
     } else {
@@ -63,6 +68,7 @@ Writer::Exprs Writer::unpack(DataType type, std::span<const Expr> words, int cou
       elements.push_back(is_float(type) ? bitcast(type, bits) : cast(type, bits));
     } else if (type == DataType::f16) {
       elements.push_back(call(i % 2 == 0 ? Call::Callee::low_f16 : Call::Callee::high_f16, {word}));
+      words_of_halves_.at(i % 2).emplace(elements.back(), word);
     } else {
       elements.push_back(element_of_bits(type, shifted_down(word, i * size % 4 * 8)));
     }

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <span>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "codegen/function.h"
@@ -34,6 +35,11 @@ class Writer {
   ir::Expr let(const ir::Expr& value);
   /// Likewise, with the promise that it lies from 0 to `extent` - 1 wherever it is used.
   ir::Expr let_below(const ir::Expr& value, const ir::Expr& extent);
+
+  /// A new parameter with that value. There may be up to ApiTraits::most_uniforms.
+  ir::Expr uniform(float value) {
+    return function_.uniforms.emplace_back(new_local(DataType::f32), value).first;
+  }
 
   Variable variable(const ir::Expr& initial);
   ir::Expr get(Variable variable);
@@ -91,6 +97,8 @@ class Writer {
   ir::Expr is_wanted_group_ = ir::boolean(true);
   int locals_ = 0;
   std::unordered_set<ir::Expr> seen_;
+  /// The float16 values that `unpack` gave, each with its word.
+  std::array<std::unordered_map<ir::Expr, ir::Expr>, 2> words_of_halves_;
 };
 
 }  // namespace nnpass::codegen

@@ -15,13 +15,14 @@ namespace {
 
 // In the order of Op.
 constexpr auto kNames = std::to_array<std::string_view>({
-    "constant",   "variable",    "load", "fold", "select",  "cast",   "bitcast",    "round_f16",
-    "round_bf16", "add",         "sub",  "mul",  "div",     "mod",    "min",        "max",
-    "pow",        "eq",          "lt",   "le",   "bit_and", "bit_or", "bit_xor",    "bit_not",
-    "shift_left", "shift_right", "neg",  "abs",  "floor",   "ceil",   "round_even", "sqrt",
-    "exp",        "log",         "tanh", "erf",  "sin",     "cos",    "atan",
+    "constant",  "variable",   "load",       "fold",       "select",      "cast",       "bitcast",
+    "round_f16", "round_bf16", "add",        "sub",        "mul",         "div",        "mod",
+    "min",       "max",        "pow",        "eq",         "lt",          "le",         "bit_and",
+    "bit_or",    "bit_xor",    "bit_not",    "shift_left", "shift_right", "neg",        "abs",
+    "floor",     "ceil",       "round_even", "sqrt",       "exp",         "log",        "tanh",
+    "erf",       "sin",        "cos",        "atan",       "quick_div",   "quick_exp2",
 });
-static_assert(kNames.size() == static_cast<size_t>(Op::atan) + 1);
+static_assert(kNames.size() == static_cast<size_t>(Op::quick_exp2) + 1);
 
 [[noreturn]] void fail_on(Op op, DataType type) {
   fail(Fault::internal, "a bug in nnpass: {} is not defined on {}", to_string(op), to_string(type));
@@ -70,7 +71,9 @@ double float_result(Op op, DataType type, double a, double b) {
     case Op::add: return a + b;
     case Op::sub: return a - b;
     case Op::mul: return a * b;
-    case Op::div: return a / b;
+    case Op::div:
+    case Op::quick_div: return a / b;
+    case Op::quick_exp2: return std::exp2(a);
     case Op::mod: return std::fmod(a, b);
     case Op::min: return std::isnan(a) || a < b ? a : b;
     case Op::max: return std::isnan(a) || a > b ? a : b;

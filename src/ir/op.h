@@ -56,6 +56,10 @@ enum class Op : uint8_t {
   sin,
   cos,
   atan,
+
+  // float32 only. Kernels put these in where the error cannot show; see codegen/approximations.h.
+  quick_div,   ///< Within a few units in the last place.
+  quick_exp2,  ///< Likewise, and a subnormal result may be 0.
 };
 
 std::string_view to_string(Op op);

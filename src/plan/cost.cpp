@@ -26,6 +26,8 @@ class WorkCounter {
     visit(expr, [&](const ir::Expr& part) {
       const double times = points * (part.uses(ir::Variable::local) ? turns : 1);
       if (part.op() == ir::Op::load) add_read(part, times);
+      if (part.op() == ir::Op::load && starts_within_vector(part))
+        work_.counts["unaligned_loads"] += times / processors_;
       if (const auto [name, weight] = kind_of_part(part); weight > 0)
         work_.counts[name] += weight * times / processors_;
     });
@@ -61,6 +63,15 @@ class WorkCounter {
     return {"arithmetic", divides || part.op() == Op::pow || part.op() >= Op::sqrt ? 8 : 1};
   }
 
+  /// Whether it reads a slice of a picture's channels that no vector lines up with.
+  bool starts_within_vector(const ir::Expr& load) const {
+    constexpr size_t kChannels = 2;
+    if (load.args().size() <= kChannels + 1 || graph_.values[load.id()].constant) return false;
+    const ir::Expr& channel = load.arg(kChannels);
+    return channel.op() == ir::Op::add && channel.arg(0).is_variable(ir::Variable::axis) &&
+           channel.arg(1).as_int().value_or(0) % 4 != 0;
+  }
+
   void add_read(const ir::Expr& load, double times) {
     const ir::Value& value = graph_.values[load.id()];
     double& bytes = bytes_read_[load.id()];
@@ -73,8 +84,8 @@ class WorkCounter {
   std::map<ir::ValueId, double> bytes_read_;
 };
 
-/// Whether a MatMul writes rows that are not whole vectors of 16 bytes, and so has to write element by
-/// element.
+/// Whether a MatMul writes rows that are not whole vectors of 16 bytes. Unless they lie in blocks, it then
+/// has to write element by element.
 bool has_ragged_rows(const ir::Graph& graph, const ir::Node& node, const ir::Store& store) {
   constexpr int64_t kVectorBytes = 16;
   return node.as<ir::MatMul>() != nullptr &&
@@ -149,7 +160,9 @@ double add_work_of_nodes(const ir::Graph& graph, const ir::Uses& uses, ir::NodeI
     for (const ir::Store& store : node.stores) {
       counter.add_evaluation(store.element, points);
       offer.work.counts["stores"] += points / target.processors;
-      if (nodes.size() == 1 && has_ragged_rows(graph, node, store))
+      const bool is_in_blocks = offer.layout_preferences.contains(store.value) &&
+                                (store.value >= std::ssize(uses.is_output) || !uses.is_output[store.value]);
+      if (nodes.size() == 1 && !is_in_blocks && has_ragged_rows(graph, node, store))
         offer.work.counts["unaligned_stores"] += points / target.processors;
       stored.push_back(store.value);
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <numeric>
 
 #include "api/common/device_ids.h"
 #include "base/error.h"
@@ -105,11 +106,30 @@ void inspect_code(const devices::Backend& backend, const plan::Program& program,
     findings.notes.emplace_back("there is no SASS: put an nvdisasm that knows this GPU on the PATH");
 }
 
+/// Names the steps that matter, and that neither memory nor arithmetic can explain.
+void note_slow_steps(const plan::Program& program, plan::Findings& findings) {
+  constexpr double kLeastShareOfRun = 0.03;
+  constexpr double kLeastSeconds = 10e-6;
+  constexpr double kExpectedShareOfRoofline = 0.4;
+  const double total = std::reduce(findings.seconds.begin(), findings.seconds.end());
+  const std::vector<plan::Pace> paces = paces_of(program, findings);
+  for (size_t i = 0; i < paces.size(); ++i) {
+    const double seconds = findings.seconds[i];
+    if (seconds <= std::max(kLeastShareOfRun * total, kLeastSeconds) ||
+        paces[i].share >= kExpectedShareOfRoofline)
+      continue;
+    findings.notes.push_back(
+        fmt::format("step {} ({}) takes {:.0f}% of the time, and reaches only {:.0f}% of its roofline", i,
+                    program.steps[i].kernel, 100 * seconds / total, 100 * paces[i].share));
+  }
+}
+
 void add_roofline(const plan::Program& program, runtime::Device& device, plan::Findings& findings) {
   try {
     findings.roofline =
         tune::measure_roofline(device, api::backend_named(to_string(program.target.api)).kernels(),
                                paces_of(program, findings), findings.seconds);
+    note_slow_steps(program, findings);
   } catch (const Error& error) {
     findings.notes.push_back(fmt::format("the roofline could not be measured: {}", error.what()));
   }

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 #include "base/error.h"
 #include "codegen/legalize/math.h"
@@ -255,6 +256,8 @@ Words ValueLegalizer::on_floats(const Expr& expr, const Words& a, const Words& b
     const Expr both = pack_f16(a.low, -a.low);
     return {w_.call(Call::Callee::low_f16, {both & (shift_word_right(both, 16) | 0x8000)})};
   }
+  if (op == Op::quick_div) return {make(op, {a.low, b.low})};
+  if (op == Op::quick_exp2) return {make(Op::exp, {a.low * ir::number(DataType::f32, std::numbers::ln2)})};
   const DataType type = expr.arg(0).type();
   // A CPU's division is exact already.
   if (op == Op::div && type == DataType::f32 && target_.architecture != "software")

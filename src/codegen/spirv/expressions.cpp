@@ -123,6 +123,8 @@ Id Expressions::operator()(const Call& call) {
           m_.value(SpvOpSDot, type, {args[0], args[1], SpvPackedVectorFormatPackedVectorFormat4x8Bit});
       return m_.value(SpvOpIAdd, type, {product, args[2]});
     }
+    case Callee::get_fragment_word:
+    case Callee::set_fragment_word: fail(Fault::internal, "a bug in nnpass: cooperative matrices are opaque");
     case Callee::shuffle_xor: break;
   }
   m_.require(SpvCapabilityGroupNonUniformShuffle);
@@ -165,6 +167,14 @@ Id Expressions::on_floats(const Expr& expr) {
   }
   if (const GLSLstd450 function = standard_function(expr.op()); function != GLSLstd450Bad) {
     return m_.standard(function, type, {(*this)(first)});
+  }
+  if (expr.op() == Op::quick_div) {
+    // NVIDIA's compiler calls a routine for each division, and has one instruction for this.
+    const Id root = m_.standard(GLSLstd450InverseSqrt, type, {(*this)(make(Op::abs, {last}))});
+    const Id is_negative = (*this)(lt(bitcast(DataType::i32, last), 0));
+    const Id with_sign =
+        m_.value(SpvOpSelect, type, {is_negative, m_.value(SpvOpFNegate, type, {root}), root});
+    return m_.value(SpvOpFMul, type, {(*this)(first), m_.value(SpvOpFMul, type, {root, with_sign})});
   }
   // A product may be fused into a sum, as on CUDA, but the driver must not reorder anything.
   Id id = 0;

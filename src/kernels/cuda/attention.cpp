@@ -170,7 +170,7 @@ ir::Operand in_whole_chunks(plan::Builder& builder, const ir::Operand& operand) 
     return ir::Operand{x.type, shape, x.at({at[0], at[2], at[1]})};
   };
   ir::Conv reader = {{swapped(operand)}, {operand.type, {1, operand.shape[2]}, ir::number(operand.type, 0)}};
-  portable::read_in_vectors(builder, reader, kHalvesInChunk);
+  portable::read_in_vectors(builder, reader, kHalvesInChunk, false);
   return {operand.type, operand.shape, swapped(reader.sources[0]).element};
 }
 
@@ -318,7 +318,7 @@ plan::Answer offer_attention(plan::Site& site) {
 
   std::map<ir::ValueId, plan::MemoryFormat> layout_preferences;
   for (const ir::Operand* operand : {&attention.query, &attention.key, &attention.value})
-    prefer_chunks(site.graph, operand->element, 2, layout_preferences);
+    portable::prefer_blocks(site.graph, operand->element, 2, layout_preferences);
   const auto build = [attention, schedule = *schedule, key_splits](plan::Builder& builder) {
     Attention chunked = attention;
     for (ir::Operand* operand : {&chunked.query, &chunked.key, &chunked.value})

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "base/integers.h"
+#include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "kernels/cuda/convolution.h"
 #include "kernels/cuda/epilogue.h"
 #include "kernels/cuda/gemm_estimate.h"
 #include "kernels/cuda/gemm_forms.h"
 #include "kernels/cuda/offers.h"
+#include "match/pixel_shuffle.h"
 #include "plan/cost.h"
 
 namespace nnpass::kernels::cuda {
@@ -74,7 +76,7 @@ struct ConvGemm {
 
   /// Whether the input is stored in channel blocks, so that a chunk's neighbour in memory is the next pixel.
   bool has_pixels_innermost(const plan::Builder& builder) const {
-    const plan::Layout layout = builder.layout(problem.conv.sources[0].element.id());
+    const plan::Layout layout = builder.layout(loads_in(problem.conv.sources[0].element).back().id());
     return std::ranges::any_of(layout.axes, [](const plan::Layout::Axis& axis) { return axis.block > 1; });
   }
 
@@ -113,6 +115,7 @@ struct ConvGemm {
   /// Gathering it again for each column tile takes twice as long as the GEMM itself.
   bool is_worth_rearranging(const plan::Builder& builder) const {
     return problem.spatial_rank() == 0 && schedule.may_load_in_bulk() && !loads_in_bulk(builder) &&
+           !(has_pixels_innermost(builder) && problem.conv.sources[0].element.op() != ir::Op::load) &&
            form().rows >= 1024 && schedule.column_tiles() >= 4;
   }
 
@@ -175,9 +178,11 @@ plan::Work work_of(const GemmSchedule& s, const Target& target) {
 }  // namespace
 
 plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
-  const std::optional<Convolution> problem = as_convolution_of_any_type(site.node());
+  std::optional<Convolution> problem =
+      as_convolution_of_any_type(match::with_channels_in_stored_order(site.graph, site.node()));
   if (!problem) return plan::Decline{"not a convolution or a matrix product with fixed channel counts"};
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
+  problem->reads_partial_chunks = !problem->is_int8();
   if (problem->conv.groups > kLargestGridHeight) return plan::Decline{"too many groups"};
 
   const std::vector<GemmProblem> forms = gemm_forms(*problem, uses_wgmma);

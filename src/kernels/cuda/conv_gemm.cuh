@@ -109,7 +109,7 @@ struct GemmBlock {
           C::locate(a, group, pixel, pixel < C::rows(a) * C::Phases, split_index * C::KTiles + k_tile, chunk);
       const int row = inside % C::Phases * C::PhaseRows + inside / C::Phases;
       copy_async<C::ReadsThroughL1>(first_stage + stage * StageBytes + chunk * LineBytes + row * kChunkBytes,
-                                    source.from, source.wanted);
+                                    source.from, source.wanted, source.bytes);
     }
   }
 

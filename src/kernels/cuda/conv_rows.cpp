@@ -9,6 +9,7 @@
 #include "kernels/cuda/epilogue.h"
 #include "kernels/cuda/offers.h"
 #include "kernels/cuda/vector_access.h"
+#include "match/pixel_shuffle.h"
 #include "plan/cost.h"
 #include "target/profile.h"
 
@@ -71,7 +72,16 @@ struct CopiedRows {
     rows.line_pixels = round_up(rows.line_pixels, 8);
     rows.defers = rows.uses_wgmma && site.knob("defer", 1, {0, 1}) != 0;
     int64_t& tiles = rows.column_tiles;
-    while (rows.columns() > (rows.problem.is_int8() ? 16 : 8) && !make_fit(target)) ++tiles;
+    // With a pixel shuffle, a quad of lanes fills whole sectors only if its columns come in sixteens.
+    const ir::Index& stored = rows.problem.stores[0].index;
+    constexpr uint32_t kChannelAndColumn = 1U << 1 | 1U << 3;
+    const bool shuffles = !stored.empty() && stored.back().axes_used() == kChannelAndColumn;
+    const auto splits_sectors = [&] {
+      return shuffles && tiles > 1 && rows.problem.outputs_per_group() % 32 == 0 &&
+             (rows.columns() % 16 != 0 || rows.columns() * tiles != rows.problem.outputs_per_group());
+    };
+    while (rows.columns() > (rows.problem.is_int8() ? 16 : 8) && (!make_fit(target) || splits_sectors()))
+      ++tiles;
     tiles = site.knob("column_tiles", tiles, {tiles, tiles + 1, 2 * tiles + 1});
 
     rows.warpgroups = 3;
@@ -180,10 +190,12 @@ void ConvRows::finish(plan::Builder& builder, KernelWriter& writer, int64_t inpu
 }
 
 plan::Answer offer_conv_rows(plan::Site& site, bool uses_wgmma) {
-  const std::optional<Convolution> problem = as_convolution_of_any_type(site.node());
+  std::optional<Convolution> problem =
+      as_convolution_of_any_type(match::with_channels_in_stored_order(site.graph, site.node()));
   if (!problem || !ConvRows::takes(*problem))
     return plan::Decline{"not an ungrouped 2-D convolution of stride 1 with several rows of taps"};
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
+  problem->reads_partial_chunks = !problem->is_int8();
 
   const auto pool = problem->is_int8() ? std::nullopt : match::max_pool_after(site.graph, site.uses, site.id);
   CopiedRows kernel = {{*problem, pool, uses_wgmma}};

@@ -39,7 +39,7 @@ struct CopiedRows {
     const auto copy = [&](int chunk, int position) {
       const Chunk source = C::locate(a, s.n, s.top + row, s.left + position, k_tile * C::KTileChunks + chunk);
       copy_async(first_stage + into * StageBytes + chunk * LineBytes + position * kChunkBytes, source.from,
-                 source.wanted);
+                 source.wanted, source.bytes);
     };
     if (row < s.rows + C::TapsDown - 1) {
       // The 64 interior pixels are copied apart from the halo, because they start on a cache line.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/integers.h"
+#include "codegen/coalesce.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "kernels/cuda/vector_access.h"
@@ -143,55 +144,19 @@ std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Co
   return plan::Decline{"needs float16, bfloat16, int8, or float32 with TF32 allowed"};
 }
 
-void prefer_chunks(const ir::Graph& graph, const Expr& expr, int axis,
-                   std::map<ir::ValueId, plan::MemoryFormat>& layout_preferences) {
-  for (const Expr& load : loads_in(expr)) {
-    const ir::Value& value = graph.values[load.id()];
-    const int block = kChunkBytes / byte_size(value.type);
-    const auto index_at = [&](int position) {
-      Index point(axis + 1);
-      point[axis] = position;
-      return substitute(index_of(load), ir::Variable::axis, point);
-    };
-    const Index first = index_at(0);
-    const Index second = index_at(1);
-    for (int i = 0; !value.constant && i < std::ssize(first); ++i) {
-      if (!(second[i] - first[i]).is(1) || !(value.shape[i] % block).is(0)) continue;
-      plan::MemoryFormat blocks = {plan::MemoryFormat::row_major(first.size()).order, i, block};
-      std::rotate(blocks.order.begin(), blocks.order.begin() + i, blocks.order.begin() + i + 1);
-      layout_preferences.emplace(load.id(), std::move(blocks));
-    }
-  }
-}
-
 std::map<ir::ValueId, plan::MemoryFormat> channel_block_preferences(const ir::Graph& graph,
                                                                     const ir::Node& node) {
   std::map<ir::ValueId, plan::MemoryFormat> layout_preferences;
   if (const auto* product = node.as<ir::MatMul>();
       product != nullptr && graph.is_constant(product->b.element)) {
     const int last = static_cast<int>(node.domain.size()) - 1;
-    prefer_chunks(graph, product->a.element, last, layout_preferences);
+    portable::prefer_blocks(graph, product->a.element, last, layout_preferences);
     for (const ir::Store& store : node.stores) {
-      prefer_chunks(graph, graph.load(store.value, store.index), last, layout_preferences);
-      prefer_chunks(graph, store.element, last, layout_preferences);
+      portable::prefer_blocks(graph, graph.load(store.value, store.index), last, layout_preferences);
+      portable::prefer_blocks(graph, store.element, last, layout_preferences);
     }
   }
-  if (node.as<ir::Conv>() == nullptr) return layout_preferences;
-  const auto consider = [&](ir::ValueId id, const Index& index) {
-    const ir::Value& value = graph.values[id];
-    if (value.constant || index.size() != node.domain.size() || index[1].axes_used() != 1U << 1) return;
-    const int block = kChunkBytes / byte_size(value.type);
-    if (!(value.shape[1] % block).is(0)) return;
-    layout_preferences.emplace(id, plan::MemoryFormat::channel_blocks(index.size(), block));
-  };
-  for (const Operand& source : node.as<ir::Conv>()->sources) {
-    for (const Expr& load : loads_in(source.element)) consider(load.id(), index_of(load));
-  }
-  for (const ir::Store& store : node.stores) {
-    consider(store.value, store.index);
-    for (const Expr& load : loads_in(store.element)) consider(load.id(), index_of(load));
-  }
-  return layout_preferences;
+  return node.as<ir::Conv>() == nullptr ? layout_preferences : portable::blocks_for_convolution(graph, node);
 }
 
 std::map<ir::ValueId, plan::MemoryFormat> channel_block_preferences(const plan::Site& site,
@@ -202,7 +167,7 @@ std::map<ir::ValueId, plan::MemoryFormat> channel_block_preferences(const plan::
 }
 
 void add_conversions(const plan::Site& site, const Convolution& problem, plan::Offer& offer) {
-  portable::add_conversions(site, problem.conv, problem.vector_width(), offer);
+  portable::add_conversions(site, problem.conv, problem.vector_width(), offer, problem.reads_partial_chunks);
   // Weights that are not constant are packed in each run.
   const ir::Operand& weights = problem.conv.weights;
   if (!site.graph.is_constant(weights.element))
@@ -210,7 +175,7 @@ void add_conversions(const plan::Site& site, const Convolution& problem, plan::O
 }
 
 void read_in_chunks(plan::Builder& builder, Convolution& problem) {
-  portable::read_in_vectors(builder, problem.conv, problem.vector_width());
+  portable::read_in_vectors(builder, problem.conv, problem.vector_width(), problem.reads_partial_chunks);
   problem.k_per_tap = problem.conv.weights.shape[1];
 }
 
@@ -244,17 +209,22 @@ void write_locate(plan::Builder& builder, KernelWriter& writer, const Convolutio
   for (const Operand& source : problem.conv.sources) {
     const Expr chunks = source.shape[1] / problem.vector_width();
     index[1] = chunk * problem.vector_width();
-    const Expr load = writer.signature().flatten(source.at(index));
+    const auto [whole, channels] = portable::without_mask(source);
+    const Expr load = writer.signature().flatten(whole.at(index));
+    const Expr bytes = source.shape[1].is(channels)
+                           ? kChunkBytes
+                           : clamp(channels - index[1], 0, problem.vector_width()) * byte_size(source.type);
+    const std::string rest = bytes.is(kChunkBytes) ? "" : ", " + code.text(bytes);
     const Expr is_here = lt(chunk, chunks);
     const std::string from =
         load.op() == ir::Op::load ? KernelWriter::address(code, load.id(), index_of(load)[0]) : "nullptr";
     const Expr is_read =
         load.op() == ir::Op::load ? wanted & in_picture & condition_of(load) : ir::boolean(false);
     if (&source == &problem.conv.sources.back()) {
-      code.line(fmt::format("return {{{}, {}}};", from, code.text(is_read & is_here)));
+      code.line(fmt::format("return {{{}, {}{}}};", from, code.text(is_read & is_here), rest));
     } else {
       const std::string is_wanted = code.text(is_read);
-      code.line(fmt::format("if ({}) return {{{}, {}}};", code.text(is_here), from, is_wanted));
+      code.line(fmt::format("if ({}) return {{{}, {}{}}};", code.text(is_here), from, is_wanted, rest));
     }
     chunk = chunk - chunks;
   }
@@ -263,7 +233,8 @@ void write_locate(plan::Builder& builder, KernelWriter& writer, const Convolutio
 
 void write_gather(KernelWriter& writer, std::string_view parameters, std::vector<Expr> elements,
                   const std::function<void(codegen::CudaExpressions&, const std::vector<Expr>&)>& use) {
-  for (Expr& element : elements) element = writer.signature().flatten(element);
+  for (Expr& element : elements)
+    element = codegen::with_coarse_comparisons(writer.signature().flatten(element));
   codegen::CudaExpressions code = writer.body();
   int count = 0;
   for (const VectorAccess& load : join_loads(elements, writer.signature())) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/cuda/kernel_writer.h"
+#include "kernels/portable/parts/channel_blocks.h"
 #include "match/gemm.h"
 
 namespace nnpass::kernels::cuda {
@@ -22,6 +23,8 @@ struct Convolution : match::GemmShape {
   std::vector<ir::Store> stores;
   /// The input's zero point. Only an int8 GEMM has one.
   ir::Expr zero;
+  /// Set by a kernel that honours Chunk::bytes, and so needs no copy of an input whose last chunk is partial.
+  bool reads_partial_chunks = false;
 
   DataType type() const { return conv.weights.type; }
   bool is_int8() const { return zero.defined(); }
@@ -58,11 +61,6 @@ void correct_for_zero_point(plan::Builder& builder, Convolution& problem);
 /// Why the tensor cores of the site's device cannot run it, if they cannot.
 std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Convolution& problem,
                                                 bool uses_wgmma);
-
-/// For each tensor that `expr` reads along `axis`, adds a preference for a layout with 16-byte blocks along
-/// it.
-void prefer_chunks(const ir::Graph& graph, const ir::Expr& expr, int axis,
-                   std::map<ir::ValueId, plan::MemoryFormat>& layout_preferences);
 
 /// Prefers 16-byte channel blocks for each tensor that the node reads or writes along its channels. For a
 /// MatMul, the channels are K and N.

@@ -30,9 +30,11 @@ struct DepthwiseColumn {
   plan::Work work(const Target& target) const {
     const double vectors = plan::count_of({problem.pixel_count(), chunks()}) / target.processors;
     const auto loads = static_cast<double>(problem.reach(rows, 0) * problem.taps(1));
-    // Channels that do not fill their vectors are not laid out in blocks, and are read one by one.
-    const auto loads_of_vector =
-        static_cast<double>(channels() % problem.vector_width() == 0 ? 1 : problem.vector_width());
+    // Fewer channels than fill a vector are read one by one, and a partial last vector splits all in pieces.
+    const auto loads_of_vector = static_cast<double>(
+        chunks() == 1 && channels() < problem.vector_width()
+            ? channels()
+            : problem.vector_width() / std::gcd<int64_t>(channels(), problem.vector_width()));
     return {.counts = {{"vector_loads", vectors * loads_of_vector * loads / static_cast<double>(rows)},
                        {"taps", vectors * static_cast<double>(problem.all_taps() * problem.vector_width())},
                        {"serial", loads}}};

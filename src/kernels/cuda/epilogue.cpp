@@ -3,34 +3,14 @@
 #include <algorithm>
 
 #include "base/integers.h"
+#include "codegen/approximations.h"
 #include "ir/rewrite.h"
+#include "ir/shape.h"
 #include "kernels/cuda/vector_access.h"
 #include "match/quantized_values.h"
 
 namespace nnpass::kernels::cuda {
 namespace {
-
-std::optional<ir::Expr> argument_of_one_plus_erf(const ir::Expr& expr) {
-  for (size_t i = 0; expr.op() == ir::Op::add && expr.type() == DataType::f32 && i < 2; ++i) {
-    if (expr.arg(i).op() == ir::Op::erf && expr.arg(1 - i).as_real() == 1) return expr.arg(i).arg(0);
-  }
-  return std::nullopt;
-}
-
-bool is_quotient(const ir::Expr& expr) { return expr.op() == ir::Op::div && expr.type() == DataType::f32; }
-
-/// Whether a quotient is truncated to an integer. An approximate division could then be off by a whole unit.
-bool truncates_a_quotient(const ir::Expr& expr) {
-  bool truncates = false;
-  ir::visit(expr, [&](const ir::Expr& part) {
-    const bool makes_whole =
-        part.op() == ir::Op::floor || part.op() == ir::Op::ceil ||
-        (part.op() == ir::Op::cast && !is_float(part.type()) && part.arg(0).op() != ir::Op::round_even);
-    if (makes_whole)
-      ir::visit(part, [&](const ir::Expr& inner) { truncates = truncates || is_quotient(inner); });
-  });
-  return truncates;
-}
 
 class EpilogueWriter {
  public:
@@ -40,8 +20,10 @@ class EpilogueWriter {
         group_(writer.coordinate("p.group", epilogue.groups)),
         run_(writer.coordinate("p.run", ceil_div(epilogue.computed_channels, epilogue.run))),
         valid_(writer.flag("p.valid")) {
+    std::vector<ir::Store> stores = epilogue.stores;
+    for (ir::Store& store : stores) store.element = with_quick_functions(store);
     for (int component = 0; component < epilogue.run; ++component) {
-      for (const ir::Store& store : epilogue.stores) {
+      for (const ir::Store& store : stores) {
         stores_.push_back(flattened(store, component));
         elements_.push_back(stores_.back().element);
       }
@@ -61,17 +43,38 @@ class EpilogueWriter {
   }
 
  private:
-  /// Gives the whole run one condition where possible, because accesses with different conditions cannot be
-  /// vectorised.
-  ir::Expr channel_exists(int component) const {
-    const int64_t channels = epilogue_.channels_per_group;
-    if (channels % epilogue_.run == 0) return lt(run_, channels / epilogue_.run);
-    return lt(run_ * epilogue_.run + component, channels);
+  /// Approximates where the error cannot show: in 16-bit results, and in the GELU after an int8 GEMM.
+  ir::Expr with_quick_functions(const ir::Store& store) const {
+    if (store.value < 0) return store.element;
+    const DataType type = writer_.builder().graph().values[store.value].type;
+    if (compute_type(type) != type) return codegen::approximated(store.element);
+    return epilogue_.accumulator_type == DataType::i32 ? codegen::with_approximate_gelu(store.element)
+                                                       : store.element;
   }
 
-  bool is_per_channel(const ir::Expr& load) const {
-    const bool is_constant = writer_.builder().graph().values[load.id()].constant.has_value();
-    return is_constant && (load.axes_used() & ~2U) == 0;
+  /// The channels that may be touched in a tensor. They include the unused end of a last block.
+  int64_t channels_in(ir::ValueId id, const ir::Index& index) const {
+    const int64_t channels = epilogue_.channels_per_group;
+    if (id < 0 || epilogue_.groups > 1) return channels;
+    const size_t i = std::ranges::find(index, ir::axis(1, channels)) - index.begin();
+    const auto has_channel = [](const ir::Expr& coordinate) { return (coordinate.axes_used() & 2) != 0; };
+    if (i == index.size() || std::ranges::count_if(index, has_channel) != 1 ||
+        !writer_.builder().graph().values[id].shape[i].is(channels)) {
+      return channels;
+    }
+    return round_up(channels, writer_.builder().layout(id).axes[i].block);
+  }
+
+  /// Gives the whole run one condition where possible, because accesses with different conditions cannot be
+  /// vectorised.
+  ir::Expr channel_exists(int component, int64_t channels) const {
+    return lt(run_, ceil_div(channels - component, epilogue_.run));
+  }
+
+  bool is_per_channel(const ir::Expr& load, const ir::Expr& when) const {
+    const ir::Value& value = writer_.builder().graph().values[load.id()];
+    return value.constant && (load.axes_used() & ~2U) == 0 &&
+           (when.is(1) || inside(index_of(load), value.shape).is(1));
   }
 
   bool depends_on_pixel(const ir::Expr& load) const {
@@ -83,10 +86,10 @@ class EpilogueWriter {
   ir::Store flattened(const ir::Store& store, int component) {
     ir::Index index = epilogue_.index;
     index[1] = group_ * epilogue_.channels_per_group + run_ * epilogue_.run + component;
-    const ir::Expr exists = channel_exists(component);
     const auto placed = [&](const ir::Expr& expr, const ir::Expr& when) {
       const ir::Expr safe = replace_loads(expr, [&](const ir::Expr& load) {
-        const ir::Expr wanted = is_per_channel(load) && when.is(1) ? exists : exists & valid_ & when;
+        const ir::Expr exists = channel_exists(component, channels_in(load.id(), index_of(load)));
+        const ir::Expr wanted = is_per_channel(load, when) ? exists : exists & valid_ & when;
         return ir::load(load.id(), load.type(), index_of(load), wanted & condition_of(load));
       });
       const ir::Expr sum = ir::result(component, epilogue_.accumulator_type);
@@ -95,6 +98,8 @@ class EpilogueWriter {
     const ir::Expr always = ir::boolean(true);
     const ir::Expr element = placed(store.element, store.when);
     if (epilogue_.keeps_values) return {.element = writer_.signature().flatten(element)};
+    const ir::Expr exists = channel_exists(
+        component, store.when.is(1) ? channels_in(store.value, store.index) : epilogue_.channels_per_group);
     return writer_.signature().flatten(ir::Store{store.value,
                                                  substitute(store.index, ir::Variable::axis, index), element,
                                                  exists & valid_ & placed(store.when, always)});
@@ -111,35 +116,6 @@ class EpilogueWriter {
     code.line("return fetched;");
     writer_.member(fmt::format("  struct {} {{{} }};\n", type, fields));
     writer_.function(type, name, "const Place& p", code);
-  }
-
-  /// Uses approximate division and erf where the error cannot show: in 16-bit results, and in the GELU after
-  /// an int8 GEMM. SiLU and GELU then cost half as much.
-  void use_quick_functions(codegen::CudaExpressions& code) const {
-    bool stores_16_bits = true;
-    for (const ir::Store& store : epilogue_.stores) {
-      if (store.value < 0 || store.element.has_fold()) return;
-      const DataType type = writer_.builder().graph().values[store.value].type;
-      stores_16_bits = stores_16_bits && compute_type(type) != type && !truncates_a_quotient(store.element);
-    }
-    const auto use_in = [&](const ir::Expr& expr) {
-      ir::visit(expr, [&](const ir::Expr& part) {
-        if (const auto argument = argument_of_one_plus_erf(part))
-          code.bind(part, fmt::format("quick_one_plus_erf({})", code.text(*argument)));
-        if (!is_quotient(part)) return;
-        const std::string dividend = code.text(part.arg(0));
-        code.bind(part, fmt::format("quick_divide({}, {})", dividend, code.text(part.arg(1))));
-      });
-    };
-    for (const ir::Store& store : stores_) {
-      if (stores_16_bits) {
-        use_in(store.element);
-      } else if (epilogue_.accumulator_type == DataType::i32) {
-        ir::visit(store.element, [&](const ir::Expr& part) {
-          if (argument_of_one_plus_erf(part)) use_in(part);
-        });
-      }
-    }
   }
 
   /// Uses a shorter instruction sequence where a value is quantised and at once dequantised, as before a
@@ -168,7 +144,6 @@ class EpilogueWriter {
     for (int component = 0; component < epilogue_.run; ++component) {
       code.bind(ir::result(component, epilogue_.accumulator_type), fmt::format("sum[{}]", component));
     }
-    use_quick_functions(code);
     use_quick_requantization(code);
     if (epilogue_.keeps_values) {
       for (int component = 0; component < epilogue_.run; ++component) {

@@ -55,16 +55,6 @@ NNPASS_INLINE unsigned four_bytes(float a, float b, float c, float d) {
   return two_bytes<IsSigned>(a, b, two_bytes<IsSigned>(c, d, 0));
 }
 
-/// 1 + erf(x), as GELU needs it, within 1e-6. The polynomial is a minimax fit to log2(erfc(x)).
-NNPASS_INLINE float quick_one_plus_erf(float x) {
-  const float size = fabsf(x);
-  const float tail = quick_exp2(
-      size *
-      (-1.62788901f +
-       size * (-0.918509366f + size * (-0.148665626f + size * (0.0295900392f - size * 0.0029441569f)))));
-  return x < 0 ? tail : 2 - tail;
-}
-
 /// Extracts this thread's run `number` from accumulators in the mma layout. `half` picks the upper or lower 8
 /// rows.
 template <class Accumulator, int Run>

@@ -195,10 +195,11 @@ NNPASS_INLINE uint4 load_once(const uint4* from) {
 
 #if __CUDA_ARCH__ >= 800
 
-/// cp.async: starts a copy of 16 bytes. If `wanted` is false, it writes zeros and does not read `from`.
+/// cp.async: starts a copy of 16 bytes. It reads only the first `bytes`, or none if `wanted` is false, and
+/// writes zeros for the rest.
 template <bool ThroughL1 = false>
-NNPASS_INLINE void copy_async(unsigned address, const void* from, bool wanted = true) {
-  const int bytes = wanted ? 16 : 0;
+NNPASS_INLINE void copy_async(unsigned address, const void* from, bool wanted = true, int bytes = 16) {
+  if (!wanted) bytes = 0;
   if constexpr (ThroughL1) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes)
                  : "memory");

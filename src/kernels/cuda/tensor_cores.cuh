@@ -17,6 +17,7 @@ constexpr int kChunkBytes = 16;
 struct Chunk {
   const void* from;
   bool wanted;
+  int bytes = kChunkBytes;  ///< What lies beyond these reads as zeros too.
 };
 
 struct Matrix {

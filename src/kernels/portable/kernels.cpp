@@ -7,6 +7,8 @@ std::vector<plan::Kernel> kernels() {
       // These outrank a back end's plain GEMMs, which would store the scores or dequantise all the weights.
       {"shared.attention", plan::priority::kChain + 5, offer_attention},
       {"shared.four_bit_product", plan::priority::kSpecialised - 1, offer_four_bit_product},
+      {"shared.pixel_chain", plan::priority::kShared - 3, offer_pixel_chain},
+      {"shared.moments", plan::priority::kShared - 2, offer_moments},
       {"shared.rows", plan::priority::kShared - 3, offer_rows},
       {"shared.bottleneck", plan::priority::kShared - 3, offer_bottleneck},
       {"shared.expand_depthwise", plan::priority::kShared - 2, offer_expand_depthwise},

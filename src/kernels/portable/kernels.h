@@ -14,6 +14,8 @@ plan::Answer offer_attention(plan::Site& site);
 plan::Answer offer_bottleneck(plan::Site& site);
 plan::Answer offer_expand_depthwise(plan::Site& site);
 plan::Answer offer_four_bit_product(plan::Site& site);
+plan::Answer offer_moments(plan::Site& site);
+plan::Answer offer_pixel_chain(plan::Site& site);
 plan::Answer offer_rows(plan::Site& site);
 plan::Answer offer_map(plan::Site& site);
 plan::Answer offer_separable(plan::Site& site);
@@ -23,5 +25,7 @@ plan::Answer offer_tiled_product(plan::Site& site);
 
 /// Adds the steps for a node whose core is a Reduce.
 void add_reduce(plan::Builder& builder, const ir::Node& node);
+/// What they do, where that node stands for the site's.
+plan::Work reduce_work(const plan::Site& site, const ir::Node& definition);
 
 }  // namespace nnpass::portable

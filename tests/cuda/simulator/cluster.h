@@ -59,7 +59,7 @@ class Cluster final : public Machine {
   void release_cluster_if_complete();
 
   // copies.cpp
-  void copy_async(unsigned address, const void* from, bool wanted) override;
+  void copy_async(unsigned address, const void* from, int bytes) override;
   void commit_copies() override;
   void wait_for_copies(int pending) override;
   void land_copies(Thread& thread, size_t end) const;

@@ -20,14 +20,14 @@ void check_source_alignment(const char* user, const void* from) {
 
 }  // namespace
 
-void Cluster::copy_async(unsigned address, const void* from, bool wanted) {
+void Cluster::copy_async(unsigned address, const void* from, int bytes) {
   // PTX makes no exception for a source that is not read.
   check_source_alignment("copy_async", from);
-  if (wanted) check_global("copy_async", from, 16, false);
+  if (bytes > 0) check_global("copy_async", from, bytes, false);
   SharedMemory& shared = thread_->block->shared;
   std::memset(shared.at("copy_async", address, 16, 16), kPoison, 16);
   shared.note_write(address, 16, {});
-  thread_->copies.push_back({address, wanted ? from : nullptr});
+  thread_->copies.push_back({address, from, bytes});
 }
 
 void Cluster::commit_copies() { thread_->copy_groups.push_back(thread_->copies.size()); }
@@ -41,8 +41,9 @@ void Cluster::land_copies(Thread& thread, size_t end) const {
   SharedMemory& shared = thread.block->shared;
   for (; thread.landed_copies < end; ++thread.landed_copies) {
     const Copy& copy = thread.copies[thread.landed_copies];
-    const Chunk zeros = {};
-    std::memcpy(shared.at("copy_async", copy.address, 16, 16), copy.from != nullptr ? copy.from : &zeros, 16);
+    Chunk chunk = {};
+    if (copy.bytes > 0) std::memcpy(&chunk, copy.from, copy.bytes);
+    std::memcpy(shared.at("copy_async", copy.address, 16, 16), &chunk, 16);
     shared.note_write(copy.address, 16, {time_, thread.number});
   }
 }

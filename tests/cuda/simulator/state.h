@@ -38,6 +38,7 @@ struct Warp;
 struct Copy {
   unsigned address;
   const void* from;
+  int bytes;
 };
 
 struct Thread {

@@ -343,6 +343,7 @@ plan::Answer offer_attention(plan::Site& site) {
       .steps = splits > 1 ? 2 : 1,
       .counts = {{block->uses_matrices ? "matrix_multiply_adds" : "multiply_adds", scores * width},
                  {"staged", scores / block->queries * width},
+                 {"groups", plan::groups_per_processor(static_cast<double>(groups) * splits, site.target)},
                  {"serial", key_tiles}}};
   return plan::Offer{.also_covers = attention->later_nodes, .build = build, .work = work};
 }

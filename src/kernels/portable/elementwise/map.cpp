@@ -11,6 +11,7 @@
 #include "kernels/portable/kernels.h"
 #include "kernels/portable/parts/step_builder.h"
 #include "kernels/portable/parts/tiling.h"
+#include "plan/cost.h"
 
 namespace nnpass::portable {
 namespace {
@@ -86,7 +87,19 @@ plan::Answer offer_map(plan::Site& site) {
   ir::Node node = definition_of(site.node());
   if (node.as<ir::Map>() == nullptr) return plan::Decline{"takes only Map and Concat"};
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
+  plan::Work work;
+  if (const auto* concat = site.node().as<ir::Concat>()) {
+    // A vector that spans parts is gathered element by element, and each element tries every part.
+    const auto is_ragged = [&](const ir::Operand& part) {
+      return !provably_multiple(part.shape[concat->axis], 4);
+    };
+    if (std::ranges::any_of(concat->parts, is_ragged)) {
+      work.counts["tried_parts"] =
+          plan::count_of(node.domain) * static_cast<double>(concat->parts.size()) / site.target.processors;
+    }
+  }
   return plan::Offer{.build = [node = std::move(node)](plan::Builder& builder) { add_map(builder, node); },
+                     .work = work,
                      .can_work_in_place = true};
 }
 

@@ -32,7 +32,8 @@ struct ReduceSchedule {
   Tiling terms;
   int slices = 1;  ///< Threads of one workgroup that share a tile of outputs.
   bool slices_are_adjacent = true;
-  int splits = 1;  ///< Workgroups that share it. More than one take a second step.
+  int splits = 1;    ///< Workgroups that share it. More than one take a second step.
+  int unrolled = 1;  ///< Tiles of terms that a thread loads at once, and combines pairwise.
 };
 
 /// The widest vector, up to `length`, that divides the extent.
@@ -113,6 +114,12 @@ ReduceSchedule reduce_schedule_for(const StepBuilder& step, ir::Shape space, int
   };
   schedule.slices_are_adjacent = innermost_stride(schedule.terms) <= innermost_stride(schedule.outputs);
   choose_parallelism(schedule, step.target());
+  constexpr int kMostUnrolled = 8;
+  const int64_t iterations = schedule.terms.tile_count().bounds().max / schedule.slices / schedule.splits;
+  if (iterations >= 2 * kMostUnrolled) {
+    schedule.unrolled = power_of_two_within(
+        budget / schedule.outputs.tile_size() / schedule.terms.tile_size(), kMostUnrolled);
+  }
   return schedule;
 }
 
@@ -134,18 +141,49 @@ class Accumulators {
 
   /// `more` holds one or more sets of tuples, each laid out like the result of `get`.
   void combine(const Tuple& more) const {
-    Tuple values = get();
+    const Tuple values = combined_with(get(), more);
+    for (size_t i = 0; i < values.size(); ++i) w_.set(variables_[i], values[i]);
+  }
+
+  /// The same for a power of two of sets, in a tree. That shortens the chain of dependent operations, and
+  /// settles the counts of a variance's combiner when compiling.
+  void combine_pairwise(Tuple more) const {
+    while (more.size() > variables_.size()) {
+      const auto middle = more.begin() + std::ssize(more) / 2;
+      more = combined_with({more.begin(), middle}, {middle, more.end()});
+    }
+    combine(more);
+  }
+
+ private:
+  Tuple combined_with(Tuple values, const Tuple& more) const {
     const auto width = std::ssize(reduce_.combine);
+    Tuple first;
     for (auto next = more.begin(); next != more.end(); next += width) {
       const auto mine = values.begin() + (next - more.begin()) % std::ssize(values);
       Tuple both(mine, mine + width);
       both.insert(both.end(), next, next + width);
+      // All outputs have the same count, so take the first one's, and what follows from it is computed once.
+      const ptrdiff_t output = mine - values.begin();
+      if (output == 0) first = both;
+      for (ptrdiff_t i = 0; i < width; ++i) {
+        if (!is_count(i)) continue;
+        both[i] = first[i];
+        both[width + i] = first[width + i];
+      }
       std::ranges::copy(substitute(reduce_.combine, ir::Variable::local, both), mine);
     }
-    for (size_t i = 0; i < values.size(); ++i) w_.set(variables_[i], values[i]);
+    return values;
   }
 
- private:
+  bool is_count(ptrdiff_t member) const {
+    const auto local = [&](ptrdiff_t i) {
+      return ir::local(static_cast<int>(i), reduce_.elements[member].type());
+    };
+    return reduce_.elements[member].op() == ir::Op::constant &&
+           reduce_.combine[member] == local(member) + local(member + std::ssize(reduce_.combine));
+  }
+
   codegen::Writer& w_;
   const ir::Reduce& reduce_;
   std::vector<codegen::Variable> variables_;
@@ -213,17 +251,25 @@ void add_reduce_step(StepBuilder& step, const ir::Reduce& reduce, const std::vec
   const Accumulators accumulators(w, reduce, schedule.outputs.tile_size());
   const Expr first = split * schedule.slices + slice;
   const int stride = schedule.slices * schedule.splits;
-  w.loop(ceil_div(terms - first, stride), [&](const Expr& iteration) {
+  const auto accumulate = [&](const Expr& iteration, int count) {
     Tuple elements;
-    for (ir::Index& at : schedule.terms.points(w, w.let_below(iteration * stride + first, terms))) {
-      for (const ir::Index& point : points) {
-        for (const int axis : schedule.outputs.order) at[axis] = point[axis];
-        for (const Expr& element : reduce.elements)
-          elements.push_back(substitute(element, ir::Variable::axis, at));
+    for (int i = 0; i < count; ++i) {
+      for (ir::Index& at : schedule.terms.points(w, w.let_below((iteration + i) * stride + first, terms))) {
+        for (const ir::Index& point : points) {
+          for (const int axis : schedule.outputs.order) at[axis] = point[axis];
+          for (const Expr& element : reduce.elements)
+            elements.push_back(substitute(element, ir::Variable::axis, at));
+        }
       }
     }
-    accumulators.combine(load_together(w, std::move(elements)));
-  });
+    elements = load_together(w, std::move(elements));
+    const bool is_tree = count > 1 && std::has_single_bit(static_cast<unsigned>(schedule.terms.tile_size()));
+    is_tree ? accumulators.combine_pairwise(elements) : accumulators.combine(elements);
+  };
+  const Expr iterations = ceil_div(terms - first, stride);
+  const int unrolled = schedule.unrolled;
+  w.loop(iterations / unrolled, [&](const Expr& i) { accumulate(i * unrolled, unrolled); });
+  w.loop(iterations % unrolled, [&](const Expr& i) { accumulate(iterations / unrolled * unrolled + i, 1); });
   combine_slices(w, step.target(), accumulators, slice, schedule.slices,
                  schedule.slices_are_adjacent ? 1 : slots);
 
@@ -242,9 +288,9 @@ void add_reduce_step(StepBuilder& step, const ir::Reduce& reduce, const std::vec
   step.finish(std::move(w));
 }
 
-/// Adds one step that writes `splits` partial results for each output, and returns 1. If `splits` is 0 the
-/// schedule decides: when it wants several, nothing is added and their number is returned.
-int try_reduce_step(plan::Builder& builder, const ir::Node& node, int splits) {
+/// Adds one step that writes `splits` partial results for each output, and returns 0. If `splits` is 0 the
+/// schedule decides: when it wants several, or `must_split`, nothing is added and their number is returned.
+int try_reduce_step(plan::Builder& builder, const ir::Node& node, int splits, bool must_split = false) {
   StepBuilder step(builder);
   ir::Reduce reduce = *node.as<ir::Reduce>();
   for (Expr& element : reduce.elements) element = step.flatten(element);
@@ -253,10 +299,40 @@ int try_reduce_step(plan::Builder& builder, const ir::Node& node, int splits) {
   space.insert(space.end(), reduce.over.begin(), reduce.over.end());
   ReduceSchedule schedule =
       reduce_schedule_for(step, space, static_cast<int>(node.domain.size()), reduce.elements, stores);
-  if (splits == 0 && schedule.splits > 1) return schedule.splits;
+  if (splits == 0 && (must_split || schedule.splits > 1)) return schedule.splits;
   schedule.splits = std::max(splits, 1);
   add_reduce_step(step, reduce, stores, schedule);
-  return 1;
+  return 0;
+}
+
+/// For a long reduction over groups of channels, as in a group norm: the same with a result for each channel
+/// of a group, along a new last axis of the domain. A thread can then read whole vectors of channels.
+std::optional<ir::Node> by_channel(const ir::Node& node) {
+  constexpr int64_t kFewestPixels = 1024;
+  ir::Reduce reduce = *node.as<ir::Reduce>();
+  if (element_count(reduce.over).bounds().max < 2 * kFewestPixels) return std::nullopt;
+  const int rank = static_cast<int>(node.domain.size());
+  ir::Shape space = node.domain;
+  space.insert(space.end(), reduce.over.begin(), reduce.over.end());
+  std::vector<Expr*> elements;
+  for (Expr& element : reduce.elements) elements.push_back(&element);
+  split_reshaped_axes(space, rank, elements, [&] { return reduce.elements; });
+  const auto load = largest_load(elements, space);
+  for (const Expr& coordinate : load ? index_of(*load) : ir::Index()) {
+    const uint32_t terms = coordinate.axes_used() >> rank;
+    if (terms << rank == coordinate.axes_used() || !std::has_single_bit(terms)) continue;
+    const int channel = rank + std::countr_zero(terms);
+    const auto size = space[channel].as_int();
+    if (!size || ir::element_count({space.begin() + rank, space.end()}).bounds().max / *size < kFewestPixels)
+      continue;
+    std::swap(space[rank], space[channel]);
+    ir::Index at = axes(space);
+    std::swap(at[rank], at[channel]);
+    reduce.elements = substitute(reduce.elements, ir::Variable::axis, at);
+    reduce.over = {space.begin() + rank + 1, space.end()};
+    return ir::Node{reduce, {space.begin(), space.begin() + rank + 1}};
+  }
+  return std::nullopt;
 }
 
 /// Whether a MatMul has one row, and K runs along the rows of its stored matrix. Both are then read in
@@ -269,6 +345,8 @@ bool streams_its_matrix(const plan::Site& site) {
   return plan::count_of({domain.begin(), domain.end() - 1}) == 1 &&
          matrix.args().back().axes_used() == k_axis;
 }
+
+}  // namespace
 
 /// Roughly as the schedule will be, which depends on layouts that are not settled yet.
 plan::Work reduce_work(const plan::Site& site, const ir::Node& definition) {
@@ -303,22 +381,22 @@ plan::Work reduce_work(const plan::Site& site, const ir::Node& definition) {
   return work;
 }
 
-}  // namespace
-
 void add_reduce(plan::Builder& builder, const ir::Node& node) {
   if (node.stores.empty() || element_count(node.domain).is(0)) return;
-  const int splits = try_reduce_step(builder, node, 0);
-  if (splits == 1) return;
+  const std::optional<ir::Node> finer = by_channel(node);
+  ir::Node first = finer.value_or(node);
+  const int splits = try_reduce_step(builder, first, 0, finer.has_value());
+  if (splits == 0) return;
 
-  const ir::Reduce& reduce = *node.as<ir::Reduce>();
-  const int rank = static_cast<int>(node.domain.size());
-  ir::Shape shape = node.domain;
+  const ir::Reduce reduce = *first.as<ir::Reduce>();
+  ir::Shape shape = first.domain;
   shape.push_back(splits);
   ir::Index written = axes(shape);
-  written.back() = ir::axis(rank + static_cast<int>(reduce.over.size()), splits);
+  written.back() = ir::axis(static_cast<int>(first.domain.size() + reduce.over.size()), splits);
 
-  ir::Node first = {reduce, node.domain};
-  ir::Reduce rest = {{splits}, {}, reduce.identities, reduce.combine};
+  first.stores.clear();
+  ir::Reduce rest = {
+      {shape.begin() + std::ssize(node.domain), shape.end()}, {}, reduce.identities, reduce.combine};
   for (int i = 0; i < std::ssize(reduce.elements); ++i) {
     const DataType type = reduce.elements[i].type();
     const DataType stored = type == DataType::index ? DataType::i64 : type;

@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "ir/shape.h"
 #include "kernels/portable/kernels.h"
+#include "kernels/portable/parts/channel_blocks.h"
 #include "match/row_chain.h"
 
 namespace nnpass::portable {
@@ -39,18 +40,7 @@ std::optional<plan::Decline> too_much_for_one_kernel(const plan::Site& site,
 
 std::map<ir::ValueId, plan::MemoryFormat> preferences_of_product(const plan::Site& site,
                                                                  const ir::Node& node) {
-  std::map<ir::ValueId, plan::MemoryFormat> layout_preferences;
-  if (node.as<ir::Conv>() == nullptr) return layout_preferences;
-  std::vector<ir::ValueId> values = inputs_of(node);
-  for (const ir::Store& store : node.stores) values.push_back(store.value);
-  for (const ir::ValueId id : values) {
-    const ir::Value& value = site.graph.values[id];
-    const int block = 16 / byte_size(value.type);
-    if (site.fixed_layout(id) != nullptr || value.shape.size() != node.domain.size()) continue;
-    if (value.shape[1].bounds().max < block) continue;
-    layout_preferences.emplace(id, plan::MemoryFormat::channel_blocks(value.shape.size(), block));
-  }
-  return layout_preferences;
+  return node.as<ir::Conv>() == nullptr ? LayoutPreferences() : blocks_for_convolution(site.graph, node);
 }
 
 int64_t usual_k_splits(const Target& target, int64_t groups, int64_t k_tiles, int64_t fewest_k_tiles) {

@@ -18,6 +18,7 @@
 #include "kernels/portable/parts/sources.h"
 #include "kernels/portable/parts/step_builder.h"
 #include "match/conv_chain.h"
+#include "match/pixel_shuffle.h"
 #include "match/quantized_values.h"
 #include "plan/cost.h"
 
@@ -62,7 +63,7 @@ std::optional<match::Int8Gemm> as_int8_gemm(const plan::Site& site) {
 
 void build_gemm(plan::Builder& builder, ir::Node node, const ir::Expr& padding, Form form,
                 const MatrixBlock& block) {
-  if (has_wide_source_among_others(node)) read_in_vectors(builder, std::get<ir::Conv>(node.core), 8);
+  if (has_wide_source_among_others(node)) read_in_vectors(builder, std::get<ir::Conv>(node.core), 8, false);
   node = in_form(node, form, padding);
   if (block.k_splits == 1) return add_matrix_step(builder, blocked_gemm(node, form, block, padding), block);
   const SplitKWorkspace partial(builder, node.domain, form == Form::implicit_gemm ? 2 : 1, block.k_splits,
@@ -132,7 +133,7 @@ plan::Answer offer_matrix_product(plan::Site& site) {
   if (is_empty_gemm(product)) return plan::Decline{"the product is empty"};
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
 
-  ir::Node whole = int8_gemm ? int8_gemm->node : node;
+  ir::Node whole = int8_gemm ? int8_gemm->node : match::with_channels_in_stored_order(site.graph, node);
   const auto pool = int8_gemm ? std::nullopt : match::max_pool_after(site.graph, site.uses, site.id);
   const bool could_pool = pool && !too_much_for_one_kernel(site, {pool->node});
   GemmCandidate candidate = choose_candidate(site, tile, direct_form_for(whole), could_pool);
@@ -150,7 +151,7 @@ plan::Answer offer_matrix_product(plan::Site& site) {
     offer.layout_preferences = preferences_of_product(site, whole);
   }
   offer.work = candidate.problem.work(candidate.block);
-  if (has_wide_source_among_others(whole)) add_conversions(site, *whole.as<ir::Conv>(), 8, offer);
+  if (has_wide_source_among_others(whole)) add_conversions(site, *whole.as<ir::Conv>(), 8, offer, false);
   offer.build = [whole, int8_gemm, form = candidate.problem.form(),
                  block = candidate.block](plan::Builder& builder) {
     if (!int8_gemm) return build_gemm(builder, whole, 0, form, block);

@@ -11,31 +11,6 @@ namespace {
 
 using ir::Expr;
 
-/// Undoes a reshape that made one axis of a row's channels and pixels, which may lie in any order.
-void split_reshaped_axes(RowWork& work) {
-  for (int tries = 0; tries < 2; ++tries) {
-    std::optional<Expr> quotient;
-    const Expr stored = work.element_stores.empty() ? 0 : work.element_stores.back().index[0];
-    const auto consider = [&](const Expr& part) {
-      if (part.op() != ir::Op::div || !part.arg(0).is_variable(ir::Variable::axis) || !part.arg(1).as_int())
-        return;
-      const int axis = part.arg(0).id();
-      const bool is_larger = !quotient || part.arg(1).bounds().max > quotient->arg(1).bounds().max;
-      if (axis >= work.rank && (work.space[axis] % part.arg(1)).is(0) && is_larger) quotient = part;
-    };
-    visit(*work.guide(), consider);
-    visit(stored, consider);
-    if (!quotient) return;
-    const int axis = quotient->arg(0).id();
-    const Expr inner = quotient->arg(1);
-    work.space[axis] = work.space[axis] / inner;
-    work.space.push_back(inner);
-    ir::Index at = axes(work.space);
-    at[axis] = at[axis] * inner + at.back();
-    for (Expr* expr : work.exprs()) *expr = substitute(*expr, ir::Variable::axis, at);
-  }
-}
-
 double stride_between_tiles(const Expr& offset, const Tiling& tiling) {
   double least = INFINITY;
   for (const int axis : tiling.order) {
@@ -77,7 +52,9 @@ void choose_vector_widths(const StepBuilder& step, RowSchedule& schedule, const 
 std::optional<RowSchedule> schedule_rows(const StepBuilder& step, RowWork& work, int wanted_elements) {
   const Target& target = step.target();
   if (!work.guide()) return std::nullopt;
-  split_reshaped_axes(work);
+  split_reshaped_axes(work.space, work.rank, work.exprs(), [&] {
+    return std::vector{*work.guide(), work.element_stores.empty() ? 0 : work.element_stores.back().index[0]};
+  });
   const Expr load = *work.guide();
   const Expr& offset = load.arg(1);
   const int end = static_cast<int>(work.space.size());

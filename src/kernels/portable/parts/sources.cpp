@@ -40,9 +40,31 @@ bool is_read_in_vectors(const ir::Graph& graph, const std::function<plan::Layout
          std::ranges::none_of(first.args(), &ir::Expr::has_load);
 }
 
+/// The source as it goes on to the end of its last vector, if its blocks reach that far.
+std::optional<ir::Operand> to_end_of_block(const ir::Graph& graph,
+                                           const std::function<plan::Layout(ir::ValueId)>& layout_of,
+                                           const ir::Operand& source, int vector_width) {
+  if (source.element.op() != ir::Op::load) return std::nullopt;
+  const auto holds_vectors = [&](const plan::Layout::Axis& axis) { return axis.block % vector_width == 0; };
+  ir::Shape shape = source.shape;
+  shape[1] = round_up(*shape[1].as_int(), vector_width);
+  const ir::Operand whole = {source.type, shape, source.at(axes(shape))};
+  const bool is_in_blocks = std::ranges::any_of(layout_of(source.element.id()).axes, holds_vectors);
+  return is_in_blocks && is_read_in_vectors(graph, layout_of, whole, vector_width) ? std::optional(whole)
+                                                                                   : std::nullopt;
+}
+
 }  // namespace
 
-void add_conversions(const plan::Site& site, const ir::Conv& conv, int vector_width, plan::Offer& offer) {
+std::pair<ir::Operand, int64_t> without_mask(const ir::Operand& source) {
+  if (source.element.op() != ir::Op::select) return {source, *source.shape[1].as_int()};
+  int64_t channels = *source.shape[1].as_int();
+  while (substitute(source.element.arg(0), ir::Variable::axis, {ir::Expr(), channels - 1}).is(0)) --channels;
+  return {{source.type, source.shape, source.element.arg(1)}, channels};
+}
+
+void add_conversions(const plan::Site& site, const ir::Conv& conv, int vector_width, plan::Offer& offer,
+                     bool masks) {
   const auto layout_of = [&](ir::ValueId value) {
     if (const plan::Layout* fixed = site.fixed_layout(value)) return *fixed;
     const ir::Shape& shape = site.graph.values[value].shape;
@@ -56,6 +78,7 @@ void add_conversions(const plan::Site& site, const ir::Conv& conv, int vector_wi
     if (count == 0 || site.graph.is_constant(source.element)) continue;
     if (count % vector_width == 0 && is_read_in_vectors(site.graph, layout_of, source, vector_width))
       continue;
+    if (masks && conv.groups == 1 && to_end_of_block(site.graph, layout_of, source, vector_width)) continue;
     const DataType stored =
         source.element.op() == ir::Op::load ? site.graph.values[source.element.id()].type : source.type;
     const double padding = static_cast<double>(round_up(count, vector_width)) / static_cast<double>(count);
@@ -64,7 +87,7 @@ void add_conversions(const plan::Site& site, const ir::Conv& conv, int vector_wi
   }
 }
 
-void read_in_vectors(plan::Builder& builder, ir::Conv& conv, int vector_width) {
+void read_in_vectors(plan::Builder& builder, ir::Conv& conv, int vector_width, bool masks) {
   if (conv.groups > 1) conv.sources = {conv.input()};
   const auto layout_of = [&](ir::ValueId value) { return builder.layout(value); };
   ir::Concat weights = {.axis = 1};
@@ -77,6 +100,13 @@ void read_in_vectors(plan::Builder& builder, ir::Conv& conv, int vector_width) {
     first += count;
     is_padded = is_padded || padded != count;
     if (padded == count && is_read_in_vectors(builder.graph(), layout_of, source, vector_width)) continue;
+    if (const auto whole = masks && conv.groups == 1
+                               ? to_end_of_block(builder.graph(), layout_of, source, vector_width)
+                               : std::nullopt) {
+      source = *whole;
+      source.element = select(lt(ir::axis(1, padded), count), source.element, 0);
+      continue;
+    }
     const ir::ValueId converted =
         builder.materialize(with_padded_channels(source, 0, count, padded, conv.groups),
                             plan::MemoryFormat::channel_blocks(source.shape.size(), vector_width));

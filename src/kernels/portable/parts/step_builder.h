@@ -22,6 +22,7 @@ class StepBuilder {
   const Target& target() const { return builder_.target(); }
   DataType type_of(int buffer) const { return signature_.buffers().at(buffer).type; }
   int read(ir::ValueId value) { return signature_.read(value); }
+  int write(ir::ValueId value) { return signature_.write(value); }
   ir::Expr flatten(const ir::Expr& expr) { return signature_.flatten(expr); }
   std::vector<ir::Store> flatten(const std::vector<ir::Store>& stores);
 

@@ -127,6 +127,32 @@ void merge_axes(ir::Shape& space, const std::vector<int>& order, const std::vect
   }
 }
 
+void split_reshaped_axes(ir::Shape& space, int first, const std::vector<Expr*>& exprs,
+                         const std::function<std::vector<Expr>()>& guides) {
+  for (int tries = 0; tries < 2; ++tries) {
+    std::optional<Expr> quotient;
+    const auto consider = [&](const Expr& part) {
+      if (part.op() != Op::div || !part.arg(0).is_variable(ir::Variable::axis)) return;
+      const Expr& divisor = part.arg(1);
+      if (divisor.axes_used() != 0 || divisor.has_load() || divisor.uses(ir::Variable::local) ||
+          divisor.bounds().min < 1)
+        return;
+      const int axis = part.arg(0).id();
+      const bool is_larger = !quotient || divisor.bounds().max > quotient->arg(1).bounds().max;
+      if (axis >= first && (space[axis] % divisor).is(0) && is_larger) quotient = part;
+    };
+    for (const Expr& guide : guides()) visit(guide, consider);
+    if (!quotient) return;
+    const int axis = quotient->arg(0).id();
+    const Expr inner = quotient->arg(1);
+    space[axis] = space[axis] / inner;
+    space.push_back(inner);
+    ir::Index at = axes(space);
+    at[axis] = at[axis] * inner + at.back();
+    for (Expr* expr : exprs) *expr = substitute(*expr, ir::Variable::axis, at);
+  }
+}
+
 int affordable_copies(const std::vector<Expr*>& exprs) {
   constexpr size_t kPartsInKernel = 4096;
   // Loads inside a fold are not vectorised, so unrolling would gain nothing.

@@ -34,6 +34,11 @@ std::optional<ir::Expr> largest_load(const std::vector<ir::Expr*>& exprs, const 
 /// left with an extent of 1.
 void merge_axes(ir::Shape& space, const std::vector<int>& order, const std::vector<ir::Expr*>& exprs);
 
+/// Undoes a reshape that made one axis of channels and pixels, which may lie in any order. An axis from
+/// `first` on is split where `guides` divide it, and its inner part becomes a new last axis.
+void split_reshaped_axes(ir::Shape& space, int first, const std::vector<ir::Expr*>& exprs,
+                         const std::function<std::vector<ir::Expr>()>& guides);
+
 /// The largest unroll factor for `exprs` that keeps the kernel's code to a reasonable size.
 int affordable_copies(const std::vector<ir::Expr*>& exprs);
 

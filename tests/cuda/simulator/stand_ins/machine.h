@@ -29,7 +29,7 @@ class Machine {
   virtual void* static_shared(const void* declaration, unsigned bytes, unsigned alignment) = 0;
   virtual unsigned shared_address(const void* pointer) = 0;
 
-  virtual void copy_async(unsigned address, const void* from, bool wanted) = 0;
+  virtual void copy_async(unsigned address, const void* from, int bytes) = 0;
   virtual void commit_copies() = 0;
   virtual void wait_for_copies(int pending) = 0;
 

@@ -81,8 +81,8 @@ T load_once(const T* from) {
 #if __CUDA_ARCH__ >= 800
 
 template <bool ThroughL1 = false>
-NNPASS_INSTRUCTION void copy_async(unsigned address, const void* from, bool wanted = true) {
-  NNPASS_MACHINE.copy_async(address, from, wanted);
+NNPASS_INSTRUCTION void copy_async(unsigned address, const void* from, bool wanted = true, int bytes = 16) {
+  NNPASS_MACHINE.copy_async(address, from, wanted ? bytes : 0);
 }
 NNPASS_INSTRUCTION void commit_copies() { NNPASS_MACHINE.commit_copies(); }
 template <int Pending>
