@@ -45,7 +45,7 @@ class SpirvEmitter {
   }
 
  private:
-  Id built_in(SpvBuiltIn which, uint32_t components = 1) {
+  Id built_in(uint32_t which, uint32_t components = 1) {
     const Id type = m_.vector_type(m_.word_type(), components);
     const Id variable = m_.variable(SpvStorageClassInput, type);
     m_.decorate(variable, {SpvDecorationBuiltIn, which});
@@ -246,7 +246,7 @@ class SpirvEmitter {
     continue_in(after);
   }
 
-  SpvLoopControlMask loop_control(const Loop& loop) const {
+  uint32_t loop_control(const Loop& loop) const {
     if (schedule_figure(target_, "unroll_hints") == 0) return SpvLoopControlDontUnrollMask;
     return loop.unroll ? SpvLoopControlUnrollMask : SpvLoopControlMaskNone;
   }

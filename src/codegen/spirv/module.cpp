@@ -64,7 +64,7 @@ Id Module::scalar_type(DataType type) {
   }
 }
 
-Id Module::variable(SpvStorageClass storage, Id pointee) {
+Id Module::variable(uint32_t storage, Id pointee) {
   const Id pointer = pointer_type(storage, pointee);
   const Id id = new_id();
   const bool is_local = storage == SpvStorageClassFunction;
@@ -90,7 +90,7 @@ void Module::begin_block(Id label) {
   block_ = label;
 }
 
-std::string Module::finish(std::string_view entry, SpvMemoryModel memory_model) {
+std::string Module::finish(std::string_view entry, uint32_t memory_model) {
   constexpr uint32_t kVersion = 0x00010500;
   const Id nothing = type(SpvOpTypeVoid);
   const Id signature = type(SpvOpTypeFunction, {nothing});

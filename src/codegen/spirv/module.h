@@ -34,11 +34,11 @@ class Module {
   Id vector_type(Id element, uint32_t count) {
     return count == 1 ? element : type(SpvOpTypeVector, {element, count});
   }
-  Id pointer_type(SpvStorageClass storage, Id pointee) { return type(SpvOpTypePointer, {storage, pointee}); }
+  Id pointer_type(uint32_t storage, Id pointee) { return type(SpvOpTypePointer, {storage, pointee}); }
   Id word_type() { return scalar_type(DataType::u32); }
   Id word(uint32_t value) { return constant(SpvOpConstant, word_type(), {value}); }
 
-  Id variable(SpvStorageClass storage, Id pointee);
+  Id variable(uint32_t storage, Id pointee);
 
   /// Instructions in the shader's body, with and without a result.
   Id value(uint32_t op, Id type, const Operands& operands);
@@ -49,7 +49,7 @@ class Module {
   Id current_block() const { return block_; }
 
   /// The bytes of the whole, as SPIR-V 1.5.
-  std::string finish(std::string_view entry, SpvMemoryModel memory_model);
+  std::string finish(std::string_view entry, uint32_t memory_model);
 
  private:
   Id next_id_ = 1;

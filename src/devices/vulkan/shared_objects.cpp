@@ -58,8 +58,9 @@ class SharedMemory final : public runtime::Allocation {
       memory = allocate_imported(context, info, external);
       return;
     }
-    const VkExportMemoryAllocateInfo exportable = {VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO, info.pNext,
-                                                   VkFlags{memory_handle_type(context, external.kind)}};
+    const VkExportMemoryAllocateInfo exportable = {
+        VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO, info.pNext,
+        static_cast<VkFlags>(memory_handle_type(context, external.kind))};
     info.pNext = &exportable;
     external.bytes = static_cast<int64_t>(needs.size);
     if (external.bytes > context.properties.summary.memory_bytes)
@@ -134,7 +135,7 @@ std::unique_ptr<runtime::Allocation> shared_buffer(Device& device, Crossing cros
     external.is_dedicated = (features & VK_EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT) != 0;
   }
   const VkExternalMemoryBufferCreateInfo shareable = {VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO,
-                                                      nullptr, VkFlags{type}};
+                                                      nullptr, static_cast<VkFlags>(type)};
   const VkBufferCreateInfo info = {VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, &shareable, 0,
                                    static_cast<VkDeviceSize>(end), Buffer::kUsage};
   auto shared = std::make_unique<SharedMemory>(device);
@@ -160,9 +161,9 @@ std::unique_ptr<runtime::Allocation> shared_image(Device& device, Crossing cross
     external.vulkan_usage = external.kind == runtime::External::Kind::opaque ? kSharedUsage : kCopyUsage;
   require((external.vulkan_usage & kCopyUsage) == kCopyUsage,
           "create the image with VK_IMAGE_USAGE_TRANSFER_SRC_BIT and VK_IMAGE_USAGE_TRANSFER_DST_BIT");
-  const VkExternalMemoryImageCreateInfo shareable = {VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMAGE_CREATE_INFO,
-                                                     nullptr,
-                                                     VkFlags{memory_handle_type(context, external.kind)}};
+  const VkExternalMemoryImageCreateInfo shareable = {
+      VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMAGE_CREATE_INFO, nullptr,
+      static_cast<VkFlags>(memory_handle_type(context, external.kind))};
   const VkExtent2D extent = {static_cast<uint32_t>(picture.width), static_cast<uint32_t>(picture.height)};
   const VkImageCreateInfo info = {.sType = VK_STRUCTURE_TYPE_IMAGE_CREATE_INFO,
                                   .pNext = &shareable,
@@ -210,7 +211,7 @@ SharedSemaphore::SharedSemaphore(Device& device, Crossing crossing, VkSemaphoreT
     fail(Fault::unsupported, "the Vulkan driver cannot {} such a fence", verb_for(crossing));
   }
   const VkExportSemaphoreCreateInfo exportable = {VK_STRUCTURE_TYPE_EXPORT_SEMAPHORE_CREATE_INFO, &typed,
-                                                  VkFlags{handle_type}};
+                                                  static_cast<VkFlags>(handle_type)};
   semaphore_ = create_semaphore(context, exports ? &exportable : exportable.pNext);
   if (exports) {
     external.handle = semaphore_handle(context, get());

@@ -25,7 +25,7 @@ constexpr WordCoding kOneFloat = {1};
 
 struct ShaderFormat {
   VkFormat format;
-  SpvImageFormat storage;  ///< Unknown if it cannot be written without a further feature.
+  uint32_t storage;  ///< An SpvImageFormat: unknown if it cannot be written without a further feature.
   WordCoding coding;
   uint32_t words;
 };
@@ -44,8 +44,8 @@ constexpr auto kShaderFormats = std::to_array<ShaderFormat>({
 });
 
 const ShaderFormat* shader_format(VkFormat format) {
-  const auto* found = std::ranges::find(kShaderFormats, format, &ShaderFormat::format);
-  return found == kShaderFormats.end() ? nullptr : found;
+  const auto found = std::ranges::find(kShaderFormats, format, &ShaderFormat::format);
+  return found == kShaderFormats.end() ? nullptr : &*found;
 }
 
 /// A thread moves a few texels of one column. Those past the edge are loaded from it, and not stored.
@@ -100,8 +100,9 @@ class TexelShader {
 
   void declare_resources() {
     if (is_output_) m_.require(SpvCapabilityStorageImageExtendedFormats);
-    const Id image_type = m_.type(SpvOpTypeImage, {floats(1), SpvDim2D, 0, 0, 0, is_output_ ? 2U : 1U,
-                                                   is_output_ ? format_.storage : SpvImageFormatUnknown});
+    const Id image_type =
+        m_.type(SpvOpTypeImage, {floats(1), SpvDim2D, 0, 0, 0, is_output_ ? 2U : 1U,
+                                 is_output_ ? format_.storage : uint32_t{SpvImageFormatUnknown}});
     image_ =
         m_.value(SpvOpLoad, image_type, {bound(SpvStorageClassUniformConstant, image_type, 0, is_output_)});
     const Id array = m_.type(SpvOpTypeRuntimeArray, {stored_type()});
