@@ -26,6 +26,14 @@ include(devices/d3d12/settings.cmake)
 file(GLOB profile_files CONFIGURE_DEPENDS target/profiles/*.json)
 nnpass_embed(nnpass_core profile_files ${profile_files})
 
+# There it includes windows.h, whose macros the rest of its unit must not see.
+if(WIN32)
+  set_source_files_properties(devices/common/dxc.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
+
+file(GLOB hlsl_headers CONFIGURE_DEPENDS codegen/*.hlsli)
+nnpass_embed(nnpass_core hlsl_headers ${hlsl_headers})
+
 file(GLOB_RECURSE cuda_headers CONFIGURE_DEPENDS *.cuh)
 if(cuda_headers)
   nnpass_embed(nnpass_core cuda_headers ${cuda_headers})

@@ -49,7 +49,9 @@ std::string device_list() {
                            {"architecture", device.target.architecture},
                            {"processors", device.target.processors},
                            {"memory_bytes", device.memory_bytes},
-                           {"software", device.is_software}});
+                           {"software", device.is_software},
+                           {"tensor_cores", device.target.matrix_tile.rows != 0 && !device.is_software},
+                           {"compiler", device.compiler}});
       }
       if (number == 0) fail(Fault::device, "no device was found");
     } catch (const Error& error) {

@@ -265,7 +265,8 @@ nnpass_status nnpass_program_get_output(const nnpass_program* program, size_t in
 nnpass_status nnpass_program_explain(const nnpass_program* program, const nnpass_options* options,
                                      nnpass_text** report) {
   return create(report, [&] {
-    if (given(program, "program").deferred == nullptr) return report_on(*program->program, options);
+    const auto* device = given(program, "program").loaded ? &program->loaded->device() : nullptr;
+    if (program->deferred == nullptr) return report_on(*program->program, options, device);
     nnpass::plan::Program outline = *program->program;
     std::ranges::move(program->deferred->notes(), std::back_inserter(outline.notes));
     return report_on(outline, options);

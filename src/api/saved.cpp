@@ -198,11 +198,13 @@ std::shared_ptr<runtime::LoadedProgram> load_saved_code(const nnpass_device& dev
   const Target& target = device.device->target();
   if (graph.saved == nullptr || traits_of(target.api).is_host) return nullptr;
   try {
-    plan::Program program = saved_plan_for(target, graph, options, settings);
+    plan::Program program = saved_plan_for(device.device->loadable_target(), graph, options, settings);
     // The file keeps only the label of the profile that the plan was made with.
     Profile profile = profile_of(settings.profile.applied_to(target));
     profile.label = profile_of(program.target).label;
+    const int shader_model = program.target.shader_model;
     program.target = target;
+    program.target.shader_model = shader_model;
     program.target.profile = std::make_shared<const Profile>(std::move(profile));
     Progress::begin(CompilePhase::loading);
     return std::make_shared<runtime::LoadedProgram>(device.device, std::move(program));

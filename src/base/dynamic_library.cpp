@@ -45,6 +45,17 @@ std::optional<DynamicLibrary> DynamicLibrary::try_open(const std::string& name) 
   return DynamicLibrary(handle);
 }
 
+#ifdef _WIN32
+std::string DynamicLibrary::build() const {
+  const auto* image = static_cast<const char*>(handle_);
+  const auto* headers = reinterpret_cast<const IMAGE_NT_HEADERS*>(
+      image + reinterpret_cast<const IMAGE_DOS_HEADER*>(image)->e_lfanew);
+  // The first two are what a symbol server tells builds apart by.
+  return fmt::format("{:x}-{:x}-{:x}", headers->FileHeader.TimeDateStamp, headers->OptionalHeader.SizeOfImage,
+                     headers->OptionalHeader.CheckSum);
+}
+#endif
+
 void* DynamicLibrary::address_of(const char* symbol) const { return find_symbol(handle_, symbol); }
 
 }  // namespace nnpass

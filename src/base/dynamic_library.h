@@ -13,6 +13,11 @@ class DynamicLibrary {
   static DynamicLibrary open(const std::string& name);
   static std::optional<DynamicLibrary> try_open(const std::string& name);
 
+#ifdef _WIN32
+  /// Differs between any two builds of the library, and so between its versions.
+  std::string build() const;
+#endif
+
   /// Null if the library has no such function.
   template <class Pointer>
   Pointer find(const char* symbol) const {

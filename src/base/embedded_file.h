@@ -12,6 +12,8 @@ struct EmbeddedFile {
 
 /// Every `.cuh` file of the project, by its bare name.
 std::span<const EmbeddedFile> cuda_headers();
+/// Every `.hlsli` file, likewise.
+std::span<const EmbeddedFile> hlsl_headers();
 /// The files of src/target/profiles.
 std::span<const EmbeddedFile> profile_files();
 

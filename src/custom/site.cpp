@@ -77,8 +77,10 @@ CustomSite::CustomSite(const ir::Graph& graph, const ir::Opaque& opaque, const T
   }
   architecture = target.architecture.c_str();
   processors = target.processors;
-  has_tensor_cores = target.compute_capability >= 70 || target.matrix_tile.rows != 0 ? 1 : 0;
-  subgroup_size = traits_of(target.api).is_host ? 1 : target.subgroup_size;
+  // A custom kernel's HLSL is of shader model 5.1, which has neither, whatever the built-in kernels get.
+  const bool is_hlsl = target.shader_model != 0;
+  has_tensor_cores = !is_hlsl && (target.compute_capability >= 70 || target.matrix_tile.rows != 0) ? 1 : 0;
+  subgroup_size = is_hlsl || traits_of(target.api).is_host ? 1 : target.subgroup_size;
   max_shared_bytes = traits_of(target.api).is_host ? 0 : target.max_shared_bytes;
 }
 

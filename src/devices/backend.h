@@ -20,6 +20,8 @@ struct DeviceSummary {
   int64_t memory_bytes = 0;
   /// A GPU API that runs on the CPU. It is never picked unless it is asked for.
   bool is_software = false;
+  /// As runtime::Device::compiler gives it.
+  std::string compiler;
 };
 
 struct DeviceOptions {

@@ -105,6 +105,7 @@ void add_findings(Json& json, const Program& program, const Findings& findings) 
                         {"operations_per_s_16bit", findings.roofline->operations_16bit},
                         {"operations_per_s_32bit", findings.roofline->operations_32bit}};
   }
+  if (!findings.compiler.empty()) json["compiler"] = findings.compiler;
   for (const std::string& note : findings.notes) json["notes"].push_back(note);
 }
 

@@ -34,6 +34,8 @@ struct Findings {
   std::vector<double> seconds;
   std::optional<Roofline> roofline;
   std::vector<std::string> notes;
+  /// As runtime::Device::compiler gives it.
+  std::string compiler;
 };
 
 /// A step against the roofline.

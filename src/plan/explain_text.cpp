@@ -162,6 +162,7 @@ std::string explain_as_text(const Program& program, const Findings& findings) {
   if (!program.steps.empty())
     text += table_of_steps(program, findings) + table_of_estimates(program, findings) +
             table_of_candidates(program);
+  if (!findings.compiler.empty()) text += "compiler: " + findings.compiler + "\n";
   for (const auto* notes : {&program.notes, &findings.notes}) {
     for (const std::string& note : *notes) text += "note: " + note + "\n";
   }

@@ -35,6 +35,9 @@ struct Dispatch {
   /// The kernel needs full subgroups of the target's size.
   bool uses_subgroups = false;
 
+  /// Generated HLSL of shader model 6: the bytes in an element of each binding, or 0 for a raw buffer.
+  std::vector<int> strides;
+
   // CUDA only.
   int dynamic_shared_bytes = 0;
   std::array<int, 3> cluster = {1, 1, 1};

@@ -13,6 +13,7 @@
 #include "devices/common/compile_steps.h"
 #include "plan/explain.h"
 #include "target/apis.h"
+#include "target/shader_model.h"
 #include "tune/roofline.h"
 
 namespace nnpass::report {
@@ -105,6 +106,14 @@ void inspect_code(const devices::Backend& backend, const plan::Program& program,
     findings.notes.emplace_back("there is no SASS: put an nvdisasm that knows this GPU on the PATH");
 }
 
+std::string compiler_of(const plan::Program& program, const runtime::Device* device) {
+  const int model = program.target.shader_model;
+  // Saved code may be of another model than the device would compile.
+  if (device != nullptr && device->target().shader_model == model && !device->compiler().empty())
+    return device->compiler();
+  return model == 0 ? "" : "shader model " + shader_model_name(model);
+}
+
 void add_roofline(const plan::Program& program, runtime::Device& device, plan::Findings& findings) {
   try {
     findings.roofline =
@@ -118,10 +127,10 @@ void add_roofline(const plan::Program& program, runtime::Device& device, plan::F
 }  // namespace
 
 nnpass_text report_on(const plan::Program& program, const nnpass_options* options,
-                      runtime::Bindings* profiled) {
+                      const runtime::Device* device, runtime::Bindings* profiled) {
   const auto [format, folder, is_thorough] = report_options(options);
   require(format != "trace" || profiled != nullptr, "a trace needs a profile");
-  plan::Findings findings;
+  plan::Findings findings = {.compiler = compiler_of(program, device)};
   if (!folder.empty()) dump_sources(program, folder);
   if (profiled != nullptr) {
     // A first run pays for cold memory, and leaves real data for steps that are timed apart.

@@ -4,8 +4,9 @@
 
 namespace nnpass::report {
 
-/// A program's explanation, in the form that the options ask for. With bindings it runs them, and has times.
+/// A program's explanation, in the form that the options ask for. It is on `device`, if on any. With
+/// bindings it runs them, and has times.
 nnpass_text report_on(const plan::Program& program, const nnpass_options* options,
-                      runtime::Bindings* profiled = nullptr);
+                      const runtime::Device* device = nullptr, runtime::Bindings* profiled = nullptr);
 
 }  // namespace nnpass::report

@@ -152,8 +152,12 @@ class Device {
   virtual ~Device() = default;
 
   virtual const Target& target() const = 0;
+  /// What saved code may use. That is more than `target` if this machine's compiler is what limits that.
+  virtual const Target& loadable_target() const { return target(); }
   /// "NVIDIA H100 80GB HBM3"
   virtual std::string name() const = 0;
+  /// Where kernels can be compiled in several ways: which one is used, and what rules out a better one.
+  virtual std::string compiler() const { return ""; }
 
   virtual std::unique_ptr<Allocation> allocate(int64_t bytes) = 0;
   /// By default it is what `allocate` gives, on a device whose memory is the host's.

@@ -18,7 +18,7 @@ endif()
 
 set(patterns "")
 foreach(folder IN LISTS core_folders ITEMS api custom interop report)
-  list(APPEND patterns ${folder}/*.cpp ${folder}/*.h ${folder}/*.cuh)
+  list(APPEND patterns ${folder}/*.cpp ${folder}/*.h ${folder}/*.cuh ${folder}/*.hlsli)
 endforeach()
 file(GLOB_RECURSE identifying_sources CONFIGURE_DEPENDS ${patterns})
 set(source_list ${CMAKE_CURRENT_BINARY_DIR}/identifying_sources.cmake)

@@ -27,7 +27,7 @@ struct ApiTraits {
   /// first row be aligned.
   int image_row_alignment = 1;
   int image_padding = 0;
-  /// Plans for this architecture, if there is one, run on all others too.
+  /// Plans for an architecture whose name begins with this run on all others that have the features.
   std::string_view universal_architecture;
   /// For files that hold a kernel's source.
   std::string_view source_extension;

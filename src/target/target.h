@@ -52,6 +52,8 @@ struct Target {
 
   /// CUDA: 10 * major + minor.
   int compute_capability = 0;
+  /// Of the HLSL that kernels are written in, as 100 * major + minor. 0 if they are in another language.
+  int shader_model = 0;
 
   /// How fast it is. That guides the choice of kernels and tiles, and no kernel relies on it.
   std::shared_ptr<const Profile> profile;

@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/system.h"
 #include "d3d12/support.h"
 #include "devices/d3d12/backend.h"
 #include "devices/d3d12/executable.h"
@@ -17,19 +16,6 @@ namespace nnpass::d3d12_test {
 namespace {
 
 namespace direct3d = devices::d3d12;
-
-/// Sets an environment variable for as long as it lives.
-class Variable {
- public:
-  Variable(const char* name, const std::string& value) : name_(name), before_(environment_variable(name)) {
-    setenv(name, value.c_str(), 1);
-  }
-  ~Variable() { before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_); }
-
- private:
-  const char* name_;
-  std::optional<std::string> before_;
-};
 
 class OwnDevice : public WithCompiler {
  protected:

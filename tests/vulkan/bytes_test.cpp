@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include "devices/vulkan/through_dxc.h"
 #include "harness/quantized_models.h"
 #include "vulkan/support.h"
 
@@ -19,7 +20,8 @@ class Bytes : public OnVulkan {
     const std::array<uint32_t, 2> declaration = {0x00020011, capability};
     const std::string_view pattern(reinterpret_cast<const char*>(declaration.data()), sizeof declaration);
     const auto multiplies_bytes = [&](const plan::Step& step) {
-      return std::get<plan::Dispatch>(step.launch).code.source.find(pattern) != std::string::npos;
+      const auto module = devices::vulkan::spirv_of(std::get<plan::Dispatch>(step.launch).code);
+      return std::string_view(module.as<char>().data(), module.size()).find(pattern) != std::string::npos;
     };
     for (int seed = 0; seed < harness::seeds_wanted().value_or(8); ++seed) {
       test::Rng rng(seed);

@@ -2,13 +2,23 @@
 
 #include <cstring>
 
+#include "devices/common/dxc.h"
+#include "devices/d3d12/capabilities.h"
 #include "devices/d3d12/device.h"
 #include "kernels/portable/kernels.h"
-#include "target/profile_catalog.h"
-#include "target/profile_format.h"
 
 namespace nnpass::devices::d3d12 {
 namespace {
+
+DeviceSummary summary_of(const Adapter& adapter) {
+  try {
+    return Context({adapter.create_device()}).summary;
+  } catch (const Error& error) {
+    if (error.fault() == Fault::out_of_memory) throw;
+    // The adapters after it keep their numbers, and can still be used.
+    return {adapter.name, target_of(adapter), adapter.memory_bytes, adapter.is_software, error.what()};
+  }
+}
 
 std::vector<DeviceSummary> list_devices() {
   with_context("it can run only saved programs", require_compiler);
@@ -21,13 +31,8 @@ std::shared_ptr<runtime::Device> open_device(const DeviceOptions& options) {
   return std::make_shared<Device>(create_device(options.index));
 }
 
-Target target_named(std::string_view architecture) {
-  return described_by(built_in_profiles().for_target(architecture, Api::d3d12, "Direct3D"),
-                      summary_of({}).target);
-}
-
-Backend::Precompiler hlsl_precompiler(const Target& /*target*/, bool /*is_present*/) {
-  require_compiler();
+Backend::Precompiler hlsl_precompiler(const Target& target, bool /*is_present*/) {
+  target.shader_model > kModelOfFxc ? require_dxc() : require_compiler();
   return [shaders = std::make_shared<Shaders>()](plan::Program& program) { shaders->precompile(program); };
 }
 

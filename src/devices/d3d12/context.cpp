@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "devices/common/vendor.h"
-#include "target/profile_catalog.h"
+#include "devices/d3d12/compiler_choice.h"
+#include "devices/d3d12/device.h"
 
 namespace nnpass::devices::d3d12 {
 
@@ -15,24 +15,18 @@ std::vector<Adapter> list_adapters() {
   return adapters;
 }
 
-DeviceSummary summary_of(const Adapter& adapter) {
-  Target target = {.api = Api::d3d12,
-                   .architecture = adapter.is_software ? "software" : devices::vendor_name(adapter.vendor),
-                   // Direct3D does not say.
-                   .processors = adapter.is_discrete ? 32 : 8,
-                   .subgroup_size = 1,
-                   .max_workgroup_size = 1024,
-                   .max_shared_bytes = 32 * 1024,
-                   .max_groups = 65535,
-                   // A view has at most 2^27 elements, and on lavapipe as many bytes.
-                   .max_binding_bytes = adapter.is_software ? 1 << 27 : 1 << 29,
-                   .has_float64 = false,
-                   .has_float16 = false,
-                   .has_8bit_storage = false,
-                   .has_16bit_storage = false,
-                   .can_keep_nans = false};
-  target.profile = built_in_profiles().for_device(adapter.name, target);
-  return {adapter.name, target, adapter.memory_bytes, adapter.is_software};
+Com<ID3D12CommandQueue> create_queue(ID3D12Device* device) {
+  Com<ID3D12CommandQueue> queue;
+  HRESULT result = S_OK;
+  // An adapter that only computes has no direct queue.
+  for (const auto type : {D3D12_COMMAND_LIST_TYPE_DIRECT, D3D12_COMMAND_LIST_TYPE_COMPUTE}) {
+    const D3D12_COMMAND_QUEUE_DESC desc = {type};
+    result = device->CreateCommandQueue(&desc, id_of<ID3D12CommandQueue>(), queue.receive_void());
+    if (SUCCEEDED(result)) break;
+  }
+  check(result, "make a command queue");
+  set_name(queue.get(), "nnpass");
+  return queue;
 }
 
 Handles create_device(int index) {
@@ -41,17 +35,21 @@ Handles create_device(int index) {
     fail(Fault::device, "there is no d3d12:{}; this machine has {} Direct3D 12 device{}", index, all.size(),
          all.size() == 1 ? "" : "s");
   }
-  Handles handles = {all[index].create_device()};
-  const D3D12_COMMAND_QUEUE_DESC queue = {D3D12_COMMAND_LIST_TYPE_DIRECT};
-  check(handles.device->CreateCommandQueue(&queue, id_of<ID3D12CommandQueue>(), handles.queue.receive_void()),
-        "make a command queue");
-  set_name(handles.queue.get(), "nnpass");
-  return handles;
+  const Com<ID3D12Device> device = all[index].create_device();
+  return {device, create_queue(device.get())};
 }
 
-Context::Context(Handles handles)
-    : Handles(std::move(handles)), summary(summary_of(adapter_of(device.get()))) {
+Context::Context(Handles handles, Trials trials) : Handles(std::move(handles)) {
   require_present("use it");
+  const Adapter adapter = adapter_of(device.get());
+  const Capabilities reported =
+      trials == Trials::run ? capabilities_of(device.get(), adapter) : Capabilities();
+  // The application's queue may be held up by work that waits for this call.
+  const CompilerChoice choice = choose_compiler(adapter, reported, [&] {
+    return std::make_unique<Device>(Handles{device, create_queue(device.get())}, Trials::skip);
+  });
+  summary = {adapter.name, choice.target, adapter.memory_bytes, adapter.is_software, choice.description};
+  loadable_target = choice.loadable_target;
   if (!queue) return;
   require_own(queue.get(), "the queue");
   const D3D12_COMMAND_LIST_TYPE type = queue->GetDesc().Type;

@@ -20,15 +20,19 @@ struct Handles {
 
 /// Discrete GPUs first, and software last.
 std::vector<Adapter> list_adapters();
-DeviceSummary summary_of(const Adapter& adapter);
+Com<ID3D12CommandQueue> create_queue(ID3D12Device* device);
 /// With a queue, on one of `list_adapters()`.
 Handles create_device(int index);
 
+/// Those of `choose_compiler`. Without them, the target is shader model 5.1.
+enum class Trials : uint8_t { run, skip };
+
 class Context : public Handles {
  public:
-  explicit Context(Handles handles);
+  explicit Context(Handles handles, Trials trials = Trials::run);
 
   DeviceSummary summary;
+  Target loadable_target;
 
   /// Throws an Error that says "cannot `action`" and why, if the device was removed.
   void require_present(std::string_view action) const;

@@ -13,8 +13,8 @@ constexpr size_t kLargestCopy = size_t{16} << 20;
 
 }  // namespace
 
-Device::Device(Handles handles)
-    : context_(std::move(handles)),
+Device::Device(Handles handles, Trials trials)
+    : context_(std::move(handles), trials),
       pipelines_(context_),
       placeholder_(create_buffer(context_, 0, D3D12_HEAP_TYPE_DEFAULT, "nnpass empty tensor")),
       queue_(context_) {}

@@ -13,10 +13,12 @@ namespace nnpass::devices::d3d12 {
 
 class Device final : public runtime::Device {
  public:
-  explicit Device(Handles handles);
+  explicit Device(Handles handles, Trials trials = Trials::run);
 
   const Target& target() const override { return context_.summary.target; }
+  const Target& loadable_target() const override { return context_.loadable_target; }
   std::string name() const override { return context_.summary.name; }
+  std::string compiler() const override { return context_.summary.compiler; }
   std::unique_ptr<runtime::Allocation> allocate(int64_t bytes) override;
   std::unique_ptr<runtime::MappedAllocation> allocate_mapped(int64_t bytes) override;
   runtime::Location location_of(const runtime::Region& memory) const override;

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/system.h"
+#include "devices/common/dxc.h"
 #include "devices/d3d12/platform.h"
 
 namespace nnpass::devices::d3d12 {
@@ -77,10 +78,7 @@ Bytes run_compiler(std::vector<std::string> arguments, std::string_view input) {
   arguments.insert(arguments.begin(), compiler_program());
   const ProcessResult result =
       with_context("NNPASS_HLSL_COMPILER", [&] { return run_process(arguments, input); });
-  if (!result.succeeded || result.output.empty()) {
-    fail(Fault::unsupported, "the HLSL compiler failed: {}",
-         result.errors.substr(0, result.errors.find('\n')));
-  }
+  if (!result.succeeded || result.output.empty()) fail_to_compile_hlsl(result.errors);
   return Bytes::of<char>(result.output);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/integers.h"
 #include "devices/common/compile_steps.h"
+#include "devices/common/dxc.h"
 #include "devices/d3d12/bytecode.h"
 
 namespace nnpass::devices::d3d12 {
@@ -49,18 +50,24 @@ bool is_bytecode(const plan::Code& code) { return code.source.starts_with("DXBC"
 }  // namespace
 
 std::vector<std::shared_ptr<const Pipeline>> Pipelines::load(const plan::Program& program) {
-  const auto has_source = [](const plan::Step& step) {
-    return !is_bytecode(devices::dispatch_of(step).code);
+  const auto needs_fxc = [](const plan::Step& step) {
+    const plan::Code& code = devices::dispatch_of(step).code;
+    return !is_bytecode(code) && !needs_dxc(code);
   };
-  if (std::ranges::any_of(program.steps, has_source)) require_compiler();
+  if (std::ranges::any_of(program.steps, needs_fxc)) require_compiler();
+  require_dxc_for(program);
   return pool_.load(program, check_limits,
                     [this](const plan::Step& step, const std::string&) { return create(step); });
 }
 
 Pipeline Pipelines::create(const plan::Step& step) {
-  const Bytes bytecode = shaders_.bytecode_of(devices::dispatch_of(step).code);
+  const plan::Dispatch& dispatch = devices::dispatch_of(step);
+  const Bytes bytecode = shaders_.bytecode_of(dispatch.code);
   Pipeline made = {create_signature(context_, step, views_)};
-  if (views_ == Views::in_table) made.strides = view_strides(bytecode.span(), devices::count_bindings(step));
+  if (views_ == Views::in_table) {
+    made.strides.assign(dispatch.strides.begin(), dispatch.strides.end());
+    if (made.strides.empty()) made.strides = view_strides(bytecode.span(), devices::count_bindings(step));
+  }
   const D3D12_COMPUTE_PIPELINE_STATE_DESC desc = {made.signature.get(), {bytecode.data(), bytecode.size()}};
   made.state =
       context_.create<ID3D12PipelineState>("load a shader", &ID3D12Device::CreateComputePipelineState, &desc);
@@ -77,12 +84,14 @@ void Shaders::precompile(plan::Program& program) {
 
 Bytes Shaders::bytecode_of(const plan::Code& code) {
   if (is_bytecode(code)) return Bytes::of<char>(code.source);
+  const bool is_for_dxc = needs_dxc(code);
   std::unique_lock lock(version_mutex_);
-  if (compiler_version_.empty()) compiler_version_ = compiler_version();
-  const std::string key = fmt::format("d3d12 {} {} {}", compiler_version_, code.entry, digest(code.source));
+  std::string& version = is_for_dxc ? dxc_version_ : fxc_version_;
+  if (version.empty()) version = is_for_dxc ? dxc_version() : compiler_version();
+  const std::string key = fmt::format("d3d12 {} {} {}", version, code.entry, digest(code.source));
   lock.unlock();
   if (auto saved = disk_.find(key)) return *saved;
-  Bytes bytecode = compile_hlsl(code);
+  Bytes bytecode = is_for_dxc ? compile_with_dxc(code, DxcOutput::dxil) : compile_hlsl(code);
   disk_.store(key, bytecode.span());
   return bytecode;
 }

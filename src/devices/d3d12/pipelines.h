@@ -33,7 +33,8 @@ class Shaders {
  private:
   runtime::DiskCache disk_ = runtime::DiskCache::from_environment();
   std::mutex version_mutex_;
-  std::string compiler_version_;
+  std::string fxc_version_;
+  std::string dxc_version_;
 };
 
 /// Shares pipeline states between programs. Threads may share it.

@@ -20,7 +20,7 @@ struct Adapter {
   std::function<Com<ID3D12Device>()> create_device;
 };
 
-/// In the system's order. Throws an Error that says what is missing.
+/// In the system's order, which on Windows has the fastest first. Throws an Error that says what is missing.
 std::vector<Adapter> system_adapters();
 Adapter adapter_of(ID3D12Device* device);
 
@@ -29,7 +29,7 @@ Com<ID3DBlob> serialize(const D3D12_ROOT_SIGNATURE_DESC& signature);
 /// Returns when the fence has reached the value, or its device is removed.
 void wait_for(ID3D12Device* device, ID3D12Fence* fence, uint64_t value) noexcept;
 
-/// Throws an Error that says how to get an HLSL compiler, if there is none.
+/// These three are of FXC, or what stands in for it. This throws an Error that says how to get it.
 void require_compiler();
 /// Changes if the compiler's output could.
 std::string compiler_version();

@@ -4,8 +4,10 @@
 
 #include <cstring>
 
+#include "devices/common/dxc.h"
 #include "devices/vulkan/device.h"
 #include "devices/vulkan/own_device.h"
+#include "devices/vulkan/through_dxc.h"
 #include "kernels/portable/kernels.h"
 
 namespace nnpass::devices::vulkan {
@@ -13,6 +15,19 @@ namespace {
 
 std::shared_ptr<runtime::Device> open_device(const DeviceOptions& options) {
   return std::make_shared<Device>(create_device(options.index, unwanted_features()));
+}
+
+Backend::Precompiler spirv_precompiler(const Target& target, bool /*is_present*/) {
+  if (target.shader_model == 0) return nullptr;
+  require_dxc();
+  return [](plan::Program& program) {
+    precompile(
+        program, [](const plan::Step&) {},
+        [](const plan::Dispatch& dispatch) {
+          const Bytes module = spirv_of(dispatch.code);
+          return std::string(module.as<char>().data(), module.size());
+        });
+  };
 }
 
 constexpr size_t kSpirvHeaderWords = 5;
@@ -64,7 +79,7 @@ void check_spirv(plan::Dispatch& dispatch, size_t buffers, const Target& target)
 Backend backend() {
   return {Api::vulkan,       [] { return list_devices(unwanted_features()); },
           open_device,       target_named,
-          portable::kernels, nullptr,
+          portable::kernels, spirv_precompiler,
           check_spirv};
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "devices/common/dxc.h"
+#include "devices/vulkan/through_dxc.h"
 
 namespace nnpass::devices::vulkan {
 namespace {
@@ -41,7 +43,7 @@ Owned<VkPipeline> compile_pipeline(const Context& context, const plan::Dispatch&
                                    VkPipelineLayout layout, VkPipelineCache cache) {
   const Functions& vk = context.vk;
   const Properties& properties = context.properties;
-  const Bytes words = Bytes::copy_of(std::as_bytes(std::span(dispatch.code.source)));
+  const Bytes words = spirv_of(dispatch.code);
   const VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
                                          words.size(), words.as<uint32_t>().data()};
   const auto shader = context.create(vk.CreateShaderModule, vk.DestroyShaderModule, code, "load a shader");
@@ -67,6 +69,7 @@ Owned<VkPipeline> compile_pipeline(const Context& context, const plan::Dispatch&
 }
 
 std::vector<std::shared_ptr<const Pipeline>> Pipelines::load(const plan::Program& program) {
+  require_dxc_for(program);
   return pool_.load(
       program, [this](const plan::Step& step) { check_limits(step, context_.properties.basic.limits); },
       [this](const plan::Step& step, const std::string& key) { return create(step, key); });

@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "devices/common/vendor.h"
+#include "devices/vulkan/through_dxc.h"
 #include "target/profile_catalog.h"
 #include "target/profile_format.h"
 
@@ -147,6 +148,7 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
   target.subgroup_size = 1;
   if (enabled[kSubgroupSizeControl] && enabled[kFullSubgroups])
     must_name_subgroup_size = choose_subgroup_size(vk, physical, target);
+  target = in_chosen_language(target);
   if (!enabled[kCooperativeMatrix] || !enabled[kMemoryModel]) return;
   if (enabled[kFloat16])
     target.matrix_tile = choose_matrix_tile(vk, physical, target.subgroup_size, DataType::f16);
@@ -158,8 +160,8 @@ void Properties::require_usable() const {
 }
 
 Target target_named(std::string_view architecture) {
-  return described_by(built_in_profiles().for_target(architecture, Api::vulkan, "Vulkan"),
-                      {.api = Api::vulkan});
+  return in_chosen_language(described_by(built_in_profiles().for_target(architecture, Api::vulkan, "Vulkan"),
+                                         {.api = Api::vulkan}));
 }
 
 }  // namespace nnpass::devices::vulkan

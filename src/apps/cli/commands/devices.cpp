@@ -20,8 +20,10 @@ void devices_command(const Arguments& arguments) {
     std::string facts = text(device, "architecture");
     const auto gibibytes = device.at("memory_bytes").get<double>() / (1 << 30);
     if (gibibytes > 0) facts += fmt::format(", {:.1f} GiB", gibibytes);
+    if (device.at("tensor_cores").get<bool>()) facts += ", tensor cores";
     if (device.at("software").get<bool>()) facts += ", software: used only if asked for";
     fmt::print("{:<9} {} ({})\n", text(device, "id"), text(device, "name"), facts);
+    if (!text(device, "compiler").empty()) fmt::print("{:<9} {}\n", "", text(device, "compiler"));
   }
   for (const auto& api : list.at("unavailable")) {
     fmt::print("{:<9} not available: {}\n", text(api, "api"), text(api, "reason"));

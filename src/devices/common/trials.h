@@ -1,0 +1,18 @@
+// Small kernels with known results, for what a device reports but its API does not quite promise. Each is
+// written for `target`, whatever the device's own is, and throws an Error that says what went wrong.
+#pragma once
+
+#include "runtime/device.h"
+
+namespace nnpass::devices {
+
+/// Stores of 16 bits and dot products of bytes, natively if the target has them.
+void try_integers(runtime::Device& device, const Target& target);
+/// A subgroup's threads are consecutive, and read one another's values.
+void try_subgroups(runtime::Device& device, const Target& target);
+/// float32 is rounded to the nearest float16, with ties to even, subnormals and overflow.
+void try_rounding(runtime::Device& device, const Target& target);
+/// Two subgroups each sum two products of tiles, which lie by rows and by columns, at offsets and with gaps.
+void try_matrices(runtime::Device& device, const Target& target, const Target::MatrixTile& tile);
+
+}  // namespace nnpass::devices
