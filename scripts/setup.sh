@@ -16,8 +16,10 @@ WINDOWS_PACKAGES=(dpkg-dev g++-mingw-w64-x86-64-posix libz-mingw-w64-dev lld)
 FORMAT_PACKAGES=(clang-format=14.0.6)
 FMT_PACKAGES=(fmt=12)
 CLANG_PACKAGES=(clang-22=22.1 clang-tools=22.1 libclang13=22.1)
+LIBCXX_PACKAGES=(libcxx-devel=22.1)
 VULKAN_PACKAGES=(mesa-lavapipe=26.2 spirv-tools vulkan-validation-layers=1.4.341)
 RATTLER_WHEEL=py-rattler==0.28.0
+DXC_WHEEL=onnxruntime-ep-webgpu==0.5.0
 CUDA_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96)
 
 PATH=$PATH:$PWD/.conda/bin
@@ -48,15 +50,18 @@ install_python() {
   .venv/bin/pip install --quiet --disable-pip-version-check --no-compile "$@"
 }
 
-# Without a CUDA toolkit, NVIDIA's wheels have all that nnpass needs: two headers and NVRTC.
+# Without a CUDA toolkit, NVIDIA's wheels have all that nnpass needs: two headers and NVRTC. Sets CUDA_HEADERS to
+# their folder.
 provide_cuda() {
   local root
   for root in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda /opt/cuda /usr; do
-    [[ ! -f $root/include/nvrtc.h ]] || return 0
+    CUDA_HEADERS=$root/include
+    [[ ! -f $CUDA_HEADERS/nvrtc.h ]] || return 0
   done
   step "Installing NVRTC into .venv"
   install_python "${CUDA_WHEELS[@]}"
   CUDA_HOME=$(echo "$PWD"/.venv/lib/python*/site-packages/nvidia/cu13)
+  CUDA_HEADERS=$CUDA_HOME/include
   export CUDA_HOME
 }
 
@@ -127,15 +132,20 @@ debian_fetch() (
   "${apt[@]}" update --error-on=any && "${apt[@]}" "${@:4}" >/dev/null && rm -r "$state"
 )
 
-# Unpacks vkd3d-compiler from a Debian suite, with its own C library, and keeps it if it compiles a compute shader.
+# unpack_debian FOLDER SUITE PACKAGE unpacks it with whatever libraries that suite's build of it needs, the C library too.
+unpack_debian() (
+  local package
+  rm -rf "$1/packages" "$1/usr"
+  debian_fetch "$1/packages" deb "$2" install --download-only --yes --no-install-recommends \
+    -o "Dir::Cache::Archives=$1/packages" "$3" || return
+  for package in "$1"/packages/*.deb; do dpkg-deb --extract "$package" "$1" || return; done
+  rm -r "$1/packages"
+)
+
+# Unpacks vkd3d-compiler from a Debian suite, and keeps it if it compiles a compute shader.
 unpack_hlsl() (
-  local root=$PWD/.hlsl package
-  rm -rf "$root/packages" "$root/usr"
-  # Whatever libraries that suite's build of it needs come along.
-  debian_fetch "$root/packages" deb "$1" install --download-only --yes --no-install-recommends \
-    -o "Dir::Cache::Archives=$root/packages" vkd3d-compiler || return
-  for package in "$root"/packages/*.deb; do dpkg-deb --extract "$package" "$root" || return; done
-  rm -r "$root/packages"
+  local root=$PWD/.hlsl
+  unpack_debian "$root" "$1" vkd3d-compiler || return
   cp cmake/run-vkd3d-compiler "$root/untried"
   "$root/untried" -x hlsl -b dxbc-tpf -p cs_5_1 -o /dev/null cmake/probe.hlsl && mv "$root/untried" "$root/compile"
 )
@@ -153,6 +163,32 @@ provide_hlsl() {
     return 1
   }
   .hlsl/compile --version
+}
+
+# Debian 12's and 13's vkd3d cannot run DXIL.
+provide_new_vkd3d() {
+  compgen -G '.vkd3d/usr/lib/*/libvkd3d.so.1' >/dev/null && return
+  step "Unpacking vkd3d into .vkd3d"
+  unpack_debian "$PWD/.vkd3d" forky libvkd3d1
+}
+
+# Of the package registries, only this wheel of Microsoft's has DXC, and only for Windows.
+provide_dxc() {
+  [[ ! -f .dxc/dxcompiler.dll ]] || return 0
+  step "Unpacking DXC into .dxc"
+  install_python --no-deps --only-binary :all: --platform win_amd64 --target .dxc/wheel "$DXC_WHEEL"
+  mv .dxc/wheel/*/dxcompiler.dll .dxc
+  rm -r .dxc/wheel
+}
+
+# Wine 10 comes in a Debian 13 of its own. debootstrap removes its own folder when it has finished.
+provide_wine() {
+  [[ ! -d .wine/usr/lib/wine || -d .wine/debootstrap ]] || return 0
+  install_packages debootstrap
+  step "Installing Wine into .wine"
+  as_root rm -rf --one-file-system .wine
+  as_root debootstrap --variant=minbase --include=wine,wine64,mesa-vulkan-drivers,libvulkan1,xvfb \
+    trixie .wine "$(debian_mirror)" >/dev/null
 }
 
 # Debian 12's directx-headers-dev predates DirectML.h, so every release takes Debian 13's.
@@ -178,3 +214,9 @@ configure() {
 }
 
 build() { cmake --build build --parallel "$(nproc)" "$@"; }
+
+# Builds only the generated and precompiled headers of a build folder.
+build_headers() {
+  ninja -C "$1" -t targets all | sed -nE 's/^([^/].*\.(h|hpp|inc|pch)): (CUSTOM_COMMAND|CXX_COMPILER).*/\1/p' |
+    xargs --no-run-if-empty ninja -C "$1" --quiet
+}

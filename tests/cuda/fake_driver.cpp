@@ -1,6 +1,13 @@
 #include "cuda/fake_driver.h"
 
+// Built for Wine, as nvcuda.dll, it has no GoogleTest.
+#if __has_include(<gtest/gtest.h>)
 #include <gtest/gtest.h>
+#define NNPASS_COMPLAIN(text) ADD_FAILURE() << (text)
+#else
+#include <iostream>
+#define NNPASS_COMPLAIN(text) std::cerr << "the driver was misused: " << (text) << '\n'
+#endif
 
 #include <set>
 #include <span>
@@ -30,8 +37,8 @@ CUresult record_call(const std::string& name) {
       "module_unload", "graph_destroy", "instance_destroy"};
   const bool needs_context = !name.starts_with("device_") && !name.starts_with("primary_") &&
                              !name.starts_with("error_") && name != "context_push" &&
-                             name != "driver_version";
-  EXPECT_TRUE(!needs_context || fake->alive["context"] > 0) << name << " needs a current context";
+                             name != "driver_version" && name != "init";
+  if (needs_context && fake->alive["context"] <= 0) NNPASS_COMPLAIN(name + " needs a current context");
   fake->calls.push_back(name);
   const bool fails = !kInfallible.contains(name) && fake->fallible_calls++ == fake->failing_call;
   return fails ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
@@ -176,7 +183,9 @@ FakeDriver::FakeDriver() {
 }
 
 FakeDriver::~FakeDriver() {
-  for (const auto& [kind, count] : alive) EXPECT_EQ(count, 0) << "leaked: " << kind;
+  for (const auto& [kind, count] : alive) {
+    if (count != 0) NNPASS_COMPLAIN(std::to_string(count) + " leaked: " + kind);
+  }
   fake = nullptr;
 }
 

@@ -1,6 +1,7 @@
 """ONNX's own test cases for single operators, as the installed onnx package generates them."""
 
 import functools
+import os
 import re
 import warnings
 
@@ -132,6 +133,7 @@ def failure_of(case, device, options=""):
         check_case(case, device, options)
     except (AssertionError, RuntimeError, library.Refused) as error:
         is_expected = case.name.startswith(REFUSED) and "does not support: the operator" in str(error)
-        is_expected |= device.startswith("d3d12") and has_float64(case) and "no float64" in str(error)
+        is_hlsl = device.startswith("d3d12") or "NNPASS_VULKAN_HLSL" in os.environ
+        is_expected |= is_hlsl and has_float64(case) and "no float64" in str(error)
         return None if is_expected else " ".join(str(error).split())[:400]
     return None
