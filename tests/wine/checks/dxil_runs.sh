@@ -13,6 +13,11 @@ model=("$REPO/demo/upscale.onnx" --precision f16 --shape 1x3x14x24)
 NNPASS_DXC=none NNPASS_HLSL_COMPILER='' "${on_new_vkd3d[@]}" "$LINUX/nnpass" explain saved.nnp --device d3d12 --profile >saved.txt
 grep -q '^compiler: shader model 6.0$' saved.txt
 
+# DirectML's descriptor tables need each buffer's stride.
+validated "${on_new_vkd3d[@]}" "$LINUX/directml_graph" early.ppm
+validated "${on_new_vkd3d[@]}" "$LINUX/directml_graph" --bind-late late.ppm
+cmp early.ppm late.ppm
+
 validated "${on_new_vkd3d[@]}" "$LINUX/vulkan_test" '--gtest_filter=Arithmetic.*:*SplitsDispatches*'
 validated "${on_new_vkd3d[@]}" "$LINUX/devices_test"
 validated "${on_new_vkd3d[@]}" "${NODE_CASES[@]}"
