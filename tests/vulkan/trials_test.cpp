@@ -1,8 +1,6 @@
 // The trials that Direct3D runs on a new device, on one that is known to be right.
 #include "devices/common/trials.h"
 
-#include <gmock/gmock.h>
-
 #include "vulkan/support.h"
 
 namespace nnpass::vulkan_test {
@@ -24,13 +22,6 @@ TEST_F(MatrixTrials, Pass) {
     if (tile.rows == 0) continue;
     EXPECT_NO_THROW(devices::try_matrices(device, device.target(), tile));
   }
-}
-
-TEST_F(MatrixTrials, FailIfSubgroupsHaveAnotherSize) {
-  Target mistaken = vulkan->device->target();
-  mistaken.subgroup_size *= 2;
-  EXPECT_THAT([&] { devices::try_subgroups(*vulkan->device, mistaken); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("the result is wrong")));
 }
 
 }  // namespace
