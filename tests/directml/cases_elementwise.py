@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from client import Op, Tensor
+from descriptions import Op, Tensor
 from oracle import f32, i32, integers, reals, u8, u32
 
 x, y = reals(2, 3), reals(2, 3)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from client import Op, Tensor
+from descriptions import Op, Tensor
 from oracle import f32, i32, integers, onnx_op, reals, softmax, u8, u32
 
 x = reals(1, 2, 5, 4)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from client import Op
+from descriptions import Op
 from oracle import f32, i32, integers, onnx_op, reals, softmax, u32
 
 x = reals(2, 3, 4)

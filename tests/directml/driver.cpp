@@ -1,11 +1,6 @@
-// The Direct3D that the tests in Python need, and a way for them to call methods in Windows' convention.
-#include <DirectML.h>
-
-#include <cstring>
+#include "driver.h"
 
 #include "renderer/d3d12/gpu.h"
-
-#define EXPORTED extern "C" __attribute__((visibility("default")))
 
 namespace {
 
@@ -27,16 +22,16 @@ Driver& driver() {
 
 }  // namespace
 
-EXPORTED uint64_t call(void* function, const uint64_t* a) {
+uint64_t call(void* function, const uint64_t* a) {
   using Function = uint64_t(STDMETHODCALLTYPE*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
   return reinterpret_cast<Function>(function)(a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
-EXPORTED ID3D12Device* device() { return driver().gpu.device; }
-EXPORTED uint64_t cpu_handle() { return driver().heap->GetCPUDescriptorHandleForHeapStart().ptr; }
-EXPORTED uint64_t gpu_handle() { return driver().heap->GetGPUDescriptorHandleForHeapStart().ptr; }
+ID3D12Device* device() { return driver().gpu.device; }
+uint64_t cpu_handle() { return driver().heap->GetCPUDescriptorHandleForHeapStart().ptr; }
+uint64_t gpu_handle() { return driver().heap->GetGPUDescriptorHandleForHeapStart().ptr; }
 
-EXPORTED ID3D12Resource* make_buffer(uint64_t bytes, uint64_t heap) {
+ID3D12Resource* make_buffer(uint64_t bytes, uint64_t heap) {
   const auto type = static_cast<D3D12_HEAP_TYPE>(heap);
   if (type == D3D12_HEAP_TYPE_DEFAULT) {
     return driver().gpu.make_resource(buffer_desc(bytes, D3D12_RESOURCE_FLAG_ALLOW_UNORDERED_ACCESS),
@@ -48,24 +43,24 @@ EXPORTED ID3D12Resource* make_buffer(uint64_t bytes, uint64_t heap) {
       type);
 }
 
-EXPORTED void* map(ID3D12Resource* buffer) {
+void* map(ID3D12Resource* buffer) {
   void* mapped = nullptr;
   check(buffer->Map(0, nullptr, &mapped));
   return mapped;
 }
 
-EXPORTED ID3D12GraphicsCommandList* begin() {
+ID3D12GraphicsCommandList* begin() {
   Gpu::begin(driver().commands);
   driver().commands.list->SetDescriptorHeaps(1, &driver().heap);
   return driver().commands.list;
 }
 
-EXPORTED void barrier() {
+void barrier() {
   const D3D12_RESOURCE_BARRIER all = {D3D12_RESOURCE_BARRIER_TYPE_UAV};
   driver().commands.list->ResourceBarrier(1, &all);
 }
 
-EXPORTED void copy(ID3D12Resource* on_device, ID3D12Resource* on_host, uint64_t uploads) {
+void copy(ID3D12Resource* on_device, ID3D12Resource* on_host, uint64_t uploads) {
   ID3D12GraphicsCommandList* list = driver().commands.list;
   const auto state = uploads != 0 ? D3D12_RESOURCE_STATE_COPY_DEST : D3D12_RESOURCE_STATE_COPY_SOURCE;
   change_state(list, on_device, D3D12_RESOURCE_STATE_UNORDERED_ACCESS, state);
@@ -73,7 +68,7 @@ EXPORTED void copy(ID3D12Resource* on_device, ID3D12Resource* on_host, uint64_t 
   change_state(list, on_device, state, D3D12_RESOURCE_STATE_UNORDERED_ACCESS);
 }
 
-EXPORTED void submit_and_wait() {
+void submit_and_wait() {
   driver().gpu.submit(driver().commands);
   driver().gpu.wait_idle();
 }

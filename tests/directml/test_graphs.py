@@ -11,9 +11,6 @@ from client import (
     NO_META_COMMANDS,
     S_OK,
     VOLATILE,
-    Op,
-    Tensor,
-    assert_right,
     binding,
     bindings,
     check,
@@ -25,6 +22,7 @@ from client import (
     initializer_of,
     table_desc,
 )
+from descriptions import Op, Tensor, assert_right
 from header import array_of, struct
 from oracle import f32, onnx_op, reals, u8
 

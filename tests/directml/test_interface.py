@@ -21,9 +21,6 @@ from client import (
     VOLATILE,
     Com,
     Failure,
-    Op,
-    Tensor,
-    assert_right,
     bindings,
     call,
     compile_graph,
@@ -33,6 +30,7 @@ from client import (
     execute,
     table_desc,
 )
+from descriptions import Op, Tensor, assert_right
 from header import ENUMS, IDS, struct
 from oracle import f32, reals
 

@@ -6,7 +6,8 @@ import pytest
 import cases_elementwise
 import cases_layers
 import cases_tensors
-from client import UNSUPPORTED, VOLATILE, Failure, Op, assert_right, check, execute
+from client import UNSUPPORTED, VOLATILE, Failure, check, execute
+from descriptions import Op, assert_right
 from header import ENUMS, enum_value
 from oracle import f32, i32, reals
 
