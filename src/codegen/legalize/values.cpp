@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "codegen/legalize/math.h"
+#include "ir/rewrite.h"
 #include "match/quantized_values.h"
 
 namespace nnpass::codegen {
@@ -140,6 +141,19 @@ Words shifted(const Expr& expr, const Words& a, const Words& count) {
                 zero_like(a));
 }
 
+/// The steps of a fold, less the last ones if those change nothing. See ir::fold.
+Expr steps_needed(const Expr& fold) {
+  const Expr& counter = fold.arg(0);
+  const Expr& step = fold.arg(3);
+  if (step.op() != Op::select || step.arg(2) != fold.arg(1)) return counter.arg(0);
+  const Expr& condition = step.arg(0);
+  if (condition.op() != Op::lt || condition.arg(0) != cast(DataType::i32, counter)) return counter.arg(0);
+  bool varies = false;
+  ir::visit(condition.arg(1),
+            [&](const Expr& part) { varies = varies || part == counter || part == fold.arg(1); });
+  return varies ? counter.arg(0) : min(condition.arg(1), cast(DataType::i32, counter.arg(0)));
+}
+
 }  // namespace
 
 bool needs_two_words(const Expr& expr) {
@@ -212,7 +226,7 @@ Words ValueLegalizer::fold(const Expr& expr) {
   const Variable low = w_.variable(initial.low);
   const Variable high = initial.is_wide() ? w_.variable(initial.high) : Variable();
   const auto get = [&] { return Words{w_.get(low), initial.is_wide() ? w_.get(high) : Expr()}; };
-  w_.loop(as_signed((*this)(expr.arg(0).arg(0)).low), [&](const Expr& counter) {
+  w_.loop(as_signed((*this)(steps_needed(expr)).low), [&](const Expr& counter) {
     in_block([&] {
       bind(expr.arg(0), {cast(DataType::u32, counter)});
       bind(expr.arg(1), get());
