@@ -41,7 +41,7 @@ def products():
         Output=y,
         Mode="CROSS_CORRELATION",
         Direction="BACKWARD",
-        **common | {"OutputPadding": [1, 0]},
+        **common,
     )
     b, c = np.broadcast_to(reals(3, 5), (1, 2, 3, 5)), np.broadcast_to(reals(3), (1, 2, 4, 3))
     y = np.clip(0.5 * x.swapaxes(2, 3) @ b.swapaxes(2, 3) + 2 * c, -1, 1)
@@ -115,14 +115,13 @@ def resampling():
             RoundingDirection=direction,
             **mapping([1.4, 2], 0.5, -0.5),
         )
-    # Pixel 1.5 of 0..3, under a triangle of radius 4 that finds the edge pixels repeated.
-    y = f32(x @ np.array([[1 + 3 + 5], [7], [7], [5 + 3 + 1]]) / 32)
+    y = x.mean(3, keepdims=True)
     yield Op(
         "RESAMPLE3", Output=y, InterpolationMode="LINEAR", Antialiased=1, **mapping([1, 0.25], 0.5, -0.5)
     )
 
     pictures, boxes, batches = reals(2, 2, 6, 6), f32([[0, 1, 9, 7], [2, 2.5, 13, 11]]), np.int64([1, 0])
-    listed = f32(np.column_stack([batches, boxes]))
+    listed = f32(np.column_stack([batches, boxes + 0.25]))
     y = onnx_op("MaxRoiPool", pictures, listed, pooled_shape=[2, 3], spatial_scale=0.5)
     yield Op(
         "ROI_POOLING", Input=pictures, ROI=listed[None, None], Output=y, SpatialScale=0.5, PooledSize=(3, 2)
@@ -159,7 +158,7 @@ def quantized():
         return np.clip(np.rint(values / f32(scale)) + zero, low, high).astype(dtype)
 
     def parameters(name, scale, zero):
-        return {name + "Scale": f32([scale]), name + "ZeroPoint": zero}
+        return {name + "Scale": channels(f32([scale])), name + "ZeroPoint": channels(zero)}
 
     scale, zero = (np.broadcast_to(channels(v), x.shape) for v in (f32([0.01, 0.1]), u8([100, 3])))
     q = levels(x, scale, zero)
@@ -198,8 +197,8 @@ def quantized():
         "DYNAMIC_QUANTIZE_LINEAR",
         Input=x,
         Output=y,
-        OutputScale=found_scale[None],
-        OutputZeroPoint=found_zero[None],
+        OutputScale=channels(found_scale),
+        OutputZeroPoint=channels(found_zero),
     )
 
     other, result = integers(np.uint8, *x.shape), parameters("Output", 0.37, u8([90]))
@@ -237,7 +236,7 @@ def quantized():
     )
     sums = i32(onnx_op("Conv", f32(other) - 100, f32(w) - w_zero[:, None, None, None], **ONNX_DILATED))
     filters = {"Filter": w, "FilterZeroPoint": channels(w_zero), "GroupCount": 1, **DILATED}
-    yield Op("CONVOLUTION_INTEGER", Input=other, InputZeroPoint=u8([100]), Output=sums, **filters)
+    yield Op("CONVOLUTION_INTEGER", Input=other, InputZeroPoint=channels(u8([100])), Output=sums, **filters)
     y = levels((sums + channels(bias)) * 0.1 * channels(w_scale), 0.37, 90)
     yield Op(
         "QUANTIZED_LINEAR_CONVOLUTION",
@@ -325,7 +324,7 @@ def attention():
         RelativePositionBias=relative,
         PastKey=past_k,
         PastValue=past_v,
-        Output=attended(q + bias[0], keys, values, relative - 3 * ~kept),
+        Output=attended(q + bias[0], keys, values, np.where(kept, relative, -3)),
         OutputPresentKey=keys,
         OutputPresentValue=values,
         HeadCount=2,

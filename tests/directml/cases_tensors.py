@@ -218,7 +218,7 @@ def normalizations():
     )
     yield Op(
         "LOCAL_RESPONSE_NORMALIZATION",
-        Output=picture / (2 + 0.5 / 9 * (picture**2).sum((2, 3), keepdims=True)) ** 0.75,
+        Output=picture / (2 + 0.5 / 3 * (picture**2).sum((2, 3), keepdims=True)) ** 0.75,
         **local,
     )
     yield Op(

@@ -187,7 +187,7 @@ def initializer_of(device, *compiled):
 
 
 def execute(device, compiled, inputs, outputs, owned_on_host=False, in_place=None, prefilled=False):
-    """Initializes it, spoils the owned inputs, and runs it. `in_place` pairs an output with an input."""
+    """Initializes it, spoils the owned inputs, and runs it. `in_place` maps outputs to inputs."""
     inputs, outputs = [as_tensor(x) for x in inputs], [as_tensor(y) for y in outputs]
     for arena in ARENAS.values():
         arena.clear()
@@ -201,8 +201,8 @@ def execute(device, compiled, inputs, outputs, owned_on_host=False, in_place=Non
     results = [
         y and ARENAS["outputs"].take(y.content().size, y.content() if prefilled else None) for y in outputs
     ]
-    if in_place:
-        given[in_place[1]] = results[in_place[0]] = ARENAS["outputs"].holding(inputs[in_place[1]])
+    for result, source in (in_place or {}).items():
+        given[source] = results[result] = ARENAS["outputs"].holding(inputs[source])
 
     recorder = created("IDMLCommandRecorder", device.CreateCommandRecorder)
     commands = drive("begin")

@@ -195,7 +195,17 @@ BAD_OPERATORS = {
     "Strides must be from 1": Op("CONVOLUTION", **CONVOLUTION | {"Strides": [1, 0]}),
     "GroupCount of 2": Op("CONVOLUTION", **CONVOLUTION | {"GroupCount": 2}),
     "BiasTensor is 2x3": Op("CONVOLUTION", **CONVOLUTION, Bias=X),
-    "OutputTensor's Sizes must be 1x2x4x3": Op("CONVOLUTION", **CONVOLUTION | {"EndPadding": [1, 0]}),
+    "OutputTensor's Sizes must be 1x2x3x3": Op("CONVOLUTION", **CONVOLUTION | {"Output": reals(1, 4, 3, 3)}),
+    "OutputPadding leaves nothing": Op("CONVOLUTION", **CONVOLUTION | {"OutputPadding": [3, 0]}),
+    "leave nothing of dimension 1": Op(
+        "PADDING", Input=X, Output=X, StartPadding=[0, -2], EndPadding=[0, -1]
+    ),
+    "InputGradientTensor's Sizes must be 2x3": Op(
+        "ACTIVATION_RELU_GRAD", Input=X, InputGradient=f32(X.T), OutputGradient=X
+    ),
+    "are both NULL": Op(
+        "ROI_ALIGN_GRAD", InputGradient=PICTURE, ROI=reals(1, 4), BatchIndices=np.uint32([0])
+    ),
     "FusedActivation cannot be CAST": Op("CONVOLUTION", **CONVOLUTION, FusedActivation=Op("CAST")),
 }
 

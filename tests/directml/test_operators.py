@@ -1,39 +1,24 @@
-import re
-
 import numpy as np
 import pytest
 
-import cases_elementwise
 import cases_layers
-import cases_tensors
-from client import UNSUPPORTED, VOLATILE, Failure, check, execute
+import cases_training
+from cases import CASES
+from client import VOLATILE, check, execute
 from descriptions import Op, assert_right
 from header import ENUMS, enum_value
 from oracle import f32, i32, reals
 
-CASES = cases_elementwise.CASES + cases_tensors.CASES + cases_layers.CASES
 
-
-def test_there_is_a_case_for_every_inference_operator():
-    inference = {
-        n
-        for name, n in ENUMS["DML_OPERATOR_TYPE"].items()
-        if not re.search("GRAD|TRAINING|ADAM|INVALID", name)
-    }
-    assert len(inference) == 163
-    assert {enum_value("DML_OPERATOR_TYPE", op.name) for op in CASES} == inference
+def test_there_is_a_case_for_every_operator():
+    operators = set(ENUMS["DML_OPERATOR_TYPE"].values()) - {enum_value("DML_OPERATOR_TYPE", "INVALID")}
+    assert len(operators) == 177
+    assert {enum_value("DML_OPERATOR_TYPE", op.name) for op in CASES} == operators
 
 
 @pytest.mark.parametrize("number", range(len(CASES)), ids=[op.name for op in CASES])
 def test_operator(device, number):
     check(device, CASES[number], VOLATILE if number % 2 else 0)
-
-
-def test_training_operators_are_refused(device):
-    x = reals(4)
-    with pytest.raises(Failure) as failure:
-        Op("ACTIVATION_RELU_GRAD", Input=x, InputGradient=x, OutputGradient=x).create(device)
-    assert failure.value.result == UNSUPPORTED
 
 
 def test_an_output_with_gaps_keeps_what_is_in_them(device):
@@ -45,9 +30,11 @@ def test_an_output_with_gaps_keeps_what_is_in_them(device):
 
 def test_running_in_place(device):
     x = i32(np.arange(600) % 7)
-    check(device, Op("ELEMENT_WISE_ADD", A=x, B=x, Output=2 * x), in_place=(0, 1))
-    check(device, Op("CUMULATIVE_SUMMATION", Input=x[:12], Output=i32(x[:12].cumsum())), in_place=(0, 0))
-    check(device, next(op for op in CASES if op.name == "RANDOM_GENERATOR"), in_place=(1, 0))
+    check(device, Op("ELEMENT_WISE_ADD", A=x, B=x, Output=2 * x), in_place={0: 1})
+    check(device, Op("CUMULATIVE_SUMMATION", Input=x[:12], Output=i32(x[:12].cumsum())), in_place={0: 0})
+    check(device, next(op for op in CASES if op.name == "RANDOM_GENERATOR"), in_place={1: 0})
+    check(device, cases_training.adam(2), in_place={0: 0, 1: 1, 2: 2})
+    check(device, cases_training.adam(2), in_place={0: 3, 1: 0, 2: 1})
 
 
 def test_attention_appends_to_a_cache_in_its_outputs(device):

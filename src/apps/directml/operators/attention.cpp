@@ -82,7 +82,7 @@ Operand with_past(Node& node, const std::string& part, const std::optional<Opera
   return all;
 }
 
-/// Whether a score of that shape is kept, or gets MaskFilterValue added.
+/// Whether a score of that shape is kept, or gets MaskFilterValue added in place of its relative bias.
 Expr is_unmasked(const Node& node, const Shape& scores) {
   const int64_t type = node.integer("MaskType");
   const Index at = ir::axes(scores);
@@ -123,11 +123,12 @@ void multihead_attention(Node& node) {
 
   const Shape shape = ops::replaced(query.shape, 3, key.shape[2]);
   const Operand scores = ops::attention_scores(node.graph, query, key, [&](const Expr& sum, const Index& at) {
-    Expr score = sum * ops::like(sum, node.real("Scale"));
-    if (node.has("RelativePositionBias")) score = score + node.spread("RelativePositionBias", shape);
+    const Expr product = sum * ops::like(sum, node.real("Scale"));
+    Expr score =
+        node.has("RelativePositionBias") ? product + node.spread("RelativePositionBias", shape) : product;
     if (node.integer("MaskType") != DML_MULTIHEAD_ATTENTION_MASK_TYPE_NONE)
       score =
-          ir::select(is_unmasked(node, shape), score, score + ops::like(sum, node.real("MaskFilterValue")));
+          ir::select(is_unmasked(node, shape), score, product + ops::like(sum, node.real("MaskFilterValue")));
     if (!node.has("PastSequenceLengths")) return score;
     return ir::select(ir::le(at[3], past_length(node, at[0], shape[0]) + at[2]), score,
                       ops::lowest(sum.type()));

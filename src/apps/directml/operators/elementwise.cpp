@@ -56,6 +56,13 @@ Expr clipped(const Node& node, Elements x) {
                  node.constant("Min", "MinMaxDataType"));
 }
 
+/// At either limit itself, the gradient is zero.
+Expr clip_gradient(const Node& node, Elements x) {
+  const Expr passes = ir::lt(node.constant("Min", "MinMaxDataType"), x[0]) &
+                      ir::lt(x[0], node.constant("Max", "MinMaxDataType"));
+  return ir::select(passes, x[1], 0);
+}
+
 Expr rounded(const Node& node, Elements x) {
   const int64_t mode = node.integer("RoundingMode");
   if (mode == DML_ROUNDING_MODE_HALVES_TO_NEAREST_EVEN) return ops::round_even(x[0]);
@@ -149,6 +156,7 @@ Expr unchanged(const Node& /*node*/, Elements x) { return x[0]; }
 Expr mean_of_two(const Node& /*node*/, Elements x) { return (x[0] + x[1]) * like(x[0], 0.5); }
 Expr squared_difference(const Node& /*node*/, Elements x) { return (x[0] - x[1]) * (x[0] - x[1]); }
 Expr either(const Node& /*node*/, Elements x) { return ir::select(ir::ne(x[0], 0), x[1], x[2]); }
+Expr relu_gradient(const Node& /*node*/, Elements x) { return ir::select(ir::lt(0, x[0]), x[1], 0); }
 Expr at_least(const Node& node, Elements x) { return ir::max(x[0], like(x[0], node.real("Min"))); }
 
 void power_of(Node& node) {
@@ -182,6 +190,8 @@ Rules elementwise_rules() {
       each(DML_OPERATOR_ELEMENT_WISE_ROUND, floats, rounded),
       each(DML_OPERATOR_ELEMENT_WISE_CLIP, numbers, clipped),
       each(DML_OPERATOR_ELEMENT_WISE_CLIP1, numbers, clipped),
+      each(DML_OPERATOR_ELEMENT_WISE_CLIP_GRAD, numbers, clip_gradient),
+      each(DML_OPERATOR_ELEMENT_WISE_CLIP_GRAD1, numbers, clip_gradient),
       each(DML_OPERATOR_ELEMENT_WISE_THRESHOLD, numbers, at_least),
       each(DML_OPERATOR_ELEMENT_WISE_RECIP, floats, "Reciprocal"),
       each(DML_OPERATOR_ELEMENT_WISE_SQRT, floats, "Sqrt"),
@@ -239,6 +249,7 @@ Rules elementwise_rules() {
       each(DML_OPERATOR_ACTIVATION_IDENTITY, any, unchanged),
       each(DML_OPERATOR_ACTIVATION_LINEAR, floats, linear),
       each(DML_OPERATOR_ACTIVATION_RELU, numbers, "Relu"),
+      each(DML_OPERATOR_ACTIVATION_RELU_GRAD, numbers, relu_gradient),
       each(DML_OPERATOR_ACTIVATION_LEAKY_RELU, floats, "LeakyRelu"),
       each(DML_OPERATOR_ACTIVATION_PARAMETERIZED_RELU, numbers, "PRelu"),
       each(DML_OPERATOR_ACTIVATION_THRESHOLDED_RELU, floats, "ThresholdedRelu"),

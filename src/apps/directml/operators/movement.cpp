@@ -47,24 +47,54 @@ void slice(Node& node) {
   node.output(x);
 }
 
-/// The output may take less than the window holds.
-void slice_window(Node& node) {
-  Operand x = node.input();
-  const size_t rank = x.shape.size();
-  const Integers& counts = node.tensor("Output").sizes;
-  require(counts.size() == rank, "OutputTensor must have InputTensor's DimensionCount");
-  for (int i = 0; i < ops::rank_of(x); ++i) {
+/// Where the elements of a slice lie along one dimension of the whole.
+struct Progression {
+  int64_t first = 0;
+  int64_t step = 0;
+};
+
+/// Of two tensors, by their fields. The part may take less than the window holds.
+std::vector<Progression> window_of(const Node& node, std::string_view whole, std::string_view part) {
+  const Integers& sizes = node.tensor(whole).sizes;
+  const Integers& counts = node.tensor(part).sizes;
+  const size_t rank = sizes.size();
+  require(counts.size() == rank, "{}Tensor must have {}Tensor's DimensionCount", part, whole);
+  std::vector<Progression> window;
+  for (size_t i = 0; i < rank; ++i) {
     const int64_t start = node.integers("InputWindowOffsets", rank, 0)[i];
     const int64_t size = node.integers("InputWindowSizes", rank, 1)[i];
     const int64_t step = node.integers("InputWindowStrides", rank, INT32_MIN)[i];
     require(step != 0, "InputWindowStrides cannot hold a 0");
-    require(start + size <= x.shape[i].as_int(),
-            "InputWindowOffsets and InputWindowSizes reach past InputTensor in dimension {}", i);
+    require(start + size <= sizes[i],
+            "InputWindowOffsets and InputWindowSizes reach past {}Tensor in dimension {}", whole, i);
     require(counts[i] <= 1 + (size - 1) / std::abs(step),
-            "OutputTensor is larger than the window in dimension {}", i);
-    x = ops::sliced(x, i, step > 0 ? start : start + size - 1, counts[i], step);
+            "{}Tensor is larger than the window in dimension {}", part, i);
+    window.push_back({step > 0 ? start : start + size - 1, step});
   }
+  return window;
+}
+
+void slice_window(Node& node) {
+  Operand x = node.input();
+  const std::vector<Progression> window = window_of(node, "Input", "Output");
+  for (int i = 0; i < ops::rank_of(x); ++i)
+    x = ops::sliced(x, i, window[i].first, node.shape()[i], window[i].step);
   node.output(x);
+}
+
+void slice_gradient(Node& node) {
+  const Operand gradient = node.input("InputGradient");
+  const std::vector<Progression> window = window_of(node, "OutputGradient", "InputGradient");
+  node.output(ops::tabulate(gradient.type, node.shape(), [&](Index at) {
+    Expr is_taken = ir::boolean(true);
+    for (size_t i = 0; i < at.size(); ++i) {
+      const auto [first, step] = window[i];
+      const Expr distance = step > 0 ? at[i] - first : first - at[i];
+      is_taken = is_taken & ir::eq(distance % std::abs(step), 0);
+      at[i] = distance / std::abs(step);
+    }
+    return ir::guarded(is_taken & ir::inside(at, gradient.shape), gradient.at(at));
+  }));
 }
 
 Expr padded_position(int64_t mode, const Expr& position, const Expr& size) {
@@ -78,14 +108,17 @@ Expr padded_position(int64_t mode, const Expr& position, const Expr& size) {
 
 void pad(Node& node) {
   const Operand x = node.input();
-  const Integers& before = node.integers("StartPadding", x.shape.size(), 0);
-  const Integers& after = node.integers("EndPadding", x.shape.size(), 0);
+  const Integers before = node.padding("StartPadding", x.shape.size());
+  const Integers after = node.padding("EndPadding", x.shape.size());
   const int64_t mode = node.integer("PaddingMode");
   Shape shape = x.shape;
-  for (size_t i = 0; i < shape.size(); ++i) shape[i] = shape[i] + before[i] + after[i];
+  for (size_t i = 0; i < shape.size(); ++i) {
+    shape[i] = shape[i] + before[i] + after[i];
+    require(shape[i].as_int() > 0, "StartPadding and EndPadding leave nothing of dimension {}", i);
+  }
   node.output(ops::tabulate(x.type, shape, [&](Index at) {
     for (size_t i = 0; i < at.size(); ++i) {
-      if (before[i] + after[i] > 0) at[i] = padded_position(mode, at[i] - before[i], x.shape[i]);
+      if (before[i] != 0 || after[i] > 0) at[i] = padded_position(mode, at[i] - before[i], x.shape[i]);
     }
     if (mode != DML_PADDING_MODE_CONSTANT) return x.at(at);
     return ir::guarded(ir::inside(at, x.shape), x.at(at),
@@ -138,6 +171,7 @@ Rules movement_rules() {
       {DML_OPERATOR_SPLIT, any, split},
       {DML_OPERATOR_SLICE, any, slice},
       {DML_OPERATOR_SLICE1, any, slice_window},
+      {DML_OPERATOR_SLICE_GRAD, any, slice_gradient},
       {DML_OPERATOR_PADDING, any, pad},
       {DML_OPERATOR_PADDING1, any, pad},
       {DML_OPERATOR_TILE, any, tile},

@@ -73,6 +73,13 @@ const Integers& Node::integers(std::string_view field, size_t count, int64_t lea
   return values;
 }
 
+Integers Node::padding(std::string_view field, size_t count) const {
+  Integers values = integers(field);
+  require(values.size() == count, "{} must have {} entries, not {}", field, count, values.size());
+  for (int64_t& value : values) value = static_cast<int32_t>(value);
+  return values;
+}
+
 const std::vector<double>& Node::reals(std::string_view field, size_t count) const {
   const std::vector<double>& values = description.reals.at(field);
   require(values.size() == count, "{} must have {} entries, not {}", field, count, values.size());
@@ -94,8 +101,8 @@ int Node::axis(int rank) const {
 Integers Node::axes(int rank) const {
   Integers sorted = integers("Axes");
   std::ranges::sort(sorted);
-  require(!sorted.empty(), "AxisCount is 0");
-  require(sorted.back() < rank, "Axes holds {}, but there are {} dimensions", sorted.back(), rank);
+  for (const int64_t axis : sorted)
+    require(axis < rank, "Axes holds {}, but there are {} dimensions", axis, rank);
   require(std::ranges::adjacent_find(sorted) == sorted.end(), "Axes holds an axis twice");
   return sorted;
 }

@@ -26,8 +26,12 @@ struct Node {
   /// Whether the struct has that field, and a tensor in it is given.
   bool has(std::string_view field) const;
   const Tensor& tensor(std::string_view field) const;
-  Shape shape(std::string_view field = "Output") const { return tensor(field).shape(); }
-  DataType type(std::string_view field = "Output") const { return tensor(field).type; }
+  Shape shape(std::string_view field) const { return tensor(field).shape(); }
+  DataType type(std::string_view field) const { return tensor(field).type; }
+  /// The output that is meant where no field is named.
+  std::string_view main_output() const { return has("OutputGradient") ? "OutputGradient" : "Output"; }
+  Shape shape() const { return shape(main_output()); }
+  DataType type() const { return type(main_output()); }
 
   Operand input(std::string_view field = "Input") const;
   /// With leading dimensions of 1 dropped or added.
@@ -45,11 +49,13 @@ struct Node {
   const Integers& integers(std::string_view field) const { return description.integers.at(field); }
   /// Must have `count` entries, from `least` to the largest int32.
   const Integers& integers(std::string_view field, size_t count, int64_t least) const;
+  /// "StartPadding" or "EndPadding". They are unsigned, but callers put negative numbers in them.
+  Integers padding(std::string_view field, size_t count) const;
   double real(std::string_view field) const { return description.reals.at(field).at(0); }
   const std::vector<double>& reals(std::string_view field, size_t count) const;
   /// A float, or a DML_SCALAR_UNION whose type is in `type_field`, as an element of the output.
   Expr constant(std::string_view field, std::string_view type_field) const;
-  /// "Axis" and "Axes", which must be those of a tensor of that rank.
+  /// "Axis" and "Axes", which must be those of a tensor of that rank. There may be no axes.
   int axis(int rank) const;
   Integers axes(int rank) const;
 
@@ -65,7 +71,7 @@ struct Node {
   /// Must have that tensor's sizes, but for leading dimensions of 1, and is converted to its type. Nothing
   /// happens if it is left out.
   void output(std::string_view field, const Operand& x);
-  void output(const Operand& x) { output("Output", x); }
+  void output(const Operand& x) { output(main_output(), x); }
   void output_at(size_t slot, const Operand& x);
 };
 

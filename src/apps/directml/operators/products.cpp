@@ -11,13 +11,48 @@ Operand mirrored(Operand filter) {
   return filter;
 }
 
-/// Going forward, OutputPadding is zeros after the result.
-Operand with_output_padding(const Node& node, const Operand& y) {
-  Shape shape = y.shape;
-  for (size_t i = 2; i < shape.size(); ++i)
-    shape[i] = shape[i] + node.integers("OutputPadding", shape.size() - 2, 0)[i - 2];
-  return ops::tabulate(y.type, shape,
-                       [&](const Index& at) { return ir::guarded(ir::inside(at, y.shape), y.at(at)); });
+/// The sizes that are computed. OutputPadding is zeros after them, with no bias.
+Shape computed_sizes(const Node& node) {
+  Shape sizes = picture_sizes(node, "Output");
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    sizes[i] = sizes[i] - node.integers("OutputPadding", sizes.size(), 0)[i];
+    require(sizes[i].as_int() > 0, "OutputPadding leaves nothing of OutputTensor");
+  }
+  return sizes;
+}
+
+/// `y` from `start` on in a picture of those sizes, and `around` elsewhere.
+Operand placed(const Operand& y, const Index& start, const Shape& sizes, const Expr& around) {
+  return ops::tabulate(y.type, ops::joined(ops::part_of(y.shape, 0, 2), sizes), [&](Index at) {
+    for (size_t i = 0; i < start.size(); ++i) at[i + 2] = at[i + 2] - start[i];
+    return ir::guarded(ir::inside(at, y.shape), y.at(at), around);
+  });
+}
+
+/// The operands are ONNX's. Where no tap reaches, there is only the bias.
+Operand convolved_backward(const Node& node, const Operands& operands, const Shape& sizes) {
+  const size_t rank = sizes.size();
+  const Integers& strides = node.integers("Strides", rank, 1);
+  const Integers& dilations = node.integers("Dilations", rank, 1);
+  Integers pads = node.padding("StartPadding", rank);
+  Integers extra;
+  Index start;
+  for (size_t i = 0; i < rank; ++i) {
+    start.emplace_back(std::max<int64_t>(-pads[i], 0));
+    pads[i] = std::max<int64_t>(pads[i], 0);
+    const Expr whole =
+        (operands[0]->shape[i + 2] - 1) * strides[i] + (operands[1]->shape[i + 2] - 1) * dilations[i] + 1;
+    const int64_t surplus = *(whole - pads[i] - ir::max(sizes[i] - start[i], 1)).as_int();
+    pads.push_back(std::max<int64_t>(surplus, 0));
+    extra.push_back(std::max<int64_t>(-surplus, 0));
+  }
+  const Operand y = node.onnx("ConvTranspose", operands,
+                              {{"strides", strides},
+                               {"dilations", dilations},
+                               {"pads", pads},
+                               {"output_padding", extra},
+                               {"group", node.positive("GroupCount")}});
+  return placed(y, start, sizes, operands.size() > 2 ? operands[2]->at({ir::axis(1, y.shape[1])}) : 0);
 }
 
 void convolution(Node& node) {
@@ -26,19 +61,16 @@ void convolution(Node& node) {
   Operand filter = is_forward ? forward_filter(node, x) : picture_in(node, "Filter");
   if (node.integer("Mode") == DML_CONVOLUTION_MODE_CONVOLUTION) filter = mirrored(filter);
   const int64_t groups = node.positive("GroupCount");
-  Attributes attributes = window_attributes(node);
-  attributes["group"] = groups;
-  if (!is_forward) {
-    require(filter.shape[0] == x.shape[1] && (x.shape[1] % groups).is(0),
-            "going backward, FilterTensor's first size must be InputTensor's channels, and a multiple of "
-            "GroupCount");
-    attributes["output_padding"] = node.integers("OutputPadding", x.shape.size() - 2, 0);
-  }
+  require(is_forward || (filter.shape[0] == x.shape[1] && (x.shape[1] % groups).is(0)),
+          "going backward, FilterTensor's first size must be InputTensor's channels, and a multiple of "
+          "GroupCount");
   Operands inputs = {x, filter};
   if (node.has("Bias"))
     inputs.push_back(per_channel(node, "Bias", is_forward ? filter.shape[0] : filter.shape[1] * groups));
-  const Operand y = node.activated(node.onnx(is_forward ? "Conv" : "ConvTranspose", inputs, attributes));
-  node.output(is_forward ? with_output_padding(node, y) : y);
+  const Shape sizes = computed_sizes(node);
+  const Operand y =
+      is_forward ? convolved(node, "Conv", inputs, sizes) : convolved_backward(node, inputs, sizes);
+  node.output(node.activated(placed(y, {}, picture_sizes(node, "Output"), 0)));
 }
 
 void gemm(Node& node) {

@@ -1,4 +1,5 @@
 // A quantised tensor "X" comes with "XScale" and perhaps "XZeroPoint", which broadcast to it.
+#include "apps/directml/operators/pools.h"
 #include "apps/directml/operators/table.h"
 #include "apps/directml/operators/windows.h"
 #include "frontend/ops/quantized_values.h"
@@ -175,12 +176,11 @@ Operand convolved_quantized_values(const Node& node) {
   const Operand x = picture_in(node);
   const Operand filter = forward_filter(node, x);
   require_kind(node, "Filter", Types::integers);
-  Attributes attributes = window_attributes(node);
-  attributes["group"] = node.positive("GroupCount");
   const auto zero =
       node.has("InputZeroPoint") ? std::optional(node.shaped("InputZeroPoint", {1})) : std::nullopt;
-  return node.onnx("ConvInteger", {x, filter, zero, per_channel(node, "FilterZeroPoint", filter.shape[0])},
-                   attributes);
+  return convolved(node, "ConvInteger",
+                   {x, filter, zero, per_channel(node, "FilterZeroPoint", filter.shape[0])},
+                   picture_sizes(node, "Output"));
 }
 
 void integer_convolution(Node& node) {

@@ -40,8 +40,12 @@ void reduce(Node& node) {
                                        "ReduceSum",       "ReduceSumSquare"};
   const Operand x = node.input();
   require(node.type() == x.type, "OutputTensor's DataType must be that of InputTensor");
-  node.output(node.onnx(kFromAverage.at(function - DML_REDUCE_FUNCTION_AVERAGE), {x},
-                        {{"axes", node.axes(ops::rank_of(x))}}));
+  const char* type = kFromAverage.at(function - DML_REDUCE_FUNCTION_AVERAGE);
+  const Integers axes = node.axes(ops::rank_of(x));
+  if (!axes.empty()) return node.output(node.onnx(type, {x}, {{"axes", axes}}));
+  // Each element is reduced by itself, whereas for ONNX no axes are all of them.
+  const Operand rows = ops::reshaped(x, {ir::element_count(x.shape), 1});
+  node.output(ops::reshaped(node.onnx(type, {rows}, {{"axes", Integers{1}}}), x.shape));
 }
 
 /// The first versions have no Axes, and work on rows.

@@ -1,9 +1,10 @@
-// Resizing pictures and regions of them.
+#include "apps/directml/operators/resampling.h"
+
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "apps/directml/operators/table.h"
-#include "frontend/ops/sampler.h"
 
 namespace nnpass::directml {
 namespace {
@@ -40,35 +41,67 @@ Expr nearest_pixel(const Node& node, const Expr& numerator, int64_t unit) {
   return rounds_up ? ir::ceil_div(numerator, unit) : numerator / unit;
 }
 
+/// Along one axis, at that scale.
+Mapping mapping_of(const Node& node, int axis, double scale) {
+  if (!node.has("InputPixelOffsets")) return {scale, 0.5, -0.5};
+  const size_t rank = node.shape().size();
+  const double of_input = node.reals("InputPixelOffsets", rank)[axis];
+  const double of_output = node.reals("OutputPixelOffsets", rank)[axis];
+  // A gradient's offsets are named for its own tensors, and its input lies where the resampling's output
+  // does.
+  return node.has("InputGradient") ? Mapping(scale, of_output, of_input)
+                                   : Mapping(scale, of_input, of_output);
+}
+
 /// Beyond the input's edges its last pixels repeat.
 Operand resampled_along(const Node& node, const Operand& x, int axis, const Expr& size, const Mapping& map) {
-  const bool widens = node.has("Antialiased") && node.flag("Antialiased") && map.step > 2 * map.unit;
-  ops::ResizeFilter filter;
-  if (widens) filter.scale = ops::Fraction{map.unit, map.step};
   return ops::tabulate(x.type, ops::replaced(x.shape, axis, size), [&](const Index& at) {
     const auto pixel = [&](const Expr& i) {
       return x.at(ops::replaced(at, axis, ir::clamp(i, 0, x.shape[axis] - 1)));
     };
     const Expr position = at[axis] * map.step + map.start;
-    if (node.integer("InterpolationMode") == DML_INTERPOLATION_MODE_NEAREST_NEIGHBOR)
-      return pixel(nearest_pixel(node, position, map.unit));
-    if (!widens && map.unit == 1) return pixel(position);
-    return ops::interpolate(x, at, axis, ops::between_pixels({position, map.unit}, DataType::f32), filter);
+    if (!interpolates(node)) return pixel(nearest_pixel(node, position, map.unit));
+    if (map.unit == 1) return pixel(position);
+    return ops::interpolate(x, at, axis, ops::between_pixels({position, map.unit}, DataType::f32), {});
   });
 }
 
+/// One step along one axis.
+struct Pass {
+  int axis = 0;
+  int64_t size = 0;
+  double scale = 1;
+};
+
+/// Antialiasing goes down through the powers of two, so that no step skips a pixel. It takes the scales of
+/// all axes from the sizes.
+std::vector<Pass> passes_of(const Node& node, const std::vector<double>& scales, const Integers& sizes) {
+  const bool antialiases = node.has("Antialiased") && node.flag("Antialiased") && interpolates(node) &&
+                           std::ranges::min(scales) < 0.5;
+  std::vector<Pass> passes;
+  for (int i = 0; i < std::ssize(sizes); ++i) {
+    int64_t size = node.tensor("Input").sizes[i];
+    const auto go_to = [&](int64_t next) {
+      passes.push_back(
+          {i, next, antialiases ? static_cast<double>(next) / static_cast<double>(size) : scales[i]});
+      size = next;
+    };
+    while (antialiases && size > 2 * sizes[i])
+      go_to(static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size - 1))));
+    go_to(sizes[i]);
+  }
+  return passes;
+}
+
 void resample_by(Node& node, const std::vector<double>& scales, const Shape& shape) {
-  const bool is_linear = node.integer("InterpolationMode") == DML_INTERPOLATION_MODE_LINEAR;
-  const bool has_offsets = node.has("InputPixelOffsets");
+  const bool is_linear = interpolates(node);
   Operand x = is_linear ? ops::converted(node.input(), DataType::f32) : node.input();
-  int passes = 0;
-  for (int i = 0; i < ops::rank_of(x); ++i) {
-    const Mapping map(scales[i], has_offsets ? node.reals("InputPixelOffsets", shape.size())[i] : 0.5,
-                      has_offsets ? node.reals("OutputPixelOffsets", shape.size())[i] : -0.5);
+  int mixes = 0;
+  for (const Pass& pass : passes_of(node, scales, ir::largest_sizes(shape))) {
+    const Mapping map = mapping_of(node, pass.axis, pass.scale);
     // Two linear passes read four pixels, which is less than storing between them would.
-    if (is_linear && map.unit != 1 && ((++passes > 1 && passes % 2 == 1) || x.element.has_fold()))
-      x = node.graph.store(x);
-    x = resampled_along(node, x, i, shape[i], map);
+    if (is_linear && map.unit != 1 && ++mixes > 1 && mixes % 2 == 1) x = node.graph.store(x);
+    x = resampled_along(node, x, pass.axis, pass.size, map);
   }
   if (is_linear)
     x = is_float(node.type()) ? Operand{node.type(), x.shape, x.element}
@@ -82,6 +115,51 @@ void resample(Node& node) {
   resample_by(node, node.reals("Scales", shape.size()), shape);
 }
 
+/// What `resampled_along` reads for the pixel `i` of its result.
+ops::Taps taps_of(const Node& node, const Mapping& map, const Expr& i, const Expr& extent) {
+  const Expr position = i * map.step + map.start;
+  const auto held = [&](const Expr& pixel) { return ir::clamp(pixel, 0, extent - 1); };
+  if (!interpolates(node))
+    return {{held(nearest_pixel(node, position, map.unit)), ir::number(DataType::f32, 1)}};
+  const auto [whole, fraction] = ops::between_pixels({position, map.unit}, DataType::f32);
+  return {{held(whole), 1 - fraction}, {held(whole + 1), fraction}};
+}
+
+/// Each pixel gathers from those that lie less than a pixel from it, and an edge also from all beyond it.
+Operand gathered_along(const Node& node, const Operand& gradient, int axis, const Expr& size,
+                       const Mapping& map) {
+  const Expr& count = gradient.shape[axis];
+  if (count == size && map.step == map.unit && map.start == 0) return gradient;
+  // The number of the first that lies at this pixel or after it.
+  const auto first_from = [&](const Expr& pixel) {
+    return ir::clamp(ir::ceil_div(pixel * map.unit - map.start, std::max<int64_t>(map.step, 1)), 0, count);
+  };
+  const Expr most = size.is(1) || map.step == 0
+                        ? count
+                        : ir::clamp(ir::max(first_from(1), count - first_from(size - 2)),
+                                    ir::min(2 * map.unit / map.step + 1, count), count);
+  const Shape shape = ops::replaced(gradient.shape, axis, size);
+  const Index at = ir::axes(shape);
+  const Expr first = most == count ? 0 : ir::select(ir::eq(at[axis], 0), 0, first_from(at[axis] - 1));
+  const Expr i = first + ir::axis(ops::rank_of(gradient), most);
+  const Expr share = share_of(taps_of(node, map, i, size), at[axis]);
+  const Expr term =
+      ir::guarded(ir::lt(i, count) & ir::ne(share, 0), share * gradient.at(ops::replaced(at, axis, i)));
+  return node.graph.compute(ir::Reduce::sum({most}, term),
+                            {gradient.type, shape, ir::result(0, gradient.type)});
+}
+
+void resample_gradient(Node& node) {
+  const Shape shape = node.shape();
+  Operand gradient = ops::widened(node.input("InputGradient"));
+  require(shape.size() == gradient.shape.size(),
+          "OutputGradientTensor must have InputGradientTensor's DimensionCount");
+  for (int i = 0; i < ops::rank_of(gradient); ++i)
+    gradient = gathered_along(node, gradient, i, shape[i],
+                              mapping_of(node, i, node.reals("Scales", shape.size())[i]));
+  node.output(gradient);
+}
+
 void upsample(Node& node) {
   Shape shape = node.shape("Input");
   require(shape.size() >= 2, "InputTensor's DimensionCount must be 2 or more");
@@ -93,96 +171,29 @@ void upsample(Node& node) {
   resample_by(node, scales, shape);
 }
 
-void roi_pool(Node& node) {
-  const Operand regions = node.shaped("ROI", {node.input("ROI", 2).shape[0], 5});
-  node.output(node.onnx("MaxRoiPool", {node.input("Input", 4), regions},
-                        {{"pooled_shape", node.integers("PooledSize", 2, 1)},
-                         {"spatial_scale", static_cast<float>(node.real("SpatialScale"))}}));
-}
-
-/// The samples of a region's bins along one of the picture's two axes. They are expressions of (region,
-/// channel, row, column, sample's row, sample's column).
-struct Samples {
-  Samples(const Node& node, const Operand& regions, int along, const Expr& extent) {
-    const auto real = [](double value) { return ir::number(DataType::f32, value); };
-    const auto setting = [&](std::string_view field, double usual) {
-      return real(node.has(field) ? node.real(field) : usual);
-    };
-    const Expr bins = node.shape()[2 + along];
-    const int64_t fewest = node.positive("MinimumSamplesPerOutput");
-    require(fewest <= node.integer("MaximumSamplesPerOutput"),
-            "MaximumSamplesPerOutput is less than the minimum");
-    // A loop needs a bound, which is enough for a region of twice the picture's size.
-    most = std::clamp(ir::ceil_div(2 * extent, bins).bounds().max, fewest,
-                      node.integer("MaximumSamplesPerOutput"));
-
-    const Expr scale = real(node.real(along == 0 ? "SpatialScaleY" : "SpatialScaleX"));
-    const Expr start = ops::picked(regions, 1, 1 - along).element * scale;
-    const Expr size = ops::picked(regions, 1, 3 - along).element * scale - start;
-    const Expr real_bins = ir::cast(DataType::f32, bins);
-    count = ir::clamp(ops::ceil(ops::abs(size) / real_bins), fewest, most);
-    const Expr sample = ir::cast(DataType::f32, ir::axis(4 + along, most));
-    exists = ir::lt(sample, count);
-    const bool to_corners = node.has("AlignRegionsToCorners") && node.flag("AlignRegionsToCorners");
-    const Expr spacing = size / (to_corners ? ir::max(real_bins * count - 1, 1) : real_bins * count);
-    const Expr number = ir::cast(DataType::f32, ir::axis(2 + along, bins)) * count + sample;
-    const Expr position =
-        (number - setting("OutputPixelOffset", -0.5)) * spacing + start - setting("InputPixelOffset", 0.5);
-
-    // As in Mask R-CNN, a sample up to one pixel outside takes the edge's value.
-    const Expr last = ir::cast(DataType::f32, extent - 1);
-    is_inside = ir::le(-1, position) & ir::le(position, last + 1);
-    if (node.integer("InterpolationMode") == DML_INTERPOLATION_MODE_LINEAR) {
-      taps = ops::clamped_taps(position, extent);
-    } else {
-      const Expr nearest = ops::floor(ir::clamp(position, 0, last) + real(0.5));
-      taps = {{ops::clamped_position(nearest, 0, extent - 1), real(1)}};
-    }
-  }
-
-  int64_t most = 1;
-  Expr count;
-  Expr exists;
-  Expr is_inside;
-  ops::Taps taps;
-};
-
-void roi_align(Node& node) {
-  const Operand x = node.input("Input", 4);
-  const Operand regions = node.shaped("ROI", {node.input("ROI", 2).shape[0], 4});
-  require(node.shape().size() == 4, "OutputTensor's DimensionCount must be 4");
-  const int64_t function = node.integer("ReductionFunction");
-  const bool averages = function == DML_REDUCE_FUNCTION_AVERAGE;
-  require(averages || function == DML_REDUCE_FUNCTION_MAX, "ReductionFunction must be AVERAGE or MAX");
-  const Samples rows(node, regions, 0, x.shape[2]);
-  const Samples columns(node, regions, 1, x.shape[3]);
-  const Expr batch = ir::clamp(
-      ir::cast(DataType::index, node.shaped("BatchIndices", {regions.shape[0]}).element), 0, x.shape[0] - 1);
-  const Expr inner = ops::mix({rows.taps, columns.taps}, [&](const Index& pixel) {
-    return x.at({batch, ir::axis(1, x.shape[1]), pixel[0], pixel[1]});
-  });
-  const Expr value = ir::select(rows.is_inside & columns.is_inside, inner,
-                                ops::like(inner, node.real("OutOfBoundsInputValue")));
-  const Operand samples = {
-      x.type,
-      {regions.shape[0], x.shape[1], node.shape()[2], node.shape()[3], rows.most, columns.most},
-      ir::select(rows.exists & columns.exists, value, ops::like(value, averages ? 0 : -INFINITY))};
-  node.output(
-      ops::Reduction(samples.shape, {4, 5}, false)
-          .apply(node.graph, averages ? ir::Op::add : ir::Op::max, samples, x.type, [&](const Expr& outcome) {
-            return averages ? outcome / (rows.count * columns.count) : outcome;
-          }));
-}
-
 }  // namespace
+
+bool interpolates(const Node& node) {
+  return node.integer("InterpolationMode") == DML_INTERPOLATION_MODE_LINEAR;
+}
+
+Expr share_of(const ops::Taps& taps, const Expr& pixel) {
+  Expr share = ir::number(DataType::f32, 0);
+  for (const ops::Tap& tap : taps)
+    share = share + ir::select(tap.exists & ir::eq(tap.pixel, pixel), tap.weight, 0);
+  return share;
+}
 
 Rules resampling_rules() {
   using enum Types;
   return {
-      {DML_OPERATOR_UPSAMPLE_2D, numbers, upsample}, {DML_OPERATOR_RESAMPLE, numbers, resample},
-      {DML_OPERATOR_RESAMPLE1, numbers, resample},   {DML_OPERATOR_RESAMPLE2, numbers, resample},
-      {DML_OPERATOR_RESAMPLE3, numbers, resample},   {DML_OPERATOR_ROI_POOLING, floats, roi_pool},
-      {DML_OPERATOR_ROI_ALIGN, floats, roi_align},   {DML_OPERATOR_ROI_ALIGN1, floats, roi_align},
+      {DML_OPERATOR_UPSAMPLE_2D, numbers, upsample},
+      {DML_OPERATOR_RESAMPLE, numbers, resample},
+      {DML_OPERATOR_RESAMPLE1, numbers, resample},
+      {DML_OPERATOR_RESAMPLE2, numbers, resample},
+      {DML_OPERATOR_RESAMPLE3, numbers, resample},
+      {DML_OPERATOR_RESAMPLE_GRAD, floats, resample_gradient},
+      {DML_OPERATOR_RESAMPLE_GRAD1, floats, resample_gradient},
   };
 }
 

@@ -6,7 +6,8 @@ namespace nnpass::directml {
 namespace {
 
 bool holds_integers(std::string_view field) {
-  constexpr std::array kWords = {"Indices", "Index", "Lengths", "Mask", "Condition", "Count", "Coordinates"};
+  constexpr std::array kWords = {"Indices",   "Index", "Lengths",     "Mask",
+                                 "Condition", "Count", "Coordinates", "Step"};
   return std::ranges::any_of(kWords, [&](const char* word) { return field.find(word) != field.npos; });
 }
 
@@ -35,16 +36,17 @@ void check_types(const Description& description, const Rule& rule) {
 const Rule& rule_for(const Description& description) {
   static const Rules table = [] {
     Rules all;
-    for (const auto family : {attention_rules, elementwise_rules, generator_rules, indexing_rules,
-                              movement_rules, normalization_rules, product_rules, quantization_rules,
-                              recurrent_rules, reduction_rules, resampling_rules, window_rules}) {
+    for (const auto family :
+         {attention_rules, elementwise_rules, generator_rules, indexing_rules, movement_rules,
+          normalization_rules, optimizer_rules, pool_rules, product_rules, quantization_rules,
+          recurrent_rules, reduction_rules, region_rules, resampling_rules, window_rules}) {
       for (const Rule& rule : family()) all.push_back(rule);
     }
     return all;
   }();
   const auto found =
       std::ranges::find_if(table, [&](const Rule& rule) { return number_in(rule.type) == description.type; });
-  if (found == table.end()) fail(Fault::unsupported, "only the operators for inference are supported");
+  if (found == table.end()) fail(Fault::unsupported, "it is newer than feature level 6.4");
   return *found;
 }
 
@@ -67,9 +69,9 @@ bool updates_outputs(const Description& description) {
 }
 
 bool reads_around_in_place(const Description& description) {
-  constexpr std::array<uint32_t, 5> kTypes = {DML_OPERATOR_CUMULATIVE_SUMMATION,
-                                              DML_OPERATOR_CUMULATIVE_PRODUCT, DML_OPERATOR_RANDOM_GENERATOR,
-                                              DML_OPERATOR_SCATTER_ELEMENTS, DML_OPERATOR_SCATTER_ND};
+  constexpr std::array<uint32_t, 6> kTypes = {
+      DML_OPERATOR_ADAM_OPTIMIZER,   DML_OPERATOR_CUMULATIVE_SUMMATION, DML_OPERATOR_CUMULATIVE_PRODUCT,
+      DML_OPERATOR_RANDOM_GENERATOR, DML_OPERATOR_SCATTER_ELEMENTS,     DML_OPERATOR_SCATTER_ND};
   return std::ranges::count(kTypes, description.type) != 0;
 }
 

@@ -8,7 +8,7 @@ namespace nnpass::directml {
 
 using ops::Types;
 
-/// How an operator's tensors agree in type. Indices, lengths, masks and conditions are always integers.
+/// How an operator's tensors agree in type. Indices, counts, masks and conditions are always integers.
 enum class Agreement : uint8_t { one_type, mixed };
 
 struct Rule {
@@ -24,7 +24,7 @@ struct Rule {
 
 using Rules = std::vector<Rule>;
 
-/// Refuses the operators that are for training.
+/// Refuses an operator that is newer than feature level 6.4.
 const Rule& rule_for(const Description& description);
 
 /// Checks the description, and gives the node its outputs.
@@ -32,7 +32,7 @@ void lower_node(Node& node);
 
 /// Whether it leaves parts of its outputs as they were, and reads them.
 bool updates_outputs(const Description& description);
-/// Whether it may run in place, although an output depends on other elements than its own.
+/// Whether it may run in place, although an output depends on other elements or outputs than its own.
 bool reads_around_in_place(const Description& description);
 
 Rules attention_rules();
@@ -41,10 +41,13 @@ Rules generator_rules();
 Rules indexing_rules();
 Rules movement_rules();
 Rules normalization_rules();
+Rules optimizer_rules();
+Rules pool_rules();
 Rules product_rules();
 Rules quantization_rules();
 Rules recurrent_rules();
 Rules reduction_rules();
+Rules region_rules();
 Rules resampling_rules();
 Rules window_rules();
 
