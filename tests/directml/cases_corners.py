@@ -1,4 +1,4 @@
-"""What DirectML's reference leaves open. The numbers are those that Microsoft's DLL gives, unless it says otherwise."""
+"""What DirectML's reference leaves open. The numbers are Microsoft's DLL's, where no comment differs."""
 
 import numpy as np
 

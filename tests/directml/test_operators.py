@@ -4,7 +4,7 @@ import pytest
 import cases_layers
 import cases_training
 from cases import CASES
-from client import VOLATILE, check, execute
+from client import VOLATILE, check, create_device, execute
 from descriptions import Op, assert_right
 from header import ENUMS, enum_value
 from oracle import f32, i32, reals
@@ -57,3 +57,39 @@ def test_attention_appends_to_a_cache_in_its_outputs(device):
         execute(device, op.compile(device), op.inputs, [f32(0 * y), keys, values], prefilled=True),
         [y, *after],
     )
+
+
+def test_equal_operators_are_compiled_once(monkeypatch, capfd):
+    """With this option, each compile names the kernel that it chose."""
+    monkeypatch.setenv("NNPASS_OPTIONS", "debug=on")
+    device, x = create_device(), reals(2, 3)
+
+    def scaled(alpha, given=x):
+        return Op("ACTIVATION_LINEAR", Input=given, Output=f32(alpha * given), Alpha=alpha)
+
+    kept = []
+    for op, is_new in [
+        (scaled(2), True),
+        (scaled(2, -x), False),
+        (scaled(3), True),
+        (scaled(2, np.asfortranarray(x)), True),
+    ]:
+        capfd.readouterr()
+        kept.append(op.compile(device))
+        assert ("ACTIVATION_LINEAR" in capfd.readouterr().err) == is_new
+        assert_right(execute(device, kept[-1], op.inputs, op.outputs), op.outputs)
+
+
+def test_training_operators_in_float16(device):
+    """Against the same rounded inputs in float32, which the cases above check."""
+
+    def retyped(op, convert):
+        floats = [key for key, value in op.values.items() if getattr(value, "dtype", None) == np.float32]
+        return Op(op.name, **op.values | {key: convert(op.values[key]) for key in floats})
+
+    for op in {op.name: op for op in reversed(cases_training.CASES)}.values():
+        narrow, wide = retyped(op, np.float16), retyped(op, lambda x: f32(np.float16(x)))
+        got, wanted = (
+            execute(device, one.compile(device), one.inputs, one.outputs) for one in (narrow, wide)
+        )
+        assert_right(got, [y if y is None else y.astype(z.dtype) for y, z in zip(wanted, got, strict=True)])

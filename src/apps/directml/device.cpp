@@ -138,8 +138,8 @@ HRESULT Device::compile(const Graph& graph, const DML_EXECUTION_FLAGS& flags, st
                         REFIID id, void** result) {
   require(number_in(flags) < 2 * DML_EXECUTION_FLAG_DESCRIPTORS_VOLATILE, "flags has unknown bits");
   if (result == nullptr) return S_FALSE;
-  return hand_out<CompiledOperator>(
-      id, result, *this, std::make_shared<const Program>(compiler_, graph, number_in(flags), title));
+  return hand_out<CompiledOperator>(id, result, *this,
+                                    programs_.find_or_compile(compiler_, graph, number_in(flags), title));
 }
 
 HRESULT Device::CompileOperator(IDMLOperator* op, DML_EXECUTION_FLAGS flags, REFIID id, void** result) {

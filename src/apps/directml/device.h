@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "apps/directml/object.h"
-#include "apps/directml/program.h"
+#include "apps/directml/program_pool.h"
 
 namespace nnpass::directml {
 
@@ -65,6 +65,7 @@ class Device final : public Object<IDMLDevice1, IDMLDevice>, public IDMLDebugDev
   std::vector<ID3D12Pageable*> pageables_of(UINT count, IDMLPageable* const* objects) const;
 
   Compiler compiler_;
+  ProgramPool programs_;
   bool is_debug_layer_;
   std::atomic<HRESULT> removal_ = S_OK;
   std::mutex retired_mutex_;

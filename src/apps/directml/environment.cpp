@@ -118,4 +118,8 @@ void write_explanation(const plan::Program& program, std::string_view title) {
     write_file(stem + ending, std::as_bytes(std::span(text)));
 }
 
+bool is_each_compile_wanted() {
+  return environment_variable("NNPASS_DIRECTML_TUNE") || environment_variable("NNPASS_DIRECTML_EXPLAIN");
+}
+
 }  // namespace nnpass::directml

@@ -46,4 +46,7 @@ void tune_if_asked(const compile::Planner::Lower& lower, compile::Options& optio
 /// Into the folder NNPASS_DIRECTML_EXPLAIN, if that is set.
 void write_explanation(const plan::Program& program, std::string_view title);
 
+/// Whether compiles are tuned or explained, so that none may be saved by reusing another.
+bool is_each_compile_wanted();
+
 }  // namespace nnpass::directml
