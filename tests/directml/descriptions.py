@@ -33,8 +33,8 @@ class Tensor:
             flat = flat[0::2] | flat[1::2] << 4
         return np.pad(flat, (0, -flat.size % 4), constant_values=UNTOUCHED)
 
-    def read(self, content):
-        """From a buffer's bytes. It checks that the gaps were left alone."""
+    def read(self, content, keeps_gaps=True):
+        """From a buffer's bytes. `keeps_gaps` checks that those were left alone."""
         if self.four_bit:
             nibbles = np.stack([content << 4, content & 0xF0], -1).ravel()
             return (nibbles.view(self.array.dtype) >> 4)[: self.array.size].reshape(self.array.shape)
@@ -42,7 +42,7 @@ class Tensor:
         view = np.ndarray(self.array.shape, self.array.dtype, content, 0, self.array.strides)
         result = view.copy()
         view[...] = np.full(self.array.itemsize, UNTOUCHED, np.uint8).view(self.array.dtype)[0]
-        assert (content == UNTOUCHED).all(), "it wrote outside the tensor"
+        assert not keeps_gaps or (content == UNTOUCHED).all(), "it wrote outside the tensor"
         return result
 
     def desc(self):

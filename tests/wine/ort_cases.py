@@ -1,11 +1,15 @@
-"""Writes models for ort_client, and compares what it gives with the right results.
+"""Runs models through ort_client, and compares what it gives with the right results.
 
-ort_cases.py write FOLDER [PATTERN]    two networks, and those of ONNX's node cases whose names match
-ort_cases.py compare FOLDER
+ort_cases.py networks CLIENT               three networks
+ort_cases.py nodes CLIENT PEER [PATTERN]   ONNX's node cases whose names match, of which CLIENT must get right
+                                           all that PEER does
+
+A client uses the DirectML.dll beside it.
 """
 
 import os
 import re
+import subprocess
 import sys
 import warnings
 from collections import Counter
@@ -27,11 +31,13 @@ def save(folder, model, inputs, outputs):
     np.savez(folder / "expected.npz", *outputs)
 
 
-def save_network(folder, model, shape):
+def save_network(folder, model, shape, has_free_batch=False):
     import onnxruntime
 
     for dimension, size in zip(model.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
         dimension.dim_value = size
+    if has_free_batch:
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
     x = RANDOM.random(shape, np.float32)
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     save(folder, model, [x], session.run(None, {model.graph.input[0].name: x}))
@@ -85,18 +91,6 @@ def save_node_case(folder, case):
     save(folder / case.name, model, given, outputs)
 
 
-def write(folder, pattern=None):
-    save_network(folder / "upscale", onnx.load(ROOT / "demo/upscale.onnx"), (1, 3, 12, 16))
-    save_network(folder / "classifier", classifier(), (1, 3, 8, 8))
-    if pattern:
-        warnings.simplefilter("ignore")
-        from onnx.backend.test.case.node import collect_testcases
-
-        for case in collect_testcases():
-            if re.search(pattern, case.name):
-                save_node_case(folder, case)
-
-
 def outcome(case):
     if (case / "error.txt").exists():
         error = (case / "error.txt").read_text()
@@ -116,12 +110,44 @@ def outcome(case):
     return "right"
 
 
-def compare(folder):
-    outcomes = {case.name: outcome(case) for case in sorted(folder.iterdir())}
-    failures = [f"{name} {result}" for name, result in outcomes.items() if result.startswith("FAILED")]
-    print(*failures, dict(Counter(result.partition(":")[0] for result in outcomes.values())), sep="\n")
-    sys.exit(bool(failures))
+def run(client, folder):
+    """Each case's outcome. The client is started again after a case that ends it."""
+    waiting, outcomes = sorted(folder.iterdir()), {}
+    for result in [*folder.glob("*/output*.bin"), *folder.glob("*/error.txt")]:
+        result.unlink()
+    while waiting:
+        # Windows limits the length of a command line.
+        batch = waiting[:100]
+        printed = subprocess.run(["wine", client, *batch], stdout=subprocess.PIPE, check=False).stdout
+        done = len(printed.splitlines())
+        outcomes |= {case.name: outcome(case) for case in batch[:done]}
+        outcomes |= {case.name: "FAILED: it crashed" for case in batch[done : done + 1]}
+        waiting = [case for case in waiting if case.name not in outcomes]
+    print(client, dict(Counter(result.partition(":")[0] for result in outcomes.values())))
+    return outcomes
+
+
+def networks(folder, client):
+    save_network(folder / "upscale", onnx.load(ROOT / "demo/upscale.onnx"), (1, 3, 12, 16))
+    save_network(folder / "classifier", classifier(), (1, 3, 8, 8))
+    # With a free size, the provider compiles single operators instead of a graph.
+    save_network(folder / "free", classifier(), (1, 3, 8, 8), has_free_batch=True)
+    return [f"{name} {result}" for name, result in run(client, folder).items() if result != "right"]
+
+
+def nodes(folder, client, peer, pattern=""):
+    warnings.simplefilter("ignore")
+    from onnx.backend.test.case.node import collect_testcases
+
+    for case in collect_testcases():
+        if re.search(pattern, case.name):
+            save_node_case(folder, case)
+    ours, theirs = run(client, folder), run(peer, folder)
+    if "right" not in theirs.values():
+        return [f"{peer} gets nothing right"]
+    return [f"{name} {result}" for name, result in ours.items() if result != "right" == theirs[name]]
 
 
 if __name__ == "__main__":
-    {"write": write, "compare": compare}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
+    failures = {"networks": networks, "nodes": nodes}[sys.argv[1]](Path("cases"), *sys.argv[2:])
+    sys.exit("\n".join(failures) or None)

@@ -1,5 +1,8 @@
 /* Runs models on ONNX Runtime's DirectML provider, and on nothing else. Each argument is a folder with
- * model.onnx and input0.bin, input1.bin, ... It gets output0.bin, ..., or else error.txt. */
+ * model.onnx and input0.bin, input1.bin, ... It gets output0.bin, ..., or else error.txt. Its name is
+ * printed when it is done. */
+#define INITGUID
+#include <d3d12.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <windows.h>
@@ -8,6 +11,8 @@
 #define _Frees_ptr_opt_
 #endif
 #include <onnxruntime_c_api.h>
+
+#include "no_meta_commands.h"
 
 enum { kMostPorts = 32 };
 
@@ -46,6 +51,8 @@ static OrtStatus* read_input(OrtSession* session, OrtAllocator* allocator, const
   TRY(ort->GetDimensionsCount(tensor, &rank));
   TRY(ort->GetDimensions(tensor, sizes, rank));
   ort->ReleaseTypeInfo(info);
+  /* A size that the model leaves free is 1. */
+  for (size_t axis = 0; axis < rank; ++axis) sizes[axis] = llabs(sizes[axis]);
   TRY(ort->CreateTensorAsOrtValue(allocator, sizes, rank, type, value));
   TRY(ort->GetTensorSizeInBytes(*value, &bytes));
   TRY(ort->GetTensorMutableData(*value, &data));
@@ -111,18 +118,27 @@ static OrtStatus* run_all(HMODULE library, char** folders) {
       fclose(file);
     }
     ort->ReleaseSession(session);
+    puts(*folders);
+    fflush(stdout);
   }
   ort->ReleaseSessionOptions(options);
   ort->ReleaseEnv(environment);
   return NULL;
 }
 
+/* Wine would otherwise start its debugger, and wait. */
+static LONG WINAPI end_process(EXCEPTION_POINTERS* exception) { return EXCEPTION_EXECUTE_HANDLER; }
+
 int main(int count, char** arguments) {
   const HMODULE library = LoadLibraryA("onnxruntime.dll");
-  if (count < 2 || library == NULL) {
-    fputs("It needs onnxruntime.dll, and a folder.\n", stderr);
+  void* device = NULL;
+  if (count < 2 || library == NULL ||
+      FAILED(D3D12CreateDevice(NULL, D3D_FEATURE_LEVEL_11_0, &IID_ID3D12Device, &device))) {
+    fputs("It needs onnxruntime.dll, Direct3D 12 and a folder.\n", stderr);
     return 2;
   }
+  answer_no_meta_commands(device);
+  SetUnhandledExceptionFilter(end_process);
   const OrtApiBase* (*base)(void) = (void*)GetProcAddress(library, "OrtGetApiBase");
   ort = base()->GetApi(ORT_API_VERSION);
   const OrtStatus* status = run_all(library, arguments + 1);
