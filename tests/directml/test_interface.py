@@ -69,7 +69,7 @@ def test_features(device):
     for name, number in ENUMS["DML_TENSOR_DATA_TYPE"].items():
         assert device.CheckFeatureSupport(0, 4, c.c_uint32(number), 4, answer) == S_OK
         supported |= {name.rpartition("_")[2]} if answer.value else set()
-    assert supported == {"FLOAT32", "FLOAT16"} | {
+    assert supported == {"FLOAT64", "FLOAT32", "FLOAT16"} | {
         f"{u}INT{bits}" for u in ("", "U") for bits in (4, 8, 16, 32, 64)
     }
     query = struct("DML_FEATURE_QUERY_FEATURE_LEVELS", RequestedFeatureLevels=[0x2000, 0x7000, 0x5000])
@@ -176,7 +176,7 @@ CONVOLUTION |= {key: [1, 1] for key in ("Strides", "Dilations")} | {
 }
 BAD_OPERATORS = {
     "InputTensor: DataType 99": relu_with(DataType=99),
-    "InputTensor: DataType is FLOAT64": relu_with(DataType="FLOAT64"),
+    "InputTensor's DataType is FLOAT64": Op("ACTIVATION_RELU", Input=np.float64(X), Output=np.float64(X)),
     "InputTensor: DimensionCount": relu_with(DimensionCount=9),
     "InputTensor: Sizes is NULL": relu_with(Sizes=None, DimensionCount=2),
     "InputTensor: Sizes cannot": relu_with(Sizes=[2, 0]),

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import cases_float64
 import cases_layers
 import cases_training
 from cases import CASES
@@ -19,6 +20,13 @@ def test_there_is_a_case_for_every_operator():
 @pytest.mark.parametrize("number", range(len(CASES)), ids=[op.name for op in CASES])
 def test_operator(device, number):
     check(device, CASES[number], VOLATILE if number % 2 else 0)
+
+
+def test_float64_is_rounded_exactly(device):
+    """The tolerance of the other cases would hide a wrong last bit."""
+    for op in cases_float64.CASES:
+        results = execute(device, op.compile(device), op.inputs, op.outputs)
+        np.testing.assert_array_equal(results[0], op.outputs[0].array)
 
 
 def test_an_output_with_gaps_keeps_what_is_in_them(device):

@@ -104,7 +104,7 @@ HRESULT Device::CheckFeatureSupport(DML_FEATURE feature, UINT query_size, const 
                                                    query, query_size, "featureQueryData")
                                                    .DataType));
       sized_struct<DML_FEATURE_DATA_TENSOR_DATA_TYPE_SUPPORT>(answer, answer_size, "featureSupportData")
-          .IsSupported = type && type->type != DataType::f64;
+          .IsSupported = type.has_value();
       return S_OK;
     }
     if (number_in(feature) != DML_FEATURE_FEATURE_LEVELS)

@@ -17,8 +17,9 @@ std::string text_of(const Description& description) {
   for (const std::vector<Slot>* slots : {&description.inputs, &description.outputs}) {
     for (const auto& [field, tensor] : *slots) {
       if (!tensor) continue;
-      text += fmt::format(" {} {} {} {} {} {} {}", field, to_string(tensor->type), tensor->four_bit,
-                          tensor->sizes, tensor->strides, tensor->is_owned, tensor->total_bytes);
+      text += fmt::format(" {} {} {} {} {} {} {} {}", field, to_string(tensor->type), tensor->four_bit,
+                          tensor->is_float64, tensor->sizes, tensor->strides, tensor->is_owned,
+                          tensor->total_bytes);
     }
   }
   for (const Description& activation : description.activations) text += text_of(activation);

@@ -114,7 +114,7 @@ bool Tensor::is_same_view(const Tensor& other) const {
 
 std::optional<ops::ElementType> element_type(uint32_t dml_type) {
   using enum DataType;
-  constexpr std::array kInOrder = {f32, f16, u32, u16, u8, i32, i16, i8, f64, u64, i64, u8, i8};
+  constexpr std::array kInOrder = {f32, f16, u32, u16, u8, i32, i16, i8, u64, u64, i64, u8, i8};
   if (dml_type < DML_TENSOR_DATA_TYPE_FLOAT32 || dml_type > DML_TENSOR_DATA_TYPE_INT4) return std::nullopt;
   return ops::ElementType{kInOrder.at(dml_type - 1), dml_type >= DML_TENSOR_DATA_TYPE_UINT4};
 }
@@ -124,7 +124,6 @@ Tensor read_tensor(const DML_TENSOR_DESC& desc) {
   const auto& buffer = content_of<DML_BUFFER_TENSOR_DESC>(desc);
   const auto type = element_type(number_in(buffer.DataType));
   if (!type) fail(Fault::invalid, "DataType {} is not a type", number_in(buffer.DataType));
-  require(type->type != DataType::f64, "DataType is FLOAT64, which this device does not support");
   require(number_in(buffer.Flags) <= DML_TENSOR_FLAG_OWNED_BY_DML, "Flags has unknown bits");
   require(1 <= buffer.DimensionCount && buffer.DimensionCount <= DML_TENSOR_DIMENSION_COUNT_MAX1,
           "DimensionCount must be from 1 to 8, not {}", buffer.DimensionCount);
@@ -137,6 +136,7 @@ Tensor read_tensor(const DML_TENSOR_DESC& desc) {
     tensor.strides[i] = sizes[i] > 1 ? buffer.Strides[i] : 0;
   require(tensor.span() <= UINT32_MAX, "Strides reach over more than {} elements", UINT32_MAX);
   tensor.four_bit = type->four_bit;
+  tensor.is_float64 = buffer.DataType == DML_TENSOR_DATA_TYPE_FLOAT64;
   tensor.is_owned = buffer.Flags == DML_TENSOR_FLAG_OWNED_BY_DML;
   tensor.total_bytes = static_cast<int64_t>(std::min<uint64_t>(buffer.TotalTensorSizeInBytes, INT64_MAX));
   require(tensor.total_bytes >= round_up(tensor.bytes(), 4),

@@ -23,6 +23,7 @@ struct Tensor {
   Integers strides;  ///< Never empty, and 0 where the size is 1.
   bool is_owned = false;
   int64_t total_bytes = 0;  ///< As it was declared.
+  bool is_float64 = false;  ///< Then `type` is uint64: see operators/float64.h.
 
   /// Dense, with the axes in that order from the outermost, or else in their own.
   static Tensor dense(DataType type, const Integers& sizes, Integers order = {});
@@ -36,7 +37,7 @@ struct Tensor {
   bool is_same_view(const Tensor& other) const;
 };
 
-/// Empty for a number that names no type.
+/// Empty for a number that names no type. FLOAT64 gives uint64.
 std::optional<ops::ElementType> element_type(uint32_t dml_type);
 /// Throws an Error that names the field, if it is not valid.
 Tensor read_tensor(const DML_TENSOR_DESC& desc);

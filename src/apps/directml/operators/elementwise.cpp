@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "apps/directml/operators/float64.h"
 #include "apps/directml/operators/table.h"
 
 namespace nnpass::directml {
@@ -17,6 +18,7 @@ void element_by_element(Node& node) {
   for (const Slot& slot : node.description.inputs)
     inputs.emplace_back(node.shaped(slot.field.substr(0, slot.field.rfind("Tensor")), shape));
   if (node.has("ScaleBias")) {
+    require(!node.tensor("Input").is_float64, "with FLOAT64, ScaleBias must be NULL");
     const std::vector<double>& pair = node.reals("ScaleBias", 2);
     const Expr x = ir::cast(DataType::f32, inputs[0]->element);
     inputs[0]->element = ir::cast(compute_type(inputs[0]->type), x * like(x, pair[0]) + like(x, pair[1]));
@@ -159,6 +161,12 @@ Expr either(const Node& /*node*/, Elements x) { return ir::select(ir::ne(x[0], 0
 Expr relu_gradient(const Node& /*node*/, Elements x) { return ir::select(ir::lt(0, x[0]), x[1], 0); }
 Expr at_least(const Node& node, Elements x) { return ir::max(x[0], like(x[0], node.real("Min"))); }
 
+Expr cast_element(const Node& node, Elements x) {
+  const bool widens = node.tensor("Output").is_float64;
+  if (widens == node.tensor("Input").is_float64) return x[0];
+  return widens ? to_float64(x[0]) : from_float64(x[0], node.type());
+}
+
 void power_of(Node& node) {
   require(node.type() == node.type("Input"), "OutputTensor's DataType must be that of InputTensor");
   element_by_element(node);
@@ -232,7 +240,7 @@ Rules elementwise_rules() {
       each(DML_OPERATOR_ELEMENT_WISE_BIT_SHIFT_RIGHT, integers, operation<Op::shift_right>),
       {DML_OPERATOR_ELEMENT_WISE_POW, numbers, power_of, Agreement::mixed, "Pow"},
       {DML_OPERATOR_ELEMENT_WISE_BIT_COUNT, any, predicate, Agreement::mixed, {}, count_of_bits},
-      {DML_OPERATOR_CAST, any, element_by_element, Agreement::mixed, {}, unchanged},
+      {DML_OPERATOR_CAST, any, element_by_element, Agreement::mixed, {}, cast_element},
 
       test(DML_OPERATOR_ELEMENT_WISE_LOGICAL_AND, integers, {}, logical<Op::bit_and>),
       test(DML_OPERATOR_ELEMENT_WISE_LOGICAL_OR, integers, {}, logical<Op::bit_or>),

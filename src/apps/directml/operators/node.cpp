@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "apps/directml/operators/float64.h"
 #include "apps/directml/operators/table.h"
 #include "frontend/ops/scope.h"
 
@@ -87,9 +88,13 @@ const std::vector<double>& Node::reals(std::string_view field, size_t count) con
 }
 
 Expr Node::constant(std::string_view field, std::string_view type_field) const {
-  if (description.reals.contains(field)) return ir::number(type(), real(field));
+  const bool is_float64 = tensor(main_output()).is_float64;
+  if (description.reals.contains(field))
+    return is_float64 ? to_float64(ir::number(DataType::f32, real(field))) : ir::number(type(), real(field));
   const auto stated = element_type(static_cast<uint32_t>(integer(type_field)));
-  require(stated && stated->type == type(), "{} must be OutputTensor's DataType", type_field);
+  require(
+      stated && stated->type == type() && is_float64 == (integer(type_field) == DML_TENSOR_DATA_TYPE_FLOAT64),
+      "{} must be OutputTensor's DataType", type_field);
   return ir::constant(type(), ir::read_element(type(), &description.scalars.at(field), 0));
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "apps/directml/operators/float64.h"
+
 namespace nnpass::directml {
 namespace {
 
@@ -16,6 +18,8 @@ void check_types(const Description& description, const Rule& rule) {
   for (const std::vector<Slot>* slots : {&description.inputs, &description.outputs}) {
     for (const Slot& slot : *slots) {
       if (!slot.tensor) continue;
+      require(!slot.tensor->is_float64 || (takes_float64(description) && !holds_integers(slot.field)),
+              "{}'s DataType is FLOAT64, which can only be moved or cast", slot.field);
       const DataType type = slot.tensor->type;
       const Types allowed = holds_integers(slot.field) ? Types::integers
                             : first == nullptr         ? rule.types
@@ -25,7 +29,8 @@ void check_types(const Description& description, const Rule& rule) {
       if (holds_integers(slot.field)) continue;
       if (first == nullptr) first = &slot;
       require(rule.agreement == Agreement::mixed ||
-                  (type == first->tensor->type && slot.tensor->four_bit == first->tensor->four_bit),
+                  (type == first->tensor->type && slot.tensor->four_bit == first->tensor->four_bit &&
+                   slot.tensor->is_float64 == first->tensor->is_float64),
               "{}'s DataType must be that of {}", slot.field, first->field);
     }
   }
