@@ -141,8 +141,7 @@ Expr counter(int id, const Expr& extent);
 Expr load(ValueId value, DataType type, const Index& index, const Expr& condition = boolean(true));
 
 /// A bounded loop: `step(i, so_far)` for i from 0 to `extent` - 1. The extent depends on sizes alone.
-/// If the step is `select(lt(cast(i32, i), n), ..., so_far)`, a GPU's loop ends at `n`, which may come from
-/// data.
+/// If the step is `select(lt(cast(i32, i), n), ..., so_far)`, a GPU's loop ends at `n`, even if that is data.
 Expr fold(const Expr& extent, const Expr& initial, const std::function<Expr(Expr, Expr)>& step);
 
 /// Any operation from `select` on but the two casts. Operands have one type, but for `index` constants.

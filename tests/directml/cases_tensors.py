@@ -104,6 +104,9 @@ def indexing():
         Output=f32([[2, 1, 3, 4], [8, 7, 6, 5]]),
         Axis=1,
     )
+    yield Op(
+        "REVERSE_SUBSEQUENCES", Input=x[0, :1], SequenceLengths=u32([[4]]), Output=f32(x[0, :1, ::-1]), Axis=1
+    )
     tied = f32([[1, 7, 3, 7], [4, 2, 2, 9]])
     yield Op(
         "TOP_K", Input=tied, OutputValue=f32([[7, 7], [9, 4]]), OutputIndex=u32([[1, 3], [3, 0]]), Axis=1, K=2

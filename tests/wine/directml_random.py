@@ -234,11 +234,14 @@ class Draw:
         return self._regions("ROI_ALIGN_GRAD")
 
     def region_pool(self):
-        regions = np.column_stack([self._count(0, 1, 3), self._count(-4, 16, (3, 4))]).astype(np.float32)
-        rows, columns = self._count(1, 3, 2)
+        side, bins = self._pick((6, 3), (40, 7))
+        regions = np.column_stack([self._count(0, 1, 3), self._count(-4, 2 * side, (3, 4))]).astype(
+            np.float32
+        )
+        rows, columns = self._count(1, bins, 2)
         return Op(
             "ROI_POOLING",
-            Input=self._reals([2, 2, 6, 7]),
+            Input=self._reals([2, 2, side, side + 1]),
             ROI=regions[None, None],
             Output=self._reals([3, 2, rows, columns]),
             SpatialScale=self._pick(1, 0.5, 0.25),

@@ -20,14 +20,36 @@ Expr fold_first(const Expr& count, const Expr& most, const Expr& initial, const 
   });
 }
 
+/// Unlike ONNX's MaxRoiPool, it rounds halves to even, and finds the bins' ends in integers.
 void roi_pool(Node& node) {
-  const Operand regions = ops::widened(node.shaped("ROI", {node.input("ROI", 2).shape[0], 5}));
-  // ONNX would round halves away from zero.
-  const Expr edge = ops::round_even(regions.element * ops::like(regions.element, node.real("SpatialScale")));
-  const Operand rounded =
-      ops::with_element(regions, ir::select(ir::eq(ir::axis(1, 5), 0), regions.element, edge));
-  node.output(node.onnx("MaxRoiPool", {ops::widened(node.input("Input", 4)), rounded},
-                        {{"pooled_shape", node.integers("PooledSize", 2, 1)}}));
+  const Operand x = node.input("Input", 4);
+  const Operand regions = node.shaped("ROI", {node.input("ROI", 2).shape[0], 5});
+  const Shape shape =
+      ops::joined({regions.shape[0], x.shape[1]}, ir::to_shape(node.integers("PooledSize", 2, 1)));
+  node.graph.check_shape(shape);
+  const Index at = ir::axes(shape);
+  const auto edge = [&](int i) {
+    const Expr place = regions.at({at[0], i}) * ir::number(DataType::f32, node.real("SpatialScale"));
+    return ops::clamped_position(ops::round_even(place), -(1 << 24), 1 << 24);
+  };
+  Index first;
+  Shape count;
+  for (int i = 2; i < 4; ++i) {
+    const Expr start = edge(4 - i);
+    const Expr size = ir::max(edge(6 - i) - start + 1, 1);
+    first.push_back(ir::clamp(start + at[i] * size / shape[i], 0, x.shape[i]));
+    count.push_back(ir::clamp(start + ir::ceil_div((at[i] + 1) * size, shape[i]), 0, x.shape[i]) -
+                    first.back());
+  }
+  const Expr batch = ops::clamped_position(regions.at({at[0], 0}), 0, x.shape[0] - 1);
+  const Expr largest =
+      fold_first(count[0], x.shape[2], ops::lowest(x.type), [&](const Expr& row, const Expr& before) {
+        return fold_first(count[1], x.shape[3], before, [&](const Expr& column, const Expr& so_far) {
+          return ir::max(so_far, x.at({batch, at[1], ir::min(first[0] + row, x.shape[2] - 1),
+                                       ir::min(first[1] + column, x.shape[3] - 1)}));
+        });
+      });
+  node.output({x.type, shape, ir::select(ir::lt(0, count[0]) & ir::lt(0, count[1]), largest, 0)});
 }
 
 /// The samples of one bin along one of the picture's two axes.

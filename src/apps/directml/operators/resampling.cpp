@@ -47,8 +47,7 @@ Mapping mapping_of(const Node& node, int axis, double scale) {
   const size_t rank = node.shape().size();
   const double of_input = node.reals("InputPixelOffsets", rank)[axis];
   const double of_output = node.reals("OutputPixelOffsets", rank)[axis];
-  // A gradient's offsets are named for its own tensors, and its input lies where the resampling's output
-  // does.
+  // A gradient's offsets are named for its own tensors, whose input is the resampling's output.
   return node.has("InputGradient") ? Mapping(scale, of_output, of_input)
                                    : Mapping(scale, of_input, of_output);
 }
