@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from client import Op
+from descriptions import Op
 from oracle import f32, i32, integers, onnx_op, reals, softmax, u32
 
 x = reals(2, 3, 4)
@@ -103,6 +103,9 @@ def indexing():
         SequenceLengths=u32([[2], [9]]),
         Output=f32([[2, 1, 3, 4], [8, 7, 6, 5]]),
         Axis=1,
+    )
+    yield Op(
+        "REVERSE_SUBSEQUENCES", Input=x[0, :1], SequenceLengths=u32([[4]]), Output=f32(x[0, :1, ::-1]), Axis=1
     )
     tied = f32([[1, 7, 3, 7], [4, 2, 2, 9]])
     yield Op(
@@ -218,7 +221,7 @@ def normalizations():
     )
     yield Op(
         "LOCAL_RESPONSE_NORMALIZATION",
-        Output=picture / (2 + 0.5 / 9 * (picture**2).sum((2, 3), keepdims=True)) ** 0.75,
+        Output=picture / (2 + 0.5 / 3 * (picture**2).sum((2, 3), keepdims=True)) ** 0.75,
         **local,
     )
     yield Op(

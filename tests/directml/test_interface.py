@@ -21,9 +21,6 @@ from client import (
     VOLATILE,
     Com,
     Failure,
-    Op,
-    Tensor,
-    assert_right,
     bindings,
     call,
     compile_graph,
@@ -33,6 +30,7 @@ from client import (
     execute,
     table_desc,
 )
+from descriptions import Op, Tensor, assert_right
 from header import ENUMS, IDS, struct
 from oracle import f32, reals
 
@@ -71,7 +69,7 @@ def test_features(device):
     for name, number in ENUMS["DML_TENSOR_DATA_TYPE"].items():
         assert device.CheckFeatureSupport(0, 4, c.c_uint32(number), 4, answer) == S_OK
         supported |= {name.rpartition("_")[2]} if answer.value else set()
-    assert supported == {"FLOAT32", "FLOAT16"} | {
+    assert supported == {"FLOAT64", "FLOAT32", "FLOAT16"} | {
         f"{u}INT{bits}" for u in ("", "U") for bits in (4, 8, 16, 32, 64)
     }
     query = struct("DML_FEATURE_QUERY_FEATURE_LEVELS", RequestedFeatureLevels=[0x2000, 0x7000, 0x5000])
@@ -178,7 +176,7 @@ CONVOLUTION |= {key: [1, 1] for key in ("Strides", "Dilations")} | {
 }
 BAD_OPERATORS = {
     "InputTensor: DataType 99": relu_with(DataType=99),
-    "InputTensor: DataType is FLOAT64": relu_with(DataType="FLOAT64"),
+    "InputTensor's DataType is FLOAT64": Op("ACTIVATION_RELU", Input=np.float64(X), Output=np.float64(X)),
     "InputTensor: DimensionCount": relu_with(DimensionCount=9),
     "InputTensor: Sizes is NULL": relu_with(Sizes=None, DimensionCount=2),
     "InputTensor: Sizes cannot": relu_with(Sizes=[2, 0]),
@@ -197,7 +195,17 @@ BAD_OPERATORS = {
     "Strides must be from 1": Op("CONVOLUTION", **CONVOLUTION | {"Strides": [1, 0]}),
     "GroupCount of 2": Op("CONVOLUTION", **CONVOLUTION | {"GroupCount": 2}),
     "BiasTensor is 2x3": Op("CONVOLUTION", **CONVOLUTION, Bias=X),
-    "OutputTensor's Sizes must be 1x2x4x3": Op("CONVOLUTION", **CONVOLUTION | {"EndPadding": [1, 0]}),
+    "OutputTensor's Sizes must be 1x2x3x3": Op("CONVOLUTION", **CONVOLUTION | {"Output": reals(1, 4, 3, 3)}),
+    "OutputPadding leaves nothing": Op("CONVOLUTION", **CONVOLUTION | {"OutputPadding": [3, 0]}),
+    "leave nothing of dimension 1": Op(
+        "PADDING", Input=X, Output=X, StartPadding=[0, -2], EndPadding=[0, -1]
+    ),
+    "InputGradientTensor's Sizes must be 2x3": Op(
+        "ACTIVATION_RELU_GRAD", Input=X, InputGradient=f32(X.T), OutputGradient=X
+    ),
+    "are both NULL": Op(
+        "ROI_ALIGN_GRAD", InputGradient=PICTURE, ROI=reals(1, 4), BatchIndices=np.uint32([0])
+    ),
     "FusedActivation cannot be CAST": Op("CONVOLUTION", **CONVOLUTION, FusedActivation=Op("CAST")),
 }
 

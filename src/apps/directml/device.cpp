@@ -104,7 +104,7 @@ HRESULT Device::CheckFeatureSupport(DML_FEATURE feature, UINT query_size, const 
                                                    query, query_size, "featureQueryData")
                                                    .DataType));
       sized_struct<DML_FEATURE_DATA_TENSOR_DATA_TYPE_SUPPORT>(answer, answer_size, "featureSupportData")
-          .IsSupported = type && type->type != DataType::f64;
+          .IsSupported = type.has_value();
       return S_OK;
     }
     if (number_in(feature) != DML_FEATURE_FEATURE_LEVELS)
@@ -138,8 +138,8 @@ HRESULT Device::compile(const Graph& graph, const DML_EXECUTION_FLAGS& flags, st
                         REFIID id, void** result) {
   require(number_in(flags) < 2 * DML_EXECUTION_FLAG_DESCRIPTORS_VOLATILE, "flags has unknown bits");
   if (result == nullptr) return S_FALSE;
-  return hand_out<CompiledOperator>(
-      id, result, *this, std::make_shared<const Program>(compiler_, graph, number_in(flags), title));
+  return hand_out<CompiledOperator>(id, result, *this,
+                                    programs_.find_or_compile(compiler_, graph, number_in(flags), title));
 }
 
 HRESULT Device::CompileOperator(IDMLOperator* op, DML_EXECUTION_FLAGS flags, REFIID id, void** result) {

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "apps/directml/operators/float64.h"
 #include "apps/directml/operators/table.h"
 
 namespace nnpass::directml {
@@ -17,6 +18,7 @@ void element_by_element(Node& node) {
   for (const Slot& slot : node.description.inputs)
     inputs.emplace_back(node.shaped(slot.field.substr(0, slot.field.rfind("Tensor")), shape));
   if (node.has("ScaleBias")) {
+    require(!node.tensor("Input").is_float64, "with FLOAT64, ScaleBias must be NULL");
     const std::vector<double>& pair = node.reals("ScaleBias", 2);
     const Expr x = ir::cast(DataType::f32, inputs[0]->element);
     inputs[0]->element = ir::cast(compute_type(inputs[0]->type), x * like(x, pair[0]) + like(x, pair[1]));
@@ -54,6 +56,13 @@ void predicate(Node& node) {
 Expr clipped(const Node& node, Elements x) {
   return ir::max(ir::min(x[0], node.constant("Max", "MinMaxDataType")),
                  node.constant("Min", "MinMaxDataType"));
+}
+
+/// At either limit itself, the gradient is zero.
+Expr clip_gradient(const Node& node, Elements x) {
+  const Expr passes = ir::lt(node.constant("Min", "MinMaxDataType"), x[0]) &
+                      ir::lt(x[0], node.constant("Max", "MinMaxDataType"));
+  return ir::select(passes, x[1], 0);
 }
 
 Expr rounded(const Node& node, Elements x) {
@@ -149,7 +158,14 @@ Expr unchanged(const Node& /*node*/, Elements x) { return x[0]; }
 Expr mean_of_two(const Node& /*node*/, Elements x) { return (x[0] + x[1]) * like(x[0], 0.5); }
 Expr squared_difference(const Node& /*node*/, Elements x) { return (x[0] - x[1]) * (x[0] - x[1]); }
 Expr either(const Node& /*node*/, Elements x) { return ir::select(ir::ne(x[0], 0), x[1], x[2]); }
+Expr relu_gradient(const Node& /*node*/, Elements x) { return ir::select(ir::lt(0, x[0]), x[1], 0); }
 Expr at_least(const Node& node, Elements x) { return ir::max(x[0], like(x[0], node.real("Min"))); }
+
+Expr cast_element(const Node& node, Elements x) {
+  const bool widens = node.tensor("Output").is_float64;
+  if (widens == node.tensor("Input").is_float64) return x[0];
+  return widens ? to_float64(x[0]) : from_float64(x[0], node.type());
+}
 
 void power_of(Node& node) {
   require(node.type() == node.type("Input"), "OutputTensor's DataType must be that of InputTensor");
@@ -182,6 +198,8 @@ Rules elementwise_rules() {
       each(DML_OPERATOR_ELEMENT_WISE_ROUND, floats, rounded),
       each(DML_OPERATOR_ELEMENT_WISE_CLIP, numbers, clipped),
       each(DML_OPERATOR_ELEMENT_WISE_CLIP1, numbers, clipped),
+      each(DML_OPERATOR_ELEMENT_WISE_CLIP_GRAD, numbers, clip_gradient),
+      each(DML_OPERATOR_ELEMENT_WISE_CLIP_GRAD1, numbers, clip_gradient),
       each(DML_OPERATOR_ELEMENT_WISE_THRESHOLD, numbers, at_least),
       each(DML_OPERATOR_ELEMENT_WISE_RECIP, floats, "Reciprocal"),
       each(DML_OPERATOR_ELEMENT_WISE_SQRT, floats, "Sqrt"),
@@ -222,7 +240,7 @@ Rules elementwise_rules() {
       each(DML_OPERATOR_ELEMENT_WISE_BIT_SHIFT_RIGHT, integers, operation<Op::shift_right>),
       {DML_OPERATOR_ELEMENT_WISE_POW, numbers, power_of, Agreement::mixed, "Pow"},
       {DML_OPERATOR_ELEMENT_WISE_BIT_COUNT, any, predicate, Agreement::mixed, {}, count_of_bits},
-      {DML_OPERATOR_CAST, any, element_by_element, Agreement::mixed, {}, unchanged},
+      {DML_OPERATOR_CAST, any, element_by_element, Agreement::mixed, {}, cast_element},
 
       test(DML_OPERATOR_ELEMENT_WISE_LOGICAL_AND, integers, {}, logical<Op::bit_and>),
       test(DML_OPERATOR_ELEMENT_WISE_LOGICAL_OR, integers, {}, logical<Op::bit_or>),
@@ -239,6 +257,7 @@ Rules elementwise_rules() {
       each(DML_OPERATOR_ACTIVATION_IDENTITY, any, unchanged),
       each(DML_OPERATOR_ACTIVATION_LINEAR, floats, linear),
       each(DML_OPERATOR_ACTIVATION_RELU, numbers, "Relu"),
+      each(DML_OPERATOR_ACTIVATION_RELU_GRAD, numbers, relu_gradient),
       each(DML_OPERATOR_ACTIVATION_LEAKY_RELU, floats, "LeakyRelu"),
       each(DML_OPERATOR_ACTIVATION_PARAMETERIZED_RELU, numbers, "PRelu"),
       each(DML_OPERATOR_ACTIVATION_THRESHOLDED_RELU, floats, "ThresholdedRelu"),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "apps/directml/operators/float64.h"
 #include "apps/directml/operators/table.h"
 #include "frontend/ops/scope.h"
 
@@ -73,6 +74,13 @@ const Integers& Node::integers(std::string_view field, size_t count, int64_t lea
   return values;
 }
 
+Integers Node::padding(std::string_view field, size_t count) const {
+  Integers values = integers(field);
+  require(values.size() == count, "{} must have {} entries, not {}", field, count, values.size());
+  for (int64_t& value : values) value = static_cast<int32_t>(value);
+  return values;
+}
+
 const std::vector<double>& Node::reals(std::string_view field, size_t count) const {
   const std::vector<double>& values = description.reals.at(field);
   require(values.size() == count, "{} must have {} entries, not {}", field, count, values.size());
@@ -80,9 +88,13 @@ const std::vector<double>& Node::reals(std::string_view field, size_t count) con
 }
 
 Expr Node::constant(std::string_view field, std::string_view type_field) const {
-  if (description.reals.contains(field)) return ir::number(type(), real(field));
+  const bool is_float64 = tensor(main_output()).is_float64;
+  if (description.reals.contains(field))
+    return is_float64 ? to_float64(ir::number(DataType::f32, real(field))) : ir::number(type(), real(field));
   const auto stated = element_type(static_cast<uint32_t>(integer(type_field)));
-  require(stated && stated->type == type(), "{} must be OutputTensor's DataType", type_field);
+  require(
+      stated && stated->type == type() && is_float64 == (integer(type_field) == DML_TENSOR_DATA_TYPE_FLOAT64),
+      "{} must be OutputTensor's DataType", type_field);
   return ir::constant(type(), ir::read_element(type(), &description.scalars.at(field), 0));
 }
 
@@ -94,8 +106,8 @@ int Node::axis(int rank) const {
 Integers Node::axes(int rank) const {
   Integers sorted = integers("Axes");
   std::ranges::sort(sorted);
-  require(!sorted.empty(), "AxisCount is 0");
-  require(sorted.back() < rank, "Axes holds {}, but there are {} dimensions", sorted.back(), rank);
+  for (const int64_t axis : sorted)
+    require(axis < rank, "Axes holds {}, but there are {} dimensions", axis, rank);
   require(std::ranges::adjacent_find(sorted) == sorted.end(), "Axes holds an axis twice");
   return sorted;
 }

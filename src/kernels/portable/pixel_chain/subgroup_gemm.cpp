@@ -26,8 +26,10 @@ bool SubgroupGemm::suits(const Target& target) {
   const Target::MatrixTile& tile = target.matrix_tile;
   const ApiTraits& api = traits_of(target.api);
   const auto divides_chunk = [](int size) { return size % kHalvesInVector == 0 && kChunk % size == 0; };
+  // HLSL's tiles come from shared memory, whichever API runs them.
+  const bool reads_buffers = api.loads_fragments_from_buffers && target.shader_model == 0;
   return tile.rows != 0 && target.subgroup_size % tile.rows == 0 && divides_chunk(tile.depth) &&
-         divides_chunk(tile.columns) && (api.has_mma_fragments || api.loads_fragments_from_buffers);
+         divides_chunk(tile.columns) && (api.has_mma_fragments || reads_buffers);
 }
 
 int SubgroupGemm::shared_bytes(int threads) { return threads * kRowPitch * kVectorBytes; }
