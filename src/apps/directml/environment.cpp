@@ -91,11 +91,7 @@ void tune_if_asked(const compile::Planner::Lower& lower, compile::Options& optio
   const std::lock_guard lock(one_at_a_time);
   if (std::filesystem::exists(native_path(*file))) options.set("tuning", *file);
 
-  d3d12::Handles handles = {Com(device)};
-  const D3D12_COMMAND_QUEUE_DESC queue = {D3D12_COMMAND_LIST_TYPE_DIRECT};
-  d3d12::check(
-      device->CreateCommandQueue(&queue, d3d12::id_of<ID3D12CommandQueue>(), handles.queue.receive_void()),
-      "make a queue for tuning");
+  d3d12::Handles handles = {Com(device), d3d12::create_queue(device)};
   const tune::Result result = tune::tune(lower, options, std::make_shared<d3d12::Device>(std::move(handles)),
                                          portable::kernels(), {static_cast<double>(seconds)});
   const std::string text = plan::format_tuning(result.entries);
