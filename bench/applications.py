@@ -34,6 +34,7 @@ from unseen_networks import UNSEEN
 
 Report = dict[str, Any]
 SHALLOW = {"esrgan", "real_plksr", "swinir", "dat", "omnisr", "nafnet", "scunet", "lama", "raft"}
+NEED_OLDER_EXPORTER = {"safmn", "swinir", "dat"}
 # PyTorch cannot capture NonMaxSuppression, whose result has a size that depends on data.
 USUAL = [name for name in networks.ZOO if name not in [*UNSEEN, "yolo11n_nms"]]
 # These make constant tensors on the host in each run, which a CUDA graph cannot hold.
@@ -75,8 +76,9 @@ class Contest:
     def __init__(self, name: str, folder: Path, arguments: argparse.Namespace) -> None:
         self.report: Report = {"network": name, "nnpass": {}, "peers": {}}
         path = folder / f"{name}.onnx"
-        # The newer exporter does not manage this one.
-        module, inputs = networks.export(name, path, legacy=name == "safmn", shallow=name in SHALLOW)
+        networks.export(name, path, legacy=name in NEED_OLDER_EXPORTER, shallow=name in SHALLOW)
+        # The exporter leaves its fake tensors in modules that cache, so this is a fresh one, of the same seed.
+        module, inputs = networks.ZOO[name](shallow=name in SHALLOW)
         self.path, self.module, self.inputs, self.arguments = path, module, inputs, arguments
         self.programs: dict[str, Network] = {}
         self.ways: dict[str, Callable[..., Any]] = {}

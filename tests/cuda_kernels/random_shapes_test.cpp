@@ -181,6 +181,21 @@ void separable(Trial& trial) {
   trial.end_with(add_convolution(trial.graph, pointwise, between));
 }
 
+void wide_depthwise(Trial& trial) {
+  Rng& rng = trial.rng;
+  const int64_t channels = rng.among({8, 20});
+  trial.end_with(add_convolution(trial.graph, {.type = trial.tensor_core_type(),
+                                               .picture = {trial.extent(14, 20), trial.extent(14, 20)},
+                                               .sources = {channels},
+                                               .outputs = channels,
+                                               .groups = channels,
+                                               .taps = {rng.between(5, 7), rng.between(6, 7)},
+                                               .stride = rng.between(1, 2),
+                                               .dilation = rng.among({1, 1, 2}),
+                                               .pads = !rng.one_in(4)}));
+  trial.knob("rows", rng.among({1, 2, 4}));
+}
+
 void expand_depthwise(Trial& trial) {
   Rng& rng = trial.rng;
   const int64_t channels = rng.among({12, 32, 72});
@@ -233,9 +248,29 @@ TEST(RandomShapes, StemRowsWithMma) { check_kernel("cuda.stem_rows_mma", stem_ro
 TEST(RandomShapes, StemRowsWithWgmma) { check_kernel("cuda.stem_rows_wgmma", stem_rows); }
 TEST(RandomShapes, Stem) { check_kernel("cuda.conv_stem", stem); }
 TEST(RandomShapes, Depthwise) { check_kernel("cuda.depthwise", depthwise); }
+TEST(RandomShapes, WideDepthwise) { check_kernel("cuda.depthwise", wide_depthwise); }
 TEST(RandomShapes, ExpandDepthwise) { check_kernel("cuda.expand_depthwise", expand_depthwise); }
 TEST(RandomShapes, SharedSeparable) { check_kernel("shared.separable", separable); }
 TEST(RandomShapes, Separable) { check_kernel("cuda.separable", separable); }
+
+// A thread takes a column of outputs only where there are enough to fill the device.
+TEST(RandomShapes, ReduceSharesSlidingWindows) {
+  for (const harness::TestDevice& device : harness::devices()) {
+    if (device.device->target().api == Api::cpu) continue;
+    Trial trial(device.device->target().compute_capability);
+    const int64_t taps = trial.rng.among({3, 5, 7});
+    const int64_t width = 4 + 8000 * device.device->target().processors / (60 * taps);
+    trial.end_with(add_convolution(trial.graph, {.type = DataType::f32,
+                                                 .picture = {60, trial.extent(width - 3, width)},
+                                                 .sources = {1},
+                                                 .outputs = 1,
+                                                 .taps = {taps, 2},
+                                                 .dilation = trial.rng.between(1, 2)}));
+    harness::Setup setup;
+    setup.options.set_all("pin=shared.reduce");
+    EXPECT_TRUE(harness::run(device, trial.graph, setup).matches) << device.name;
+  }
+}
 
 // With all 132 multiprocessors, small shapes get the small tiles and the split-K that the real card gives
 // them.

@@ -1,7 +1,7 @@
 // Direct depthwise convolution on the CUDA cores, with no shared memory.
 //
-// Tiling: a thread computes a column of `Rows` pixels for one 16-byte chunk of channels, with its filter in
-// registers.
+// Tiling: a thread computes a column of `Rows` pixels for one 16-byte chunk of channels, with its filter, or
+// a column of it, in registers.
 #pragma once
 
 #include "epilogue.cuh"
@@ -12,11 +12,18 @@ struct DepthwiseColumn {
   static constexpr int Taps = C::TapsDown * C::TapsAcross;
   static constexpr int InputRows = (C::Rows - 1) * C::StrideDown + (C::TapsDown - 1) * C::DilationDown + 1;
 
-  uint4 weights[Taps];
+  /// A larger filter would leave no registers for other warps, so it is read a column at a time.
+  static constexpr bool KeepsFilter = Taps <= 25;
+
+  uint4 weights[KeepsFilter ? Taps : 1];
+  const uint4* filter;
 
   NNPASS_INLINE void fetch_weights(const typename C::Arguments& a, int chunk) {
+    filter = C::weights(a) + chunk;
+    if constexpr (KeepsFilter) {
 #pragma unroll
-    for (int tap = 0; tap < Taps; ++tap) weights[tap] = C::weights(a)[tap * C::Chunks + chunk];
+      for (int tap = 0; tap < Taps; ++tap) weights[tap] = filter[tap * C::Chunks];
+    }
   }
 
   /// `load(y, x, input)` gives the chunk at a position of the padded picture.
@@ -24,21 +31,35 @@ struct DepthwiseColumn {
   NNPASS_INLINE void compute(int top, int x, Load load, float (&acc)[C::Rows][C::VectorWidth]) const {
 #pragma unroll
     for (int i = 0; i < C::Rows * C::VectorWidth; ++i) acc[i / C::VectorWidth][i % C::VectorWidth] = 0;
+    const auto add_input = [&](int row, int across, const uint4* taps, int pitch) {
+      float input[C::VectorWidth];
+      load(top * C::StrideDown + row, x * C::StrideAcross + across * C::DilationAcross, input);
 #pragma unroll
-    for (int row = 0; row < InputRows; ++row) {
+      for (int out = 0; out < C::Rows; ++out) {
+        const int distance = row - out * C::StrideDown;
+        if (distance < 0 || distance % C::DilationDown != 0 || distance / C::DilationDown >= C::TapsDown)
+          continue;
+        const uint4& tap = taps[distance / C::DilationDown * pitch];
 #pragma unroll
+        for (int i = 0; i < C::VectorWidth; ++i) acc[out][i] += input[i] * weight(tap, i);
+      }
+    };
+    if constexpr (KeepsFilter) {
+#pragma unroll
+      for (int row = 0; row < InputRows; ++row) {
+#pragma unroll
+        for (int across = 0; across < C::TapsAcross; ++across)
+          add_input(row, across, weights + across, C::TapsAcross);
+      }
+    } else {
+#pragma unroll 1
       for (int across = 0; across < C::TapsAcross; ++across) {
-        float input[C::VectorWidth];
-        load(top * C::StrideDown + row, x * C::StrideAcross + across * C::DilationAcross, input);
+        uint4 column[C::TapsDown];
 #pragma unroll
-        for (int out = 0; out < C::Rows; ++out) {
-          const int distance = row - out * C::StrideDown;
-          if (distance < 0 || distance % C::DilationDown != 0 || distance / C::DilationDown >= C::TapsDown)
-            continue;
-          const uint4& tap = weights[distance / C::DilationDown * C::TapsAcross + across];
+        for (int down = 0; down < C::TapsDown; ++down)
+          column[down] = filter[(down * C::TapsAcross + across) * C::Chunks];
 #pragma unroll
-          for (int i = 0; i < C::VectorWidth; ++i) acc[out][i] += input[i] * weight(tap, i);
-        }
+        for (int row = 0; row < InputRows; ++row) add_input(row, across, column, 1);
       }
     }
   }

@@ -26,6 +26,8 @@ namespace {
 using ir::Expr;
 using Tuple = std::vector<Expr>;
 
+constexpr int kLongestUnrolled = 9;
+
 /// How the outputs and the terms of a reduction are divided among threads and workgroups.
 struct ReduceSchedule {
   Tiling outputs;
@@ -46,7 +48,6 @@ int whole_vector_width(const Expr& extent, int length) {
 
 /// Unrolls a small window, as in pooling, or the rows of a larger one.
 void unroll_inner_axes(Tiling& terms, int budget) {
-  constexpr int kLongestUnrolled = 9;
   for (auto axis = terms.order.rbegin(); axis != terms.order.rend(); ++axis) {
     const auto extent = terms.space[*axis].as_int();
     if (!extent || *extent == 0 || *extent > kLongestUnrolled) return;
@@ -61,6 +62,32 @@ int power_of_two_within(int64_t value, int limit) {
 
 int64_t threads_to_fill(const Target& target) {
   return int64_t{target.processors} * schedule_figure(target, "reduce/threads_to_fill_processor");
+}
+
+/// In a window that slides down a picture, the outputs of a column read mostly the same elements. Gives a
+/// thread several of them and unrolls the window's column, so that it loads each element once.
+void share_sliding_window(ReduceSchedule& schedule, const Expr& offset, const Target& target, int budget) {
+  const ir::Shape& space = schedule.outputs.space;
+  for (const int tap_axis : schedule.terms.order) {
+    const int64_t taps = space[tap_axis].as_int().value_or(0);
+    if (taps < 3 || taps > kLongestUnrolled || schedule.terms.tile_shape[tap_axis] != 1) continue;
+    for (const int axis : schedule.outputs.order) {
+      const double stride = mean_stride(offset, space, axis);
+      const double dilation = stride > 0 ? mean_stride(offset, space, tap_axis) / stride : 0;
+      if ((dilation != 1 && dilation != 2) || schedule.outputs.tile_shape[axis] != 1) continue;
+      for (int outputs = 5; outputs > dilation; --outputs) {
+        // A taller window has more loads in flight, so fewer threads hide their latency.
+        const int64_t loads_in_flight = schedule.outputs.tile_count().bounds().max / outputs * taps;
+        const int64_t elements = taps * outputs * schedule.outputs.tile_size() * schedule.terms.tile_size();
+        if (!provably_multiple(space[axis], outputs) || elements > budget ||
+            2 * loads_in_flight < 3 * threads_to_fill(target))
+          continue;
+        schedule.outputs.tile_shape[axis] = outputs;
+        schedule.terms.tile_shape[tap_axis] = static_cast<int>(taps);
+        return;
+      }
+    }
+  }
 }
 
 void choose_parallelism(ReduceSchedule& schedule, const Target& target) {
@@ -103,6 +130,8 @@ ReduceSchedule reduce_schedule_for(const StepBuilder& step, ir::Shape space, int
     (run->axis < rank ? schedule.outputs : schedule.terms).tile_shape[run->axis] =
         whole_vector_width(space[run->axis], run->length);
   }
+  // Shared elements need no registers of their own, so it may unroll more.
+  share_sliding_window(schedule, offset, step.target(), std::min(affordable_copies(all), 4 * budget));
   unroll_inner_axes(schedule.terms, budget / schedule.outputs.tile_size());
 
   const auto innermost_stride = [&](const Tiling& tiling) -> double {
