@@ -64,9 +64,9 @@ struct AttentionSchedule {
   int64_t key_tiles() const { return ceil_div(keys, key_warps * warp_keys); }
   int stage_bytes() const { return (chunks + value_chunks) * (key_warps * warp_keys + 1) * kChunkBytes; }
   int registers() const {
-    return row_tiles *
-               ((uses_wgmma != 0 ? warp_keys / 8 : 2 * chunks) + 4 * value_chunks + warp_keys / 2 + 8) +
-           36;
+    // wgmma reads the queries from shared memory, and its addresses from uniform registers.
+    const int accumulators = row_tiles * (4 * value_chunks + warp_keys / 2 + 8);
+    return accumulators + (uses_wgmma != 0 ? 32 : 36 + row_tiles * 2 * chunks);
   }
 
   int shared_bytes() const {

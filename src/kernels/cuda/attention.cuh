@@ -72,17 +72,17 @@ struct AttentionBlock {
     }
   }
 
-  /// The stage that holds a key tile. The values' chunks follow the keys'.
-  NNPASS_INLINE Matrix keys_of(unsigned key_tile) const {
-    return {memory + QueryBytes + key_tile % C::Stages * StageBytes, KeyPitch};
+  /// In a stage, the values' chunks follow the keys'.
+  NNPASS_INLINE Matrix keys_in(unsigned stage) const {
+    return {memory, KeyPitch, QueryBytes / kChunkBytes + stage * (StageBytes / kChunkBytes)};
   }
 
-  NNPASS_INLINE void load(int key_tile) const {
+  NNPASS_INLINE void load(int key_tile, unsigned stage) const {
     if (key_tile * TileKeys < end) {
-      copy<TileKeys, C::Chunks, C::KeysAdjoin>(keys_of(key_tile), key_tile * TileKeys, end,
+      copy<TileKeys, C::Chunks, C::KeysAdjoin>(keys_in(stage), key_tile * TileKeys, end,
                                                [](const auto&... where) { return C::locate_key(where...); });
       copy<TileKeys, C::ValueChunks, C::KeysAdjoin>(
-          keys_of(key_tile).from(C::Chunks, 0), key_tile * TileKeys, end,
+          keys_in(stage).from(C::Chunks, 0), key_tile * TileKeys, end,
           [](const auto&... where) { return C::locate_value(where...); });
     }
     commit_copies();
@@ -154,7 +154,7 @@ struct AttentionBlock {
         [](const auto&... where) { return C::locate_query(where...); });
     commit_copies();
 #pragma unroll
-    for (int key_tile = 0; key_tile < Prefetched; ++key_tile) load(key_tile);
+    for (int key_tile = 0; key_tile < Prefetched; ++key_tile) load(key_tile, key_tile);
     wait_for_copies<Prefetched>();
     __syncthreads();
     const int warp_tile_row = warp_row / (16 * Cores::Warps) * 16 * Cores::Warps;
@@ -162,15 +162,18 @@ struct AttentionBlock {
 #pragma unroll
     for (auto& pair : largest) pair[0] = pair[1] = minus_infinity();
 
+    // The softmax leaves few issue slots, so the stages are counted round, with no division.
+    unsigned stage = C::Stages - 1;
 #pragma unroll 1
     for (int key_tile = 0; key_tile * TileKeys < end; ++key_tile) {
       wait_for_copies<Prefetched - 1>();
       Cores::fence_copies();
       __syncthreads();
-      if (C::Stages > 1) load(key_tile + Prefetched);
+      if (C::Stages > 1) load(key_tile + Prefetched, stage);
+      stage = stage == C::Stages - 1 ? 0 : stage + 1;
       const int first_key = key_tile * TileKeys + key_warp * C::WarpKeys;
       if (first_key >= end || first_query + warp_tile_row >= C::queries(a)) continue;
-      const Matrix keys = keys_of(key_tile).from(0, key_warp * C::WarpKeys);
+      const Matrix keys = keys_in(stage).from(0, key_warp * C::WarpKeys);
       Scores scores = {};
       products.add_scores(scores, keys);
       if (first_key + C::WarpKeys > end) {

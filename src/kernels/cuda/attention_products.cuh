@@ -86,8 +86,8 @@ struct AttentionProducts<E, true, 1, Chunks> {
 
   template <int Columns>
   static NNPASS_INLINE void start_columns(float* acc, unsigned (&weights)[4], Matrix values) {
-    constexpr int kWidth = Columns >= 64 ? 64 : Columns >= 32 ? 32 : 16;
-    wgmma_from_registers<E, kWidth>(acc, weights, values.address(), values.bytes_to_next_chunk);
+    constexpr int kWidth = Columns >= 64 ? 64 : Columns;
+    wgmma_from_registers<E, kWidth>(acc, weights, values.start, values.bytes_to_next_chunk, values.offset);
     if constexpr (Columns > kWidth)
       start_columns<Columns - kWidth>(acc + kWidth / 2, weights, values.from(kWidth / 8, 0));
   }

@@ -227,14 +227,16 @@ NNPASS_INLINE void wgmma(int* sum, unsigned long long a, unsigned long long b) {
   if constexpr (Columns == n && E == Element::bf16) NNPASS_WGMMA_FROM_AS(n, "bf16", more_of_a);
 
 /// sum += a * b for 16-bit floats, with each warp's A fragment in registers, as `mma` takes it. The rows of b
-/// run along K, and each of its chunks is eight columns.
+/// run along K, and each of its chunks is eight columns. It starts `offset` times 16 bytes after `address`.
 ///
 /// `a` must not be used afterwards: CUDA 13.0's ptxas reuses its registers even if a loop comes back to it.
 template <Element E, int Columns>
-NNPASS_INLINE void wgmma_from_registers(float* sum, unsigned (&a)[4], unsigned address, unsigned bytes_to_next_chunk) {
-  static_assert(Columns == 16 || Columns == 32 || Columns == 64);
+NNPASS_INLINE void wgmma_from_registers(float* sum, unsigned (&a)[4], unsigned address, unsigned bytes_to_next_chunk,
+                                        unsigned offset = 0) {
+  static_assert(Columns % 16 == 0 && Columns <= 64);
   // For a transposed operand, the descriptor's two strides are swapped.
-  unsigned long long b = unsigned(matrix_descriptor(address, 128)) | (unsigned long long)(bytes_to_next_chunk >> 4) << 32;
-  NNPASS_WGMMA_FROM(16, "%10,%11,%12") NNPASS_WGMMA_FROM(32, "%18,%19,%20") NNPASS_WGMMA_FROM(64, "%34,%35,%36")
+  unsigned long long b = (unsigned(matrix_descriptor(address, 128)) + offset) | (unsigned long long)(bytes_to_next_chunk >> 4) << 32;
+  NNPASS_WGMMA_FROM(16, "%10,%11,%12") NNPASS_WGMMA_FROM(32, "%18,%19,%20")
+  NNPASS_WGMMA_FROM(48, "%26,%27,%28") NNPASS_WGMMA_FROM(64, "%34,%35,%36")
 }
 // clang-format on
