@@ -26,8 +26,10 @@ std::optional<Expr> argument_of_one_plus(Op function, const Expr& expr) {
 }
 
 Expr quick_one_plus_erf(const Expr& x) {
-  // A minimax fit to log2(erfc(x)) / x, highest power first.
-  constexpr std::array kFit = {-0.0029441569, 0.0295900392, -0.148665626, -0.918509366, -1.62788901};
+  // A minimax fit to log2(erfc(x)) / x, highest power first. erfc is then within 7e-7, and within 7e-5 of
+  // itself for as long as float16 can hold GELU's tail.
+  constexpr std::array kFit = {-9.06688799e-06, 0.000341774449, -0.00452473138, 0.0323253721,
+                               -0.150729513,    -0.917862647,   -1.62795174};
   const Expr size = make(Op::abs, {x});
   Expr exponent;
   for (const double coefficient : kFit)
@@ -47,13 +49,14 @@ Expr quick_tanh(const Expr& x) {
 
 bool is_irrational_function(Op op) { return Op::sqrt <= op && op <= Op::atan; }
 
-/// Whether a small error in an operand can change the result by a whole step.
+/// Whether a small error in an operand can change the result by a whole step, or make it NaN.
 bool is_discontinuous(const Expr& expr) {
   const auto is_zero = [](const Expr& arg) { return arg.as_real() == 0; };
   if (expr.op() == Op::lt || expr.op() == Op::le || expr.op() == Op::eq)
     return !std::ranges::any_of(expr.args(), is_zero);
   return expr.type() != DataType::f32 || expr.op() == Op::load || expr.op() == Op::floor ||
-         expr.op() == Op::ceil || expr.op() == Op::round_even || expr.op() == Op::mod;
+         expr.op() == Op::ceil || expr.op() == Op::round_even || expr.op() == Op::mod ||
+         expr.op() == Op::sqrt || expr.op() == Op::log || expr.op() == Op::pow;
 }
 
 class Approximator {

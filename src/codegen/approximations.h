@@ -9,8 +9,8 @@
 namespace nnpass::codegen {
 
 /// Approximates only where an error of a few float32 units stays that small: not before a comparison, a
-/// truncation or an address, and not in a quotient that may be exact and then cancel in a sum.
-/// `is_inexact` may say of a load that its value comes from a root or a transcendental function.
+/// truncation, an address, a root or a logarithm, and not in a quotient that may be exact and then cancel in
+/// a sum. `is_inexact` may say of a load that its value comes from a root or a transcendental function.
 ir::Expr approximated(const ir::Expr& value,
                       const std::function<bool(const ir::Expr&)>& is_inexact = nullptr);
 

@@ -58,7 +58,7 @@ std::optional<Moments> moments_from(const ir::Graph& graph, const ir::Uses& uses
       return node.stores;
     };
     ir::Node node = {reduce_moments(sum.over, sum.elements[0]), mean.domain, with_result(mean, result(1))};
-    // The stored centre need not be the mean.
+    // The first node's epilogue may scale the sum by anything, so the variance's centre need not be the mean.
     const Expr offset = result(1) / max(result(0), 1) - node.stores[0].element;
     const Expr squares = result(2) + select(lt(0, result(0)), result(0) * offset * offset, 0);
     std::ranges::copy(with_result(variance, squares), std::back_inserter(node.stores));

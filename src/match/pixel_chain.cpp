@@ -172,7 +172,7 @@ bool PixelChain::take_reader(const ir::Graph& graph, ir::NodeId id) {
     const auto writer = writer_of(load.id());
     if (!writer) continue;
     const auto store = std::ranges::find(members_[*writer].node.stores, load.id(), &ir::Store::value);
-    // A load that only some pixels make, as of a padded or rolled tensor, does not say where the others are.
+    // In a padded or rolled tensor, a guarded load matches its own pixel only where the guard holds.
     uint32_t own_pixel_axes = 0;
     for (size_t i = 0; i < store->index.size(); ++i)
       own_pixel_axes |= varies_with_pixel(store->index[i]) ? load.arg(i + 1).axes_used() : 0;

@@ -141,17 +141,6 @@ void narrow_to_float16(ir::Graph& graph, const std::vector<bool>& keeps_float32)
     for (ir::Operand* factor : factors) narrow_operand(*factor);
     for (const ir::Store& store : node.stores) narrow(store.value);
   }
-  // A gate's product has no more digits than its float16 factors.
-  for (const ir::Node& node : graph.nodes) {
-    const ir::Store& store = node.stores[0];
-    const auto is_narrow = [&](const Expr& factor) {
-      return factor.op() == Op::load && graph.values[factor.id()].type == DataType::f16;
-    };
-    if (node.as<ir::Map>() != nullptr && store.element.op() == Op::mul &&
-        std::ranges::all_of(store.element.args(), is_narrow)) {
-      narrow(store.value);
-    }
-  }
   // Parts can be written in place only in the type of their whole.
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     auto* concat = std::get_if<ir::Concat>(&node->core);

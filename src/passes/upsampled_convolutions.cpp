@@ -12,7 +12,7 @@ namespace {
 
 using ir::Expr;
 
-/// An odd padding adds a row and a column, which a small picture would notice.
+/// An odd padding adds a row and a column, which in a smaller picture cost more than the phases save.
 constexpr int64_t kFewestUpsampledPixels = 4096;
 
 /// The picture that the convolution's input doubles.
@@ -33,8 +33,9 @@ std::optional<ir::Operand> before_doubling(const ir::Operand& source) {
 
 bool gains_from_phases(const ir::Graph& graph, const ir::Node& node, const ir::Conv& conv) {
   const std::vector<int64_t> ones = {1, 1};
+  // The phases of an even filter differ in size, and a tap of zero in the smaller would spread a NaN.
   const auto is_wide = [&](size_t axis) {
-    return conv.weights.shape[axis].bounds().min >= 3 &&
+    return conv.weights.shape[axis].bounds().min >= 3 && (conv.weights.shape[axis] % 2).is(1) &&
            conv.pads_before[axis - 2].as_int().value_or(-1) >= 0;
   };
   const auto holds_floats = [&](const Expr& load) { return is_float(graph.values[load.id()].type); };

@@ -291,7 +291,14 @@ double Chooser::marginal_seconds(ir::NodeId id) {
   // A chain is worth any price if nothing else takes the node.
   constexpr double kForbidding = 1e6;
   if (marginal_seconds_[id]) return *marginal_seconds_[id];
-  if (lookahead_depth_ == kDeepestLookahead) return 0;
+  if (lookahead_depth_ == kDeepestLookahead) {
+    // An offer covers only later nodes, so from the last one back each finds what it needs already known.
+    lookahead_depth_ = 0;
+    for (auto later = static_cast<ir::NodeId>(graph_.nodes.size()) - 1; later >= id; --later)
+      marginal_seconds(later);
+    lookahead_depth_ = kDeepestLookahead;
+    return marginal_seconds(id);
+  }
   // The node may never be asked about in earnest.
   std::set<std::string> notes = std::exchange(notes_, {});
   ++lookahead_depth_;

@@ -174,7 +174,8 @@ Id Expressions::on_floats(const Expr& expr) {
     const Id is_negative = (*this)(lt(bitcast(DataType::i32, last), 0));
     const Id with_sign =
         m_.value(SpvOpSelect, type, {is_negative, m_.value(SpvOpFNegate, type, {root}), root});
-    return m_.value(SpvOpFMul, type, {(*this)(first), m_.value(SpvOpFMul, type, {root, with_sign})});
+    // In this order, since the reciprocal of a huge divisor would be flushed to zero.
+    return m_.value(SpvOpFMul, type, {m_.value(SpvOpFMul, type, {(*this)(first), root}), with_sign});
   }
   // A product may be fused into a sum, as on CUDA, but the driver must not reorder anything.
   Id id = 0;

@@ -166,7 +166,9 @@ class ChainWriter {
     return ir::load(buffer.number, load.type(), {buffer.layout.offset(index_of(load))}, condition_of(load));
   }
 
-  /// A load of the table costs a subgroup as much as one of data, and a filter has one for each tap.
+  /// A load of a constant costs as much as one of data, so constants are uniforms where the API has room. A
+  /// filter's other taps, which are many, become literals. Biases stay loads, so that equal layers share
+  /// code.
   Expr from_table(const Expr& load, bool is_tap) {
     const auto position = load.arg(1).as_int();
     if (!position) return flattened(load);
@@ -374,7 +376,7 @@ ir::Operand matrix_of(const PixelChain& chain, const PixelChain::Member& member)
   return {DataType::f16, shape, substitute(member.layer->weight, ir::Variable::axis, point)};
 }
 
-/// Approximates in what is stored as a 16-bit float, or would be if it left the chain.
+/// Approximates the values whose type is a 16-bit float.
 void approximate(const ir::Graph& graph, const PixelChain& chain, Stage& stage) {
   const auto is_inexact = [&](const Expr& load) {
     const auto writer = chain.writer_of(load.id());
@@ -382,7 +384,13 @@ void approximate(const ir::Graph& graph, const PixelChain& chain, Stage& stage) 
   };
   for (ir::Store& store : stage.node.stores) {
     const DataType type = graph.values[store.value].type;
-    if (compute_type(type) != type) store.element = codegen::approximated(store.element, is_inexact);
+    if (compute_type(type) == type) continue;
+    const Expr quick = codegen::approximated(store.element, is_inexact);
+    // A store or a product rounds the error away. Other members would see it in the registers.
+    const bool is_seen = quick != store.element &&
+                         std::ranges::any_of(chain.readers_of(store.value),
+                                             [&](size_t reader) { return !chain.members()[reader].layer; });
+    store.element = is_seen ? cast(type, quick) : quick;
   }
 }
 

@@ -60,7 +60,7 @@ NNPASS_INSTRUCTION void wgmma(void* sum, unsigned long long a, unsigned long lon
 /// Done at once, so a missing fence or wait goes unnoticed.
 template <Element E, int Columns>
 void wgmma_from_registers(float* sum, unsigned (&a)[4], unsigned address, unsigned bytes_to_next_chunk,
- unsigned offset = 0) {
+                          unsigned offset = 0) {
   const int lane = threadIdx.x % 32;
   address += offset * 16;
   for (int column = 0; column < Columns; column += 16) {
