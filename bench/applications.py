@@ -2,8 +2,8 @@
 """The headline benchmark: nnpass beside PyTorch on the networks of networks.py, on one GPU in one run.
 
 nnpass takes the float32 ONNX file with precision=f16. The peer is the faster of PyTorch as it is and under
-torch.compile, both with autocast to float16 and channels last, and replayed as a CUDA graph. Each network has a
-process. All prepare at once, and then each is timed alone. It exits with 1 if a result of nnpass is wrong.
+torch.compile, both with autocast to float16 and channels last, and replayed as a CUDA graph. Each network
+has a process. All prepare at once, and then each is timed alone. It exits with 1 if nnpass's result is wrong.
 
 It needs the nnpass package, and those that networks.py lists.
 """
@@ -77,7 +77,7 @@ class Contest:
         self.report: Report = {"network": name, "nnpass": {}, "peers": {}}
         path = folder / f"{name}.onnx"
         networks.export(name, path, legacy=name in NEED_OLDER_EXPORTER, shallow=name in SHALLOW)
-        # The exporter leaves its fake tensors in modules that cache, so this is a fresh one, of the same seed.
+        # The exporter leaves its fake tensors in modules that cache, so this is a new one of the same seed.
         module, inputs = networks.ZOO[name](shallow=name in SHALLOW)
         self.path, self.module, self.inputs, self.arguments = path, module, inputs, arguments
         self.programs: dict[str, Network] = {}

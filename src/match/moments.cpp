@@ -40,7 +40,9 @@ std::optional<Moments> moments_from(const ir::Graph& graph, const ir::Uses& uses
   const ir::Store& store = mean.stores[0];
   if (store.value >= std::ssize(uses.readers) || uses.writer[store.value] != first) return std::nullopt;
   const ir::Reduce& sum = *mean.as<ir::Reduce>();
-  const Expr distance = sum.elements[0] - graph.load(store.value, store.index);
+  const Expr centre = graph.load(store.value, store.index);
+  if (centre.type() != DataType::f32) return std::nullopt;
+  const Expr distance = sum.elements[0] - centre;
 
   for (const ir::NodeId id : uses.readers[store.value]) {
     const ir::Node& variance = graph.nodes[id];

@@ -114,6 +114,9 @@ void add_fusions(CaseList& list) {
     const std::string y = m.same_conv(x, 16, 16);
     return std::vector{y, m.same_conv(m.relu(m.batch_norm(y, 16)), 16, 8, 1)};
   });
+  list.add("instance_norm", kF16, picture, [](M& m, Name x) {
+    return m.op("InstanceNormalization", {x, m.weights({16}, 0.5, 1), m.weights({16})});
+  });
   list.add("crop_after_conv", kF16, picture, [](M& m, Name x) {
     return m.op("Add", {m.slice(m.same_conv(x, 16, 16), 3, 1, 8, 2), m.input({1, 16, 6, 4})});
   });

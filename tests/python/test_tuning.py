@@ -148,6 +148,7 @@ def dumped(folder, *options, **environment):
     """The report, and the PTX of each step that has its own."""
     require_cuda_back_end()
     words = ["explain", two_steps(), "--target", "cuda:sm_80", "--json", "--dump", folder, *options]
+    words += ["-O", "without=chains"]
     report = json.loads(nnpass(*words, env=os.environ | environment))
     if not os.environ.get("CI") and any("NVRTC" in note for note in report["notes"]):
         pytest.skip("NVRTC is not installed")
@@ -205,6 +206,24 @@ def test_the_disassembly_is_written_and_counted():
         "tensor": 1,
     }
     assert "FFMA" in next(Path("out").glob("*.sass")).read_text()
+
+
+def test_a_profile_names_a_step_that_is_far_from_its_roofline():
+    # A sine of a sine, eight deep, is work that the roofline does not count.
+    nodes = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(8))
+    model = save_model(f"g (float[65536] v0) => (float[65536] v8) {{ {nodes} }}")
+    report = json.loads(nnpass("explain", model, *CPU, "--profile", "--json"))
+    slow = [i for i, step in enumerate(report["kernels"]) if step["roofline_share"] < 0.4]
+    named = [int(i) for note in report["notes"] for i in re.findall(r"step (\d+) .* of its roofline", note)]
+    assert named == slow != []
+
+
+def test_a_long_run_of_layers_is_cut_into_chains():
+    layers = " ".join(f"p{i} = MatMul(v{i}, w) v{i + 1} = Softmax(p{i})" for i in range(30))
+    weights = "<float[3, 3] w = {1, 2, 3, 4, 5, 6, 7, 8, 10}>"
+    model = save_model(f"g (float[65536, 3] v0) => (float[65536, 3] v30) {weights} {{ {layers} }}")
+    steps = json.loads(nnpass("explain", model, "--target", "vulkan:h200", "--json"))["kernels"]
+    assert {step["name"] for step in steps} == {"shared.pixel_chain"} and len(steps) <= 4
 
 
 def test_a_profile_has_the_roofline_and_a_trace():

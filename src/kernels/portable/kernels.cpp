@@ -7,8 +7,6 @@ std::vector<plan::Kernel> kernels() {
       // These outrank a back end's plain GEMMs, which would store the scores or dequantise all the weights.
       {"shared.attention", plan::priority::kChain + 5, offer_attention},
       {"shared.four_bit_product", plan::priority::kSpecialised - 1, offer_four_bit_product},
-      {"shared.pixel_chain", plan::priority::kShared - 3, offer_pixel_chain},
-      {"shared.moments", plan::priority::kShared - 2, offer_moments},
       {"shared.rows", plan::priority::kShared - 3, offer_rows},
       {"shared.bottleneck", plan::priority::kShared - 3, offer_bottleneck},
       {"shared.expand_depthwise", plan::priority::kShared - 2, offer_expand_depthwise},
@@ -17,6 +15,9 @@ std::vector<plan::Kernel> kernels() {
       {"shared.tiled_product", plan::priority::kShared, offer_tiled_product},
       {"shared.map", plan::priority::kLastResort, offer_map},
       {"shared.reduce", plan::priority::kLastResort, offer_reduce},
+      // These accept almost any node, so they win on cost alone, and take none from a custom kernel.
+      {"shared.pixel_chain", plan::priority::kLastResort + 1, offer_pixel_chain},
+      {"shared.moments", plan::priority::kLastResort + 1, offer_moments},
   };
 }
 
