@@ -199,6 +199,9 @@ Expr divide(Op op, const Expr& a, const Expr& b) {
   if (const auto n = b.as_int())
     return op == Op::div ? quotient_by_constant(a, *n) : remainder_by_constant(a, *n);
   if (provably_inside(a, b)) return op == Op::div ? Expr(0) : a;
+  // Cutting a picture into windows recovers their size so. The remainder is below n, and so below x / n.
+  if (const auto n = constant_divisor(b, Op::div); n && b.arg(0) == a && b.bounds().min >= *n)
+    return op == Op::div ? Expr(*n) : a % *n;
   const auto [whole, rest] = split_by_size(a, b);
   if (!whole.is(0) && provably_inside(rest, b)) return op == Op::div ? whole : rest;
   return plain(op, a, b);

@@ -34,6 +34,15 @@ TEST(IndexAlgebra, AReshapeAndItsInverseCancel) {
   }
 }
 
+TEST(IndexAlgebra, ASizeOverItsNumberOfWindowsIsTheWindowsSize) {
+  const Expr large = size_variable(0, {64, 1080});
+  EXPECT_SAME(large / (large / 8), Expr(8));
+  EXPECT_SAME(large % (large / 8), large % 8);
+  // 63 / 7 is 9.
+  const Expr smaller = size_variable(0, {63, 1080});
+  EXPECT_FALSE((smaller / (smaller / 8)).as_int());
+}
+
 TEST(IndexAlgebra, ChecksThatCannotFailVanish) {
   EXPECT_TRUE(inside(axis(0, kWidth * 2) / 2, kWidth).is(1));
   EXPECT_TRUE(inside(axis(0, kHeight / 2) * 2 + 1, kHeight).is(1));

@@ -203,7 +203,9 @@ TEST(Branches, TheHarnessHasANetworkWithThemAndTheyCanBeSwitchedOff) {
   for (const devices::Backend& backend : devices::all()) {
     if (backend.api != Api::cuda && backend.api != Api::vulkan) continue;
     const Target target = backend.target_named(backend.api == Api::cuda ? "sm_90a" : "nvidia");
+    // At this size it would fuse some of the branches.
     compile::Options options;
+    options.set("disable-kernel", "shared.pixel_chain");
     const Program with = compile::for_target(model, options, target, backend.kernels());
     const Program without =
         compile::for_target(model, options.set("without", "branches"), target, backend.kernels());

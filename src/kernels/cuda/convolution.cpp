@@ -182,6 +182,8 @@ void read_in_chunks(plan::Builder& builder, Convolution& problem) {
 bool has_pixels_end_to_end(const plan::Builder& builder, const Convolution& problem) {
   plan::Signature signature(builder);
   return std::ranges::all_of(problem.conv.sources, [&](const Operand& source) {
+    // A bulk copy cannot mask the unused end of a last chunk, which may hold anything.
+    if (source.element.op() == ir::Op::select) return false;
     Shape chunks = source.shape;
     chunks[1] = chunks[1] / problem.vector_width();
     Index index = axes(chunks);
