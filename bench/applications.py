@@ -154,7 +154,7 @@ def compete(name: str, folder: Path, arguments: argparse.Namespace, gpu: Lock, m
         with gpu:
             contest.compute_expected()
         contest.prepare_nnpass()
-        if arguments.peers is None:
+        if name not in arguments.stored:
             contest.prepare_peers(gpu, arguments.deadline)
         main.send("ready")
         main.recv()
@@ -204,14 +204,14 @@ def parse_arguments() -> argparse.Namespace:
     if unknown := set(arguments.names) - set(networks.ZOO):
         parser.error(f"there is no network {min(unknown)}")
     arguments.deadline = time.time() + arguments.budget
+    lines = arguments.peers.read_text(encoding="utf-8").splitlines() if arguments.peers else []
+    arguments.stored = {report["network"]: report["peers"] for report in map(json.loads, lines)}
     return arguments
 
 
 def main() -> int:
     arguments = parse_arguments()
     devices = arguments.devices.split(",")
-    lines = arguments.peers.read_text(encoding="utf-8").splitlines() if arguments.peers else []
-    stored = {report["network"]: report["peers"] for report in map(json.loads, lines)}
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     context = multiprocessing.get_context("spawn")
     gpu = context.Lock()
@@ -239,7 +239,7 @@ def main() -> int:
                 continue
             finally:
                 process.kill()
-            report["peers"] = stored.get(name, report["peers"])
+            report["peers"] = arguments.stored.get(name, report["peers"])
             reports.append(report)
             print_row(report, devices)
             if arguments.save:

@@ -1,4 +1,4 @@
-"""Networks that played no part in making the kernels or in fitting their prices. They show what is general.
+"""Networks that were chosen after the fusions were made and priced. They show what is general.
 
 Importing this adds them to networks.ZOO. They also need timm.
 """
@@ -30,7 +30,8 @@ def mobilevit_s(height: int = 512, width: int = 512, shallow: bool = False) -> N
 def lraspp(height: int = 720, width: int = 1280, shallow: bool = False) -> Network:
     from torchvision.models.segmentation import lraspp_mobilenet_v3_large
 
-    net = keep_variance(lraspp_mobilenet_v3_large(weights_backbone=None))
+    # At full gain, merely rounding the weights to float16 moves the result by 1%.
+    net = keep_variance(lraspp_mobilenet_v3_large(weights_backbone=None), gain=0.9)
     return Call(lambda parts, x: parts.net(x)["out"], net=net), (picture(height, width),)
 
 
