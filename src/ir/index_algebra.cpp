@@ -164,6 +164,24 @@ std::optional<std::pair<int64_t, Split>> common_factor(const Expr& expr, int64_t
   return std::nullopt;
 }
 
+/// A number n > 1, and expr as f * quotient + rest with the rest in [0, f), where the divisor is n * f. So a
+/// group norm's reshape finds a channel's group, whatever the picture's size.
+std::optional<std::pair<int64_t, Split>> common_size_factor(const Expr& expr, const Expr& divisor) {
+  const Polynomial by(divisor);
+  if (by.terms().size() != 1) return std::nullopt;
+  const Term& size = by.terms()[0];
+  const Polynomial polynomial(expr);
+  for (const Term& term : polynomial.terms()) {
+    const int64_t coefficient = std::gcd(term.coefficient, size.coefficient);
+    const Term factor = {coefficient, size.atoms};
+    if (coefficient == size.coefficient || !term.over(factor)) continue;
+    const Expr part = Polynomial(factor).to_expr();
+    const Split split = split_by_size(expr, part);
+    if (provably_inside(split.rest, part)) return std::pair(size.coefficient / coefficient, split);
+  }
+  return std::nullopt;
+}
+
 Expr quotient_by_constant(const Expr& a, int64_t n) {
   const auto [whole, rest] = split_by_constant(a, n);
   const Interval range = rest.bounds();
@@ -203,7 +221,11 @@ Expr divide(Op op, const Expr& a, const Expr& b) {
   if (const auto n = constant_divisor(b, Op::div); n && b.arg(0) == a && b.bounds().min >= *n)
     return op == Op::div ? Expr(*n) : a % *n;
   const auto [whole, rest] = split_by_size(a, b);
-  if (!whole.is(0) && provably_inside(rest, b)) return op == Op::div ? whole : rest;
+  if (!whole.is(0) && provably_nonnegative(rest)) return divide(op, rest, b) + (op == Op::div ? whole : 0);
+  if (const auto common = common_size_factor(a, b)) {
+    const auto& [times, split] = *common;
+    return op == Op::div ? split.quotient / times : split.quotient % times * (b / times) + split.rest;
+  }
   return plain(op, a, b);
 }
 

@@ -46,7 +46,7 @@ TEST_P(OnEachDevice, ElementWiseWorkIsInPlaceOnlyAtOneAddress) {
 }
 
 TEST_P(OnEachDevice, NoPortMayLieInScratchOrPersistentMemory) {
-  const Program program = device.compile(two_step_graph());
+  const Program program = compile_two_steps(device);
   const Tensor memory = device.allocate({u8, {4096}});
   const Tensor row = filled({f32, {1, 2}}, {1, 2});
   const Bindings on_scratch(program, memory);

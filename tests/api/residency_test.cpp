@@ -10,7 +10,7 @@ using testing::HasSubstr;
 TensorDesc bytes_desc(uint64_t count) { return {u8, {static_cast<int64_t>(count)}}; }
 
 TEST_P(OnEachDevice, EvictionFreesAllAndResidencyGivesTheSameResult) {
-  const Program program = device.compile(two_step_graph());
+  const Program program = compile_two_steps(device);
   const auto info = program.info();
   ASSERT_TRUE(info.persistent_bytes > 0 && info.scratch_bytes > 0);
   const Bindings bindings(program);
@@ -34,7 +34,7 @@ TEST_P(OnEachDevice, EvictionFreesAllAndResidencyGivesTheSameResult) {
 }
 
 TEST_P(OnEachDevice, TakesPersistentAndScratchMemoryFromTheApplication) {
-  const Program program = device.compile(two_step_graph());
+  const Program program = compile_two_steps(device);
   const auto info = program.info();
   EXPECT_THAT(refusal([&] { program.make_resident(device.allocate(bytes_desc(4))); }),
               HasSubstr("persistent memory: its buffer has"));

@@ -37,13 +37,18 @@ std::string refusal(const Work& work, nnpass_status status = NNPASS_ERROR_INVALI
   return "it was not refused";
 }
 
-/// y = x * [[1, 2], [3, 4]] * [[1, 2], [3, 4]], for one row: it has weights, and needs scratch memory.
+/// y = x * [[1, 2], [3, 4]] * [[1, 2], [3, 4]], for one row: it has weights.
 inline Graph two_step_graph() {
   Graph graph;
   const auto matrix = graph.constant({2, 2}, std::vector<float>{1, 2, 3, 4});
   graph.output("y",
                graph.node("MatMul", {graph.node("MatMul", {graph.input("x", f32, {1, 2}), matrix}), matrix}));
   return graph;
+}
+
+/// With a kernel for each product, so that it needs scratch memory and a barrier.
+inline Program compile_two_steps(const Device& device) {
+  return device.compile(two_step_graph(), {.settings = {{"without", "chains"}}});
 }
 
 /// y = [10, 20, 30][x], for a row of two floats. With `is_noisy`, plus a random number below 1.

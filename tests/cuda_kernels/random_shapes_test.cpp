@@ -193,7 +193,7 @@ void wide_depthwise(Trial& trial) {
                                                .stride = rng.between(1, 2),
                                                .dilation = rng.among({1, 1, 2}),
                                                .pads = !rng.one_in(4)}));
-  trial.knob("rows", rng.among({1, 2, 4}));
+  trial.knob("rows", rng.among({2, 4, 7}));
 }
 
 void expand_depthwise(Trial& trial) {
@@ -258,7 +258,7 @@ TEST(RandomShapes, ReduceSharesSlidingWindows) {
   for (const harness::TestDevice& device : harness::devices()) {
     if (device.device->target().api == Api::cpu) continue;
     Trial trial(device.device->target().compute_capability);
-    const int64_t taps = trial.rng.among({3, 5, 7});
+    const int64_t taps = trial.rng.between(4, 7);
     const int64_t width = 4 + 8000 * device.device->target().processors / (60 * taps);
     trial.end_with(add_convolution(trial.graph, {.type = DataType::f32,
                                                  .picture = {60, trial.extent(width - 3, width)},

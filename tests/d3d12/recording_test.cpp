@@ -65,7 +65,7 @@ TEST_F(Direct3D, RecordsOneBindingsTwiceIntoEitherKindOfList) {
     start(type);
     ID3D12Resource* buffer = make_buffer(64);
     pair_at(mover, buffer, 16).upload(std::vector<float>{1, 2});
-    const Program program = recorder.compile(two_step_graph());
+    const Program program = compile_two_steps(recorder);
     const Bindings bindings(program);
     execute([&](auto* list) {
       d3d12::record_initialize(list, program);
@@ -118,7 +118,7 @@ TEST_F(Direct3D, WeightsComeBackByRecordingAfterEviction) {
   start();
   ID3D12Resource* buffer = make_buffer(32);
   pair_at(mover, buffer, 0).upload(std::vector<float>{1, 2});
-  const Program program = recorder.compile(two_step_graph());
+  const Program program = compile_two_steps(recorder);
   const Bindings bindings(program);
   bindings.set("x", pair_at(recorder, buffer, 0));
   bindings.set("y", pair_at(recorder, buffer, 16));
@@ -233,7 +233,7 @@ TEST_F(Direct3D, RefusesAResourceByNamingTheFix) {
 
 TEST_F(Direct3D, ARemovedDeviceIsAnErrorEverywhereAndANewOneWorks) {
   start();
-  const Program program = mover.compile(two_step_graph());
+  const Program program = compile_two_steps(mover);
   const Bindings bindings(program);
   const Tensor x = mover.allocate({f32, {1, 2}});
   bindings.set("x", x);

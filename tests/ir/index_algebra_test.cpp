@@ -43,6 +43,13 @@ TEST(IndexAlgebra, ASizeOverItsNumberOfWindowsIsTheWindowsSize) {
   EXPECT_FALSE((smaller / (smaller / 8)).as_int());
 }
 
+TEST(IndexAlgebra, GroupsOfChannelsDoNotDependOnThePicturesSize) {
+  const Shape picture = {12, kHeight * 2, kWidth * 2};
+  const Shape groups = {3, kHeight * kWidth * 16};
+  EXPECT_SAME(unravel(ravel(axes(picture), picture), groups)[0], axis(0, 12) / 4);
+  EXPECT_EQ(unravel(ravel(axes(groups), groups), picture)[1].axes_used(), 1U << 1);
+}
+
 TEST(IndexAlgebra, ChecksThatCannotFailVanish) {
   EXPECT_TRUE(inside(axis(0, kWidth * 2) / 2, kWidth).is(1));
   EXPECT_TRUE(inside(axis(0, kHeight / 2) * 2 + 1, kHeight).is(1));

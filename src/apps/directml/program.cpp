@@ -20,7 +20,8 @@ struct Phase {
         bool may_alias, bool runs_once, const std::string& title)
       : lowering(graph, may_alias) {
     options.plan.port_layouts = lowering.layouts();
-    if (may_alias) options.optimize.fusion = options.optimize.common_subexpressions = false;
+    if (may_alias)
+      options.optimize.fusion = options.optimize.common_subexpressions = options.plan.chains = false;
     const std::vector<plan::Kernel> kernels = portable::kernels();
     const auto lower = [&](const ops::Extension* extension) { return lowering.lower(extension); };
     if (!runs_once) tune_if_asked(lower, options, compiler.context.device.get(), compiler.log);

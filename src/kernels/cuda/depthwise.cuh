@@ -12,8 +12,9 @@ struct DepthwiseColumn {
   static constexpr int Taps = C::TapsDown * C::TapsAcross;
   static constexpr int InputRows = (C::Rows - 1) * C::StrideDown + (C::TapsDown - 1) * C::DilationDown + 1;
 
-  /// A larger filter would leave no registers for other warps, so it is read a column at a time.
-  static constexpr bool KeepsFilter = Taps <= 25;
+  /// A larger filter leaves no registers for other warps, so it is read a column at a time. Small pictures
+  /// have few rows for each thread, and no other warps to make room for.
+  static constexpr bool KeepsFilter = Taps <= 25 || C::Rows <= 2;
 
   uint4 weights[KeepsFilter ? Taps : 1];
   const uint4* filter;

@@ -112,7 +112,7 @@ class Adopted : public testing::Test {
 TEST_F(Adopted, RecordsWithNoQueueNoWaitAndNoAllocation) {
   watch_vulkan_calls();
   const Device device = adopt();
-  const Program program = device.compile(two_step_graph());
+  const Program program = compile_two_steps(device);
   const Row y = row(device);
   const Bindings bindings = bound(Bindings(program), row(device, 1, 2).tensor, y.tensor);
   const VulkanCalls before = stop_watching();
@@ -221,9 +221,9 @@ TEST_F(Adopted, ProgramsSharePipelinesAndScratchAndUseTheApplicationsAllocator) 
       };
       desc.destroy_buffer = [](void*, VkBuffer, void* allocation) { --*static_cast<int*>(allocation); };
     });
-    const Program first = device.compile(two_step_graph());
+    const Program first = compile_two_steps(device);
     watch_vulkan_calls();
-    const Program second = device.compile(two_step_graph());
+    const Program second = compile_two_steps(device);
     EXPECT_THAT(stop_watching().counts, testing::IsEmpty());
 
     const Tensor scratch = device.allocate({u8, {static_cast<int64_t>(first.info().scratch_bytes)}});
@@ -282,7 +282,7 @@ TEST_F(Adopted, TheValidationLayerNoticesAMissingBarrier) {
   if (std::getenv("VK_INSTANCE_LAYERS") == nullptr)
     GTEST_SKIP() << "only ctest switches the validation layer on";
   const Device device = adopt();
-  const Program program = device.compile(two_step_graph());
+  const Program program = compile_two_steps(device);
   const Bindings bindings = bound(Bindings(program), row(device).tensor, row(device).tensor);
   submit([&](VkCommandBuffer commands) { vulkan::record_initialize(commands, program); });
 

@@ -55,7 +55,7 @@ TEST_F(RecordedFrames, ANewSizeValueAndSliceOnEachFrameAllocateNothing) {
 
 TEST_F(RecordedFrames, OneRecordingServesAgainAndAgain) {
   const Device device = adopt();
-  const Bindings bindings(device.compile(two_step_graph()));
+  const Bindings bindings(compile_two_steps(device));
   const Tensor x = device.allocate({f32, {1, 2}});
   bindings.set("x", x);
   bindings.set("y", device.allocate({f32, {1, 2}}));

@@ -67,10 +67,13 @@ int64_t threads_to_fill(const Target& target) {
 /// In a window that slides down a picture, the outputs of a column read mostly the same elements. Gives a
 /// thread several of them and unrolls the window's column, so that it loads each element once.
 void share_sliding_window(ReduceSchedule& schedule, const Expr& offset, const Target& target, int budget) {
+  // A window of 3x3 is faster with all its loads in flight at once.
+  constexpr int kShortestShared = 4;
   const ir::Shape& space = schedule.outputs.space;
   for (const int tap_axis : schedule.terms.order) {
     const int64_t taps = space[tap_axis].as_int().value_or(0);
-    if (taps < 3 || taps > kLongestUnrolled || schedule.terms.tile_shape[tap_axis] != 1) continue;
+    if (taps < kShortestShared || taps > kLongestUnrolled || schedule.terms.tile_shape[tap_axis] != 1)
+      continue;
     for (const int axis : schedule.outputs.order) {
       const double stride = mean_stride(offset, space, axis);
       const double dilation = stride > 0 ? mean_stride(offset, space, tap_axis) / stride : 0;
