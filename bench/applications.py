@@ -28,8 +28,8 @@ import torch
 from torch import Tensor, nn
 
 import networks
+import peers
 from estimates import LARGEST_RESULT_ERROR, Network, microseconds
-from peers import captured
 from unseen_networks import UNSEEN
 
 Report = dict[str, Any]
@@ -50,20 +50,6 @@ def remember_first_result(layer: nn.Module, name: str) -> None:
         return result
 
     setattr(layer, name, first_call)
-
-
-def replay_microseconds(replay: Callable[[], None]) -> float:
-    def batch(runs: int) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        for _ in range(runs):
-            replay()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) * 1000 / runs
-
-    runs = max(int(20_000 / batch(1)), 1)
-    return statistics.median(batch(runs) for _ in range(7))
 
 
 def give_up(*_: object) -> None:
@@ -140,8 +126,8 @@ class Contest:
     def time_peers(self) -> None:
         for name, way in self.ways.items():
             try:
-                replay, _ = captured(lambda _, way=way: self.run_peer(way), self.inputs[0])  # type: ignore[misc]
-                self.report["peers"][name] = {"us": replay_microseconds(replay)}
+                replay, _ = peers.captured(lambda _, way=way: self.run_peer(way), self.inputs[0])  # type: ignore[misc]
+                self.report["peers"][name] = {"us": peers.microseconds(replay)}
             except Exception as error:
                 self.report["peers"][name] = {"problem": repr(error)[:200]}
 
