@@ -12,6 +12,7 @@
 #include "compile/planner.h"
 #include "frontend/io/textures.h"
 #include "passes/optimize.h"
+#include "target/apis.h"
 
 namespace nnpass::compile {
 namespace {
@@ -64,10 +65,10 @@ ir::Graph lower(const ops::Model& model, const Options& options, const ops::Exte
   return graph;
 }
 
-void optimize_graph(ir::Graph& graph, const Options& options) {
+void optimize_graph(ir::Graph& graph, const Options& options, const Target& target) {
   Progress::begin(CompilePhase::optimising);
   add_index_checks(graph);
-  passes::run(graph, options.optimize, options.precision);
+  passes::run(graph, options.optimize, options.precision, traits_of(target.api).is_host);
   if (options.optimize.fusion) io::fuse_texture_decoding(graph, options.textures);
   merge_index_checks(graph);
   add_draw(graph);

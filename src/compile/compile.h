@@ -22,7 +22,7 @@ ops::InputShapes named_shapes(const ops::Model& model, const Options& options);
 /// The model in primitives, at the shapes of the options, and not yet optimised.
 /// Without an `extension`, only the options' new operators are opaque.
 ir::Graph lower(const ops::Model& model, const Options& options, const ops::Extension* extension = nullptr);
-void optimize_graph(ir::Graph& graph, const Options& options);
+void optimize_graph(ir::Graph& graph, const Options& options, const Target& target);
 
 // Only those that take a model use the options' custom kernels.
 

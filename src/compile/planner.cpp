@@ -71,7 +71,7 @@ Planner::Planner(ir::Graph graph, const Options& options, const Target& target,
     : options_(options),
       target_(options.profile.applied_to(target)),
       kernels_(built_in.begin(), built_in.end()) {
-  optimize_graph(graph, options);
+  optimize_graph(graph, options, target_);
   graphs_[{}].graph = std::move(graph);
 }
 
@@ -97,7 +97,7 @@ void Planner::find_rivals() {
   apart.optimize.fusion = apart.optimize.common_subexpressions = apart.plan.chains = apart.plan.strict =
       false;
   apart.plan.tuning.clear();
-  optimize_graph(graph, apart);
+  optimize_graph(graph, apart, target_);
   rivals_ = plan::best_kernels(graph, nodes_on_data(graph, none.contested()),
                                {apart.plan, target_, kernels_, options_.precision != Precision::f32});
 }
@@ -108,7 +108,7 @@ Planner::Optimised& Planner::optimised_with(const Rivals& rivals) {
   std::optional<Claims> claims;
   if (options_.extensions != nullptr) claims.emplace(*options_.extensions, target_.api, rivals);
   ir::Graph graph = lower_(claims ? &*claims : nullptr);
-  optimize_graph(graph, options_);
+  optimize_graph(graph, options_, target_);
   return graphs_[rivals] = {std::move(graph)};
 }
 

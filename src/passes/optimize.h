@@ -24,7 +24,8 @@ struct Options {
   std::set<std::string> float32_nodes;
 };
 
-/// Runs the passes in their order.
-void run(ir::Graph& graph, const Options& options, Precision precision = Precision::f32);
+/// Runs the passes in their order. `has_winograd` says that 3x3 filters are cheaper than their size suggests.
+void run(ir::Graph& graph, const Options& options, Precision precision = Precision::f32,
+         bool has_winograd = false);
 
 }  // namespace nnpass::passes

@@ -84,3 +84,20 @@ def test_a_convolution_of_a_doubled_picture_spreads_a_nan_no_further_than_its_fi
     got, want = library.run(model, inputs, device)["y"], peer_outputs(model, inputs)["y"]
     assert_array_equal(np.isnan(got), np.isnan(want))
     assert_agree({"y": np.nan_to_num(got)}, {"y": np.nan_to_num(want)})
+
+
+def test_the_cpu_keeps_winograd_for_a_doubled_picture():
+    inputs = {"x": noise(1, 32, 40, 36)}
+    nodes = [
+        node(
+            "Resize",
+            "x,,scales",
+            "doubled",
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="floor",
+        ),
+        node("Conv", "doubled,w", pads=[1] * 4),
+    ]
+    constants = {"scales": np.float32([1, 1, 2, 2]), "w": noise(32, 32, 3, 3)}
+    with library.Program(model_of(nodes, inputs, "y", constants), "cpu") as program:
+        assert [step["name"] for step in program.explain()["kernels"]] == ["cpu.conv_winograd"]
