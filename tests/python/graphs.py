@@ -14,6 +14,10 @@ def node(op, inputs, outputs="y", **attributes):
     )
 
 
+def noise(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
 def ints(*values):
     return np.array(values, np.int64)
 

@@ -7,14 +7,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import library
-from graphs import assert_agree, model_of, node, peer_outputs
+from graphs import assert_agree, model_of, node, noise, peer_outputs
 
 # A real GPU's kernels for large pictures do not take small ones.
 HEIGHT, WIDTH = (300, 404) if os.environ.get("NNPASS_LARGE_PICTURES") else (22, 37)
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 def conv(outputs, inputs, size, **attributes):

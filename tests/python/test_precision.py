@@ -10,11 +10,7 @@ import pytest
 
 import library
 from command_line import call, nnpass, refusal
-from graphs import peer_outputs
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+from graphs import noise, peer_outputs
 
 
 def model_from(text, **constants):

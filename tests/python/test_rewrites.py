@@ -8,11 +8,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto
 
 import library
-from graphs import assert_agree, ints, model_of, node, peer_outputs
+from graphs import assert_agree, ints, model_of, node, noise, peer_outputs
 
-
-def noise(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+DOUBLE = node(
+    "Resize",
+    "x,,scales",
+    "doubled",
+    coordinate_transformation_mode="asymmetric",
+    nearest_mode="floor",
+)
 
 
 def test_the_angle_of_a_vector_along_an_axis_is_zero(device):
@@ -69,16 +73,7 @@ def test_the_product_of_a_gate_keeps_its_range(size, device):
 def test_a_convolution_of_a_doubled_picture_spreads_a_nan_no_further_than_its_filter(taps, pads, device):
     inputs = {"x": noise(1, 2, 40, 36)}
     inputs["x"][0, 0, 20, 20] = np.nan
-    nodes = [
-        node(
-            "Resize",
-            "x,,scales",
-            "doubled",
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="floor",
-        ),
-        node("Conv", "doubled,w,b", pads=pads),
-    ]
+    nodes = [DOUBLE, node("Conv", "doubled,w,b", pads=pads)]
     constants = {"scales": np.float32([1, 1, 2, 2]), "w": noise(3, 2, *taps), "b": noise(3)}
     model = model_of(nodes, inputs, "y", constants)
     got, want = library.run(model, inputs, device)["y"], peer_outputs(model, inputs)["y"]
@@ -88,16 +83,7 @@ def test_a_convolution_of_a_doubled_picture_spreads_a_nan_no_further_than_its_fi
 
 def test_the_cpu_keeps_winograd_for_a_doubled_picture():
     inputs = {"x": noise(1, 32, 40, 36)}
-    nodes = [
-        node(
-            "Resize",
-            "x,,scales",
-            "doubled",
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="floor",
-        ),
-        node("Conv", "doubled,w", pads=[1] * 4),
-    ]
+    nodes = [DOUBLE, node("Conv", "doubled,w", pads=[1] * 4)]
     constants = {"scales": np.float32([1, 1, 2, 2]), "w": noise(32, 32, 3, 3)}
     with library.Program(model_of(nodes, inputs, "y", constants), "cpu") as program:
         assert [step["name"] for step in program.explain()["kernels"]] == ["cpu.conv_winograd"]
