@@ -157,12 +157,12 @@ class CudaEmitter {
       case Call::Callee::high_f16: return define(call.name, fmt::format("f16_of_pair({}, 1)", args));
       case Call::Callee::shuffle_xor: return define(call.name, fmt::format("shuffle_xor({})", args));
       case Call::Callee::add_dot_product: return define(call.name, fmt::format("add_dot_product({})", args));
-      case Call::Callee::get_fragment_word:
-        return define(call.name, fmt::format("__float_as_uint(fragment{}.sum[{}])", *call.args[0].as_int(),
-                                             *call.args[1].as_int()));
-      case Call::Callee::set_fragment_word:
-        return code_.line(fmt::format("fragment{}.word[{}] = {};", *call.args[0].as_int(),
-                                      *call.args[1].as_int(), code_.text(call.args[2])));
+      case Call::Callee::add_f16_dot_product:
+        return define(call.name, fmt::format("scalar::add_f16_dot_product({})", args));
+      case Call::Callee::quick_max: return define(call.name, fmt::format("fmaxf({})", args));
+      case Call::Callee::spread_f16: return define(call.name, fmt::format("spread_of_pair({})", args));
+      case Call::Callee::fma_f16:
+        return define(call.name, fmt::format("fma_of_pairs<Element::f16>({})", args));
       default: fail(Fault::internal, "a bug in nnpass: {} was legalised for CUDA", function_.name);
     }
   }
@@ -193,7 +193,10 @@ class CudaEmitter {
   }
 
   bool has_int8_fragments() const { return function_.fragment_shape.type == DataType::i8; }
-  const char* fragment_element() const { return has_int8_fragments() ? "Element::i8" : "Element::f16"; }
+  const char* fragment_element() const {
+    if (has_int8_fragments()) return "Element::i8";
+    return function_.fragment_shape.type == DataType::bf16 ? "Element::bf16" : "Element::f16";
+  }
 
   void declare_fragments() {
     const Target::MatrixTile& shape = function_.fragment_shape;
@@ -227,6 +230,16 @@ class CudaEmitter {
   void emit(const MultiplyFragments& product) {
     code_.line(fmt::format("fragments::multiply<{}>(fragment{}, fragment{}, fragment{});", fragment_element(),
                            product.accumulator.number, product.left.number, product.right.number));
+  }
+
+  void emit(const GetFragment& get) {
+    for (size_t i = 0; i < get.names.size(); ++i)
+      define(get.names[i], fmt::format("fragment{}.sum[{}]", get.fragment.number, i));
+  }
+
+  void emit(const SetFragment& set) {
+    const std::string values = list(set.values);
+    code_.line(fmt::format("fragment{} = {{{{{}}}}};", set.fragment.number, values));
   }
 
   const Function& function_;

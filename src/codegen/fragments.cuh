@@ -6,8 +6,7 @@
 
 namespace fragments {
 
-/// 16 lines of a factor: rows of the left one, or columns of the right one. With l as the lane, `word[i]` is
-/// word l % 4 of the 16 bytes i / 2 of line l / 4 + i % 2 * 8.
+/// 16 lines of a factor, as mma_layout.h describes them.
 struct Factor {
   unsigned word[4];
 };
@@ -30,7 +29,7 @@ NNPASS_INLINE void load_lines(Factor& to, const void* first, int pitch) {
 template <Element E>
 NNPASS_INLINE void load_across_lines(Factor& to, const void* first, int pitch) {
   const int lane = threadIdx.x % 32;
-  if constexpr (E == Element::f16) {
+  if constexpr (E != Element::i8) {
     const int k = lane / 16 * 8 + lane % 8;
     load_transposed_matrices(to.word, shared_address(first) + k * pitch + lane / 8 % 2 * 16);
   } else {

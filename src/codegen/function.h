@@ -89,9 +89,12 @@ struct Call {
     high_f16,         ///< Of a word.
     shuffle_xor,      ///< (word, constant): that word of the thread whose number differs in those bits.
     add_dot_product,  ///< (word, word, sum): the sum and the products of the words' signed bytes, wrapping.
-    // These need ApiTraits::has_mma_fragments.
-    get_fragment_word,  ///< (fragment, register): two constants.
-    set_fragment_word,  ///< (fragment, register, word). It gives nothing.
+    /// (word, word, sum): the float32 sum and the products of the words' float16 halves.
+    add_f16_dot_product,
+    quick_max,  ///< Of two float32. If one is NaN, it gives either.
+    // These need Target::has_float16_arithmetic.
+    spread_f16,  ///< (word, constant): that half of the word, in both halves.
+    fma_f16,     ///< (a, b, c): a * b + c for each half of the words, rounded once.
     // Only `legalize` makes these.
     pack_f64,  ///< The float64 with these two words, the first one low.
     low_word,  ///< Of a float64.
@@ -141,9 +144,23 @@ struct MultiplyFragments {
   Fragment right;
 };
 
+// These two need Target::has_mma_layout, and take a thread's part of the fragment in that order.
+
+/// The float32 sums of an accumulator.
+struct GetFragment {
+  std::vector<ir::Expr> names;
+  Fragment fragment;
+};
+
+/// To sums for an accumulator, and to words for a factor.
+struct SetFragment {
+  Fragment fragment;
+  std::vector<ir::Expr> values;
+};
+
 struct Statement {
   std::variant<Let, Get, Set, Load, Store, Call, If, Loop, Barrier, ClearFragment, MoveFragment,
-               MultiplyFragments>
+               MultiplyFragments, GetFragment, SetFragment>
       what;
 };
 
@@ -170,6 +187,7 @@ struct Function {
   std::vector<Fragment::Role> fragments;
   Target::MatrixTile fragment_shape;
   bool uses_subgroups = false;
+  bool uses_float16_arithmetic = false;
 
   Block body;
 };

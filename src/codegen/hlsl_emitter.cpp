@@ -117,6 +117,7 @@ std::string_view pattern_of(const Expr& expr) {
     case Op::round_even: return "round({})";
     case Op::sqrt: return "sqrt({})";
     case Op::exp: return "exp({})";
+    case Op::quick_exp2: return "exp2({})";
     default: fail_not_legalized(to_string(expr.op()));
   }
 }
@@ -227,6 +228,7 @@ class Emitter {
     declare_entry(function_.uses_subgroups ? "index" : "thread", "FIRST_GROUP");
     if (function_.uses_subgroups) line("  uint thread = THREAD_IN_WAVES(index, {});", target_.subgroup_size);
     if (target_.has_float16) line("  ROUND_TO_NEAREST();");
+    if (function_.uses_float16_arithmetic) line("  KEEP_SUBNORMAL_HALVES();");
   }
 
   void declare_buffer_for_dxc(int number) {
@@ -349,6 +351,15 @@ class Emitter {
     using Callee = Call::Callee;
     if (callee == Callee::low_f16) return "f16tof32({})";
     if (callee == Callee::high_f16) return "f16tof32({} >> 16u)";
+    if (callee == Callee::quick_max) return "max({}, {})";
+    if (callee == Callee::add_f16_dot_product) {
+      return target_.has_float16_arithmetic && target_.shader_model >= kModelWithDotProducts
+                 ? "dot2add(halves_of({}), halves_of({}), {})"
+                 : "mad(f16tof32({0} >> 16u), f16tof32({1} >> 16u), mad(f16tof32({0}), f16tof32({1}), {2}))";
+    }
+    if (is_for_dxc_ && callee == Callee::spread_f16) return "word_of((float16_t2)halves_of({})[{}])";
+    if (is_for_dxc_ && callee == Callee::fma_f16)
+      return "word_of(mad(halves_of({}), halves_of({}), halves_of({})))";
     // f32tof16 rounds toward zero, so without 16-bit types `legalize` does the packing.
     if (is_for_dxc_ && callee == Callee::pack_f16) return "pack_f16({}, {})";
     if (is_for_dxc_ && callee == Callee::shuffle_xor) return "WaveReadLaneAt({}, WaveGetLaneIndex() ^ {})";
@@ -446,6 +457,9 @@ class Emitter {
     line("MULTIPLY_TILES(tile{}, tile{}, tile{});", product.accumulator.number, product.left.number,
          product.right.number);
   }
+
+  static void emit(const GetFragment& /*get*/) { fail_not_legalized("known layout of matrices"); }
+  static void emit(const SetFragment& /*set*/) { fail_not_legalized("known layout of matrices"); }
 
   const Function& function_;
   const Target& target_;

@@ -35,10 +35,13 @@
 typedef uint16_t bits16;
 uint widen(bits16 bits) { return bits; }
 bits16 narrow(uint word) { return (bits16)word; }
+uint word_of(float16_t2 halves) { return asuint16(halves.x) | (uint)asuint16(halves.y) << 16; }
+float16_t2 halves_of(uint word) { return asfloat16(uint16_t2(word, word >> 16)); }
 // How this rounds is tried too.
-uint pack_f16(float low, float high) { return asuint16((float16_t)low) | (uint)asuint16((float16_t)high) << 16; }
+uint pack_f16(float low, float high) { return word_of((float16_t2)float2(low, high)); }
 #endif
 #define ROUND_TO_NEAREST()
+#define KEEP_SUBNORMAL_HALVES()
 
 #else
 
@@ -73,5 +76,7 @@ uint pack_f16(float low, float high) { return word_of((float16_t2)float2(low, hi
 #endif
 [[vk::ext_capability(/* RoundingModeRTE */ 4467)]] [[vk::ext_instruction(/* OpNop */ 0)]] void require_rounding_mode();
 #define ROUND_TO_NEAREST() require_rounding_mode(); vk::ext_execution_mode(/* RoundingModeRTE */ 4462, 16)
+[[vk::ext_capability(/* DenormPreserve */ 4464)]] [[vk::ext_instruction(0)]] void require_subnormals();
+#define KEEP_SUBNORMAL_HALVES() require_subnormals(); vk::ext_execution_mode(/* DenormPreserve */ 4459, 16)
 
 #endif

@@ -39,6 +39,11 @@ struct alignas(4 * kCount) Words {
 NNPASS_INLINE float round_f16(float x) { return f16_to_float(float_to_f16(x)); }
 NNPASS_INLINE float round_bf16(float x) { return bf16_to_float(float_to_bf16(x)); }
 
+NNPASS_INLINE float add_f16_dot_product(unsigned left, unsigned right, float sum) {
+  sum += f16_of_pair(left, 0) * f16_of_pair(right, 0);
+  return sum + f16_of_pair(left, 1) * f16_of_pair(right, 1);
+}
+
 template <class To, class Float>
 NNPASS_INLINE To to_integer(Float x) {
   constexpr int kDigits = kBits<To> - (kIsSigned<To> ? 1 : 0);

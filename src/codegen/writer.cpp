@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "codegen/mma_layout.h"
 
 namespace nnpass::codegen {
 
@@ -165,12 +166,14 @@ void Writer::store(Memory to, DataType type, const Expr& offset, std::span<const
 }
 
 Expr Writer::call(Call::Callee callee, Exprs args) {
-  const bool gives_float = callee == Call::Callee::low_f16 || callee == Call::Callee::high_f16;
+  const bool gives_float = callee == Call::Callee::low_f16 || callee == Call::Callee::high_f16 ||
+                           callee == Call::Callee::add_f16_dot_product || callee == Call::Callee::quick_max;
   Expr name = new_local(gives_float                        ? DataType::f32
                         : callee == Call::Callee::pack_f64 ? DataType::f64
                                                            : DataType::u32);
   for (const Expr& arg : args) used(arg);
   function_.uses_subgroups = function_.uses_subgroups || callee == Call::Callee::shuffle_xor;
+  function_.uses_float16_arithmetic = function_.uses_float16_arithmetic || callee == Call::Callee::fma_f16;
   add({Call{name, callee, std::move(args)}});
   return name;
 }
@@ -201,6 +204,21 @@ void Writer::load_fragment(Fragment fragment, const Chunk& first, const Expr& st
 
 void Writer::store_fragment(Fragment fragment, const Chunk& first, const Expr& stride, bool column_major) {
   add({MoveFragment{fragment, used(first), used(stride), column_major, true}});
+}
+
+Writer::Exprs Writer::sums_of(Fragment accumulator) {
+  Exprs sums(mma::kSums);
+  for (Expr& sum : sums) sum = new_local(DataType::f32);
+  add({GetFragment{sums, accumulator}});
+  return sums;
+}
+
+void Writer::set(Fragment fragment, Exprs sums_or_words) {
+  const bool takes_sums = function_.fragments.at(fragment.number) == Fragment::Role::accumulator;
+  NNPASS_ASSERT(std::ssize(sums_or_words) == (takes_sums ? mma::kSums : mma::kWords));
+  for (const Expr& value : sums_or_words)
+    NNPASS_ASSERT(used(value).type() == (takes_sums ? DataType::f32 : DataType::u32));
+  add({SetFragment{fragment, std::move(sums_or_words)}});
 }
 
 }  // namespace nnpass::codegen

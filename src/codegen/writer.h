@@ -80,6 +80,9 @@ class Writer {
   void multiply(Fragment accumulator, Fragment left, Fragment right) {
     add({MultiplyFragments{accumulator, left, right}});
   }
+  /// The thread's own part of a fragment. These need Target::has_mma_layout.
+  Exprs sums_of(Fragment accumulator);
+  void set(Fragment fragment, Exprs sums_or_words);
 
   /// For passes that rewrite a function.
   void add(Statement statement) { function_.body.push_back(std::move(statement)); }

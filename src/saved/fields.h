@@ -31,7 +31,7 @@ constexpr size_t count_fields() {
 template <class Struct>
 auto fields_of(Struct& object) {
   constexpr size_t kCount = count_fields<std::remove_const_t<Struct>>();
-  static_assert(kCount <= 20, "add a line below");
+  static_assert(kCount <= 22, "add a line below");
   if constexpr (kCount == 0) return std::tuple();
   NNPASS_FIELDS(1, a)
   NNPASS_FIELDS(2, a, b)
@@ -53,6 +53,8 @@ auto fields_of(Struct& object) {
   NNPASS_FIELDS(18, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r)
   NNPASS_FIELDS(19, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s)
   NNPASS_FIELDS(20, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t)
+  NNPASS_FIELDS(21, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u)
+  NNPASS_FIELDS(22, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v)
 }
 
 #undef NNPASS_FIELDS

@@ -47,6 +47,9 @@ bool can_run(Target device, const plan::Program& program) {
     device.matrix_tile = planned.matrix_tile;
     device.byte_tile = planned.byte_tile;
   }
+  for (const auto feature :
+       {&Target::has_float16_arithmetic, &Target::has_mma_layout, &Target::has_bfloat16_matrices})
+    device.*feature = device.*feature && planned.*feature;
   if (planned.shader_model != 0) device = limited_to(device, planned);
   const std::string_view universal = traits_of(planned.api).universal_architecture;
   if (!universal.empty() && planned.architecture.starts_with(universal))

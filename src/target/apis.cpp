@@ -15,7 +15,6 @@ constexpr auto kApis = std::to_array<ApiTraits>({
      .has_launch_attributes = true,
      .has_register_caps = true,
      .has_custom_epilogues = true,
-     .has_mma_fragments = true,
      .most_uniforms = 896,
      .source_extension = "cu"},
     {.name = "vulkan",

@@ -23,8 +23,6 @@ struct ApiTraits {
   bool has_custom_epilogues = false;
   /// A loop may hold a barrier even if its trip count is loaded from a buffer.
   bool has_barriers_in_any_loop = true;
-  /// A kernel may read and write a fragment's registers, which are laid out as in codegen/fragments.cuh.
-  bool has_mma_fragments = false;
   bool loads_fragments_from_buffers = false;
   /// How many float constants a kernel may take as parameters, which cost it no loads.
   int most_uniforms = 0;

@@ -26,6 +26,7 @@ constexpr auto kWholeFigures = std::to_array<WholeFigure>({
     {"branches/most", 1, 1 << 16},
     {"schedules/unroll_hints", 0, 1},
     {"schedules/unroll_outer_loops", 0, 1},
+    {"schedules/split_float32", 0, 1},
     {"schedules/attention/queries", 16, 64, true},
     {"schedules/attention/keys", 32, 64, true},
     {"schedules/bottleneck/tile_width", 1, 8},
@@ -45,6 +46,7 @@ constexpr auto kWholeFigures = std::to_array<WholeFigure>({
     {"schedules/rows/vectors_follow_stores", 0, 1},
     {"schedules/separable/pixels", 1, 8, true},
     {"schedules/tiled_product/tile_k", 4, 16, true},
+    {"schedules/tiled_product/float16_sums", 0, 1},
     {"schedules/tiled_product/columns", 4, 64, true},
     {"schedules/tiled_product/rows_per_thread", 4, 8, true},
 });
@@ -61,6 +63,7 @@ void for_each_limit(Target& target, const Visit& visit) {
   visit("target/max_binding_bytes", target.max_binding_bytes);
   visit("target/float64", target.has_float64);
   visit("target/float16", target.has_float16);
+  visit("target/float16_arithmetic", target.has_float16_arithmetic);
   visit("target/int8_dot_product", target.has_byte_dot_product);
   visit("target/8bit_storage", target.has_8bit_storage);
   visit("target/16bit_storage", target.has_16bit_storage);
@@ -71,6 +74,8 @@ void for_each_limit(Target& target, const Visit& visit) {
   visit("target/int8_matrix/m", target.byte_tile.rows);
   visit("target/int8_matrix/n", target.byte_tile.columns);
   visit("target/int8_matrix/k", target.byte_tile.depth);
+  visit("target/mma_layout", target.has_mma_layout);
+  visit("target/bfloat16_matrix", target.has_bfloat16_matrices);
 }
 
 bool is_limit(std::string_view path) {

@@ -31,6 +31,8 @@ struct Target {
   bool has_float64 = true;
   /// One instruction sums the products of four pairs of bytes.
   bool has_byte_dot_product = false;
+  /// It multiplies and adds pairs of float16, rounds to nearest, and keeps subnormals.
+  bool has_float16_arithmetic = false;
   // Kernels make up for these where they are missing.
   bool has_float16 = true;  ///< With rounding to nearest.
   bool has_8bit_storage = true;
@@ -49,6 +51,10 @@ struct Target {
   };
   MatrixTile matrix_tile;
   MatrixTile byte_tile = {.type = DataType::i8};
+  /// `matrix_tile` is 16x16x16, and lies in a subgroup's registers as codegen/mma_layout.h says.
+  bool has_mma_layout = false;
+  /// It also multiplies bfloat16, in that layout.
+  bool has_bfloat16_matrices = false;
 
   /// CUDA: 10 * major + minor.
   int compute_capability = 0;

@@ -114,6 +114,12 @@ void write_profile(const std::string& path, const Target& target, const Timings&
       file.value("base", Document("default")) != profile_of(target).name)
     own["base"] = profile_of(target).name;
   own.update(to_three_digits(timings.rates));
+  if (timings.rates.contains("float16_tflops") && timings.rates.contains("float32_tflops")) {
+    // It takes six products, which come closer to the tensor cores' peak than a float16 GEMM does.
+    constexpr double kLeastRatio = 6;
+    own["schedules"]["split_float32"] =
+        timings.rates.at("float16_tflops") > kLeastRatio * timings.rates.at("float32_tflops");
+  }
   for (const auto& [kernel, fit] : fitted) own["costs"][kernel] = to_three_digits(fit.prices);
   loaded_profile(path, file);
   save_document(path, file);

@@ -76,6 +76,8 @@ double multiplying_rate(runtime::Device& device, std::span<const plan::Kernel> k
         graph.add_constant(type, {side, side}, runtime::random_content(type, side * side, 2));
     const ir::ValueId product =
         graph.add_node(type, {side, side}, ir::MatMul{graph.operand(a), graph.operand(b)});
+    // The rate of float32 is that of the ordinary units.
+    graph.nodes.back().needs_float32 = type == DataType::f32;
     const double seconds = time_of_graph(device, kernels, graph, product);
     if (seconds > 5 * kLongEnoughSeconds || side == 4096)
       return 2 * static_cast<double>(side * side * side) / seconds;

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "cuda/simulator/simulator.h"
+#include "devices/common/trials.h"
 #include "harness/model_builder.h"
 #include "harness/quantized_models.h"
 
@@ -100,8 +101,23 @@ TEST(MatrixTiles, Attention) {
     const std::vector<std::string> inputs = {t.m.input({1, 2, t.rng.among({5, 37, 70}), features}),
                                              t.m.input({1, 2, keys, features}),
                                              t.m.input({1, 2, keys, t.rng.among({7, 24, 64})})};
-    return t.m.finish({t.m.op("Attention", inputs)});
+    t.setup.options.set_all(
+        fmt::format("knob=row_tiles={}; knob=keys={}", t.rng.between(1, 2), t.rng.among({32, 64})));
+    return t.m.finish({t.m.op("Attention", inputs, {{"is_causal", t.rng.between(0, 1)}})});
   });
+}
+
+// Vulkan runs this trial when it opens a device.
+TEST(MatrixTiles, LieAsTheTrialOfTheirLayoutExpects) {
+  for (const harness::TestDevice& device : harness::devices()) {
+    const Target& target = device.device->target();
+    if (target.has_mma_layout) {
+      EXPECT_NO_THROW(devices::try_mma_layout(*device.device, target, DataType::f16));
+    }
+    if (target.has_bfloat16_matrices) {
+      EXPECT_NO_THROW(devices::try_mma_layout(*device.device, target, DataType::bf16));
+    }
+  }
 }
 
 TEST(MatrixTiles, ExpandDepthwise) {

@@ -20,6 +20,7 @@ struct Trial {
 
   /// Mostly float16.
   DataType tensor_core_type() {
+    if (is_float32) return DataType::f32;
     if (!rng.one_in(4)) return DataType::f16;
     if (rng.one_in(2)) return DataType::bf16;
     settings += ";precision=tf32";
@@ -44,6 +45,8 @@ struct Trial {
   Rng rng;
   ir::Graph graph;
   std::string settings;
+  /// At its own accuracy, and with constant weights.
+  bool is_float32 = false;
 };
 
 void any_convolution(Trial& trial) {
@@ -62,7 +65,7 @@ void any_convolution(Trial& trial) {
   shape.sources = {shape.groups * rng.among({16, 20, 64, 72})};
   if (shape.groups == 1 && rng.one_in(3)) shape.sources.push_back(rng.among({5, 8}));
   shape.outputs = shape.groups * rng.among({3, 16, 40, 72});
-  shape.has_constant_weights = !rng.one_in(5);
+  shape.has_constant_weights = !rng.one_in(5) || trial.is_float32;
   shape.has_residual = rng.one_in(2);
   trial.end_with(add_convolution(trial.graph, shape));
 }
@@ -78,8 +81,9 @@ void matrix_product(Trial& trial) {
   const ir::Operand a = graph.operand(graph.add_input("input0", type, {batch, rows, depth}));
   ir::Operand b = {type, {batch, depth, columns}};
   const ir::Index at = axes(b.shape);
-  b.element = rng.one_in(2) ? graph.load(add_weights(graph, type, {columns, depth}, 0.2), {at[2], at[1]})
-                            : graph.load(graph.add_input("input1", type, b.shape), at);
+  b.element = rng.one_in(2) || trial.is_float32
+                  ? graph.load(add_weights(graph, type, {columns, depth}, 0.2), {at[2], at[1]})
+                  : graph.load(graph.add_input("input1", type, b.shape), at);
   graph.outputs.push_back({"output", graph.add_node(type, {batch, rows, columns}, ir::MatMul{a, b})});
 }
 
@@ -92,6 +96,16 @@ void gemm(Trial& trial) {
   trial.knob("tile_columns", trial.rng.among({24, 32, 64, 128}));
   trial.knob("step_chunks", trial.rng.among({2, 4}));
   trial.knob("stages", trial.rng.among({2, 3, 4}));
+}
+
+void gemm_in_parts(Trial& trial) {
+  trial.is_float32 = true;
+  trial.rng.one_in(4) ? matrix_product(trial) : any_convolution(trial);
+  if (trial.rng.one_in(2)) trial.settings += ";knob=share_taps=1;knob=direct=1";
+  if (trial.rng.one_in(3)) return;
+  trial.knob("tile_rows", trial.rng.among({64, 128}));
+  trial.knob("tile_columns", trial.rng.among({24, 32, 64}));
+  trial.knob("split_ahead", trial.rng.between(0, 1));
 }
 
 void rows(Trial& trial) {
@@ -217,8 +231,8 @@ void expand_depthwise(Trial& trial) {
   if (rng.one_in(2)) trial.settings += ";knob=columns=32;knob=tile_height=4;knob=rows=2";
 }
 
-void check_kernel(const std::string& kernel, void (*make_trial)(Trial&)) {
-  const int seeds = harness::seeds_wanted().value_or(6);
+void check_kernel(const std::string& kernel, void (*make_trial)(Trial&), int usual_seeds = 6) {
+  const int seeds = harness::seeds_wanted().value_or(usual_seeds);
   bool has_run = false;
   for (const harness::TestDevice& device : harness::devices()) {
     const Target& target = device.device->target();
@@ -242,6 +256,9 @@ void check_kernel(const std::string& kernel, void (*make_trial)(Trial&)) {
 
 TEST(RandomShapes, GemmWithMma) { check_kernel("cuda.conv_gemm_mma", gemm); }
 TEST(RandomShapes, GemmWithWgmma) { check_kernel("cuda.conv_gemm_wgmma", gemm); }
+TEST(RandomShapes, Float32WithMma) { check_kernel("cuda.conv_gemm_mma", gemm_in_parts, 1); }
+TEST(RandomShapes, Float32WithWgmma) { check_kernel("cuda.conv_gemm_wgmma", gemm_in_parts, 2); }
+TEST(RandomShapes, Float32WithMatrices) { check_kernel("shared.matrix_product", gemm_in_parts, 1); }
 TEST(RandomShapes, RowsWithMma) { check_kernel("cuda.conv_rows_mma", rows); }
 TEST(RandomShapes, RowsWithWgmma) { check_kernel("cuda.conv_rows_wgmma", rows); }
 TEST(RandomShapes, StemRowsWithMma) { check_kernel("cuda.stem_rows_mma", stem_rows); }

@@ -23,7 +23,7 @@ TEST(Profiles, ADeviceGetsOneByItsNameThenByItsArchitecture) {
   EXPECT_EQ(profile_for("NVIDIA A100-SXM4-80GB", Api::cuda, "sm_80"), "a100");
   EXPECT_EQ(profile_for("NVIDIA GeForce RTX 4090", Api::d3d12, "nvidia"), "rtx4090");
   EXPECT_EQ(profile_for("NVIDIA RTX A1000", Api::cuda, "sm_86"), "rtx3090");
-  EXPECT_EQ(profile_for("NVIDIA T400", Api::vulkan, "nvidia"), "h200");
+  EXPECT_EQ(profile_for("NVIDIA T400", Api::vulkan, "nvidia"), "nvidia");
   EXPECT_EQ(profile_for("Tesla V100-SXM2-16GB", Api::cuda, "sm_70"), "default");
   EXPECT_EQ(profile_for("AMD Radeon RX 7900 XTX", Api::vulkan, "amd"), "default");
   EXPECT_EQ(profile_for("llvmpipe (LLVM 15.0.6, 256 bits)", Api::vulkan, "software"), "software");

@@ -78,6 +78,13 @@ class Legalizer {
     value_.bind(call.name, {packs ? value_.pack_f16(args[0], args[1]) : w_.call(call.callee, args)});
   }
 
+  void rewrite(const GetFragment& get) {
+    const std::vector<Expr> sums = w_.sums_of(get.fragment);
+    for (size_t i = 0; i < sums.size(); ++i) value_.bind(get.names[i], {sums[i]});
+  }
+
+  void rewrite(const SetFragment& set) { w_.set(set.fragment, low_words(set.values)); }
+
   void rewrite(const If& branch) {
     w_.when(
         value_(branch.condition).low, [&] { rewrite(branch.then); }, [&] { rewrite(branch.otherwise); });

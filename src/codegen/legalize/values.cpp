@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cmath>
-#include <numbers>
 
 #include "base/error.h"
 #include "codegen/legalize/math.h"
@@ -271,7 +270,7 @@ Words ValueLegalizer::on_floats(const Expr& expr, const Words& a, const Words& b
     return {w_.call(Call::Callee::low_f16, {both & (shift_word_right(both, 16) | 0x8000)})};
   }
   if (op == Op::quick_div) return {make(op, {a.low, b.low})};
-  if (op == Op::quick_exp2) return {make(Op::exp, {a.low * ir::number(DataType::f32, std::numbers::ln2)})};
+  if (op == Op::quick_exp2) return {make(op, {a.low})};
   const DataType type = expr.arg(0).type();
   // A CPU's division is exact already.
   if (op == Op::div && type == DataType::f32 && target_.architecture != "software")

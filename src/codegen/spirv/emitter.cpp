@@ -1,6 +1,7 @@
 #include "codegen/spirv/emitter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "codegen/spirv/expressions.h"
@@ -19,6 +20,10 @@ constexpr uint32_t kOpLoadMatrix = 4457;
 constexpr uint32_t kOpStoreMatrix = 4458;
 constexpr uint32_t kOpMultiplyMatrices = 4459;
 constexpr uint32_t kAllMatricesAreSigned = 0xf;
+// So is SPV_KHR_bfloat16.
+constexpr uint32_t kCapabilityBfloat16 = 5116;
+constexpr uint32_t kCapabilityBfloat16Matrix = 5118;
+constexpr uint32_t kBfloat16Encoding = 0;
 
 Operands operator+(Operands first, const Operands& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -110,6 +115,12 @@ class SpirvEmitter {
 
   Id component_type(Fragment::Role role) {
     const bool is_accumulator = role == Fragment::Role::accumulator;
+    if (!is_accumulator && function_.fragment_shape.type == DataType::bf16) {
+      m_.require(kCapabilityBfloat16);
+      m_.require(kCapabilityBfloat16Matrix);
+      m_.require_extension("SPV_KHR_bfloat16");
+      return m_.type(SpvOpTypeFloat, {16, kBfloat16Encoding});
+    }
     if (!has_int8_fragments()) return m_.scalar_type(is_accumulator ? DataType::f32 : DataType::f16);
     m_.require(SpvCapabilityInt8);
     return m_.type(SpvOpTypeInt, {is_accumulator ? 32U : 8U, 1});
@@ -304,6 +315,40 @@ class SpirvEmitter {
     Operands operands = {read(product.left), read(product.right), read(product.accumulator)};
     if (has_int8_fragments()) operands.push_back(kAllMatricesAreSigned);
     write(product.accumulator, m_.value(kOpMultiplyMatrices, fragment_type(product.accumulator), operands));
+  }
+
+  /// A right factor is two of mma's, of 8 columns each, and a cooperative matrix lists one after the other.
+  uint32_t component_of(Fragment fragment, uint32_t element) const {
+    static const int swaps = getenv("NNPASS_SWAP") ? atoi(getenv("NNPASS_SWAP")) : 2;  // TEMP
+    const uint32_t pair = element / 2;
+    const bool is_swapped = (swaps >> static_cast<int>(function_.fragments.at(fragment.number)) & 1) != 0;
+    return is_swapped ? pair % 2 * 4 + pair / 2 * 2 + element % 2 : element;
+  }
+
+  void emit(const GetFragment& get) {
+    const Id matrix = read(get.fragment);
+    for (uint32_t i = 0; i < get.names.size(); ++i) {
+      value_.add(get.names[i], m_.value(SpvOpCompositeExtract, m_.scalar_type(DataType::f32),
+                                        {matrix, component_of(get.fragment, i)}));
+    }
+  }
+
+  void emit(const SetFragment& set) {
+    const Fragment::Role role = function_.fragments.at(set.fragment.number);
+    Operands elements = value_(set.values);
+    if (role != Fragment::Role::accumulator) {
+      const Id component = component_type(role);
+      for (const Id word : std::exchange(elements, {})) {
+        const Id pair = m_.value(SpvOpBitcast, m_.vector_type(component, 2), {word});
+        for (const uint32_t half : {0, 1})
+          elements.push_back(m_.value(SpvOpCompositeExtract, component, {pair, half}));
+      }
+    }
+    const Id type = fragment_type(set.fragment);
+    Id matrix = m_.value(SpvOpCompositeConstruct, type, {elements[0]});
+    for (uint32_t i = 1; i < elements.size(); ++i)
+      matrix = m_.value(SpvOpCompositeInsert, type, {elements[i], matrix, component_of(set.fragment, i)});
+    write(set.fragment, matrix);
   }
 
   const Function& function_;

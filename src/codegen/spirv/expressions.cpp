@@ -24,6 +24,7 @@ GLSLstd450 standard_function(Op op) {
     case Op::round_even: return GLSLstd450RoundEven;
     case Op::sqrt: return GLSLstd450Sqrt;
     case Op::exp: return GLSLstd450Exp;
+    case Op::quick_exp2: return GLSLstd450Exp2;
     default: return GLSLstd450Bad;
   }
 }
@@ -64,6 +65,12 @@ SpvOp integer_instruction(const Expr& expr) {
   }
 }
 
+void round_to_nearest(Module& m) {
+  m.require(SpvCapabilityRoundingModeRTE);
+  // Not every device allows a separate rounding mode for each float width.
+  for (const uint32_t width : {16, 32, 64}) m.execution_mode({SpvExecutionModeRoundingModeRTE, width});
+}
+
 }  // namespace
 
 Id Expressions::operator()(const Expr& expr) {
@@ -95,19 +102,40 @@ Id Expressions::operator()(const Call& call) {
   const Id type = m_.scalar_type(call.name.type());
   const auto pair_of = [&](DataType element) { return m_.vector_type(m_.scalar_type(element), 2); };
   const uint32_t member = call.callee == Callee::high_f16 || call.callee == Callee::high_word ? 1 : 0;
+  const auto halves_of = [&](Id word) { return m_.value(SpvOpBitcast, pair_of(DataType::f16), {word}); };
+  const auto widened = [&](Id word, uint32_t half) {
+    return m_.value(SpvOpCompositeExtract, type,
+                    {m_.standard(GLSLstd450UnpackHalf2x16, pair_of(DataType::f32), {word}), half});
+  };
   switch (call.callee) {
     case Callee::pack_f16: {
       // PackHalf2x16 may round toward zero.
-      m_.require(SpvCapabilityRoundingModeRTE);
-      // Not every device allows a separate rounding mode for each float width.
-      for (const uint32_t width : {16, 32, 64}) m_.execution_mode({SpvExecutionModeRoundingModeRTE, width});
+      round_to_nearest(m_);
       const Id floats = m_.value(SpvOpCompositeConstruct, pair_of(DataType::f32), args);
       return m_.value(SpvOpBitcast, type, {m_.value(SpvOpFConvert, pair_of(DataType::f16), {floats})});
     }
     case Callee::low_f16:
-    case Callee::high_f16:
-      return m_.value(SpvOpCompositeExtract, type,
-                      {m_.standard(GLSLstd450UnpackHalf2x16, pair_of(DataType::f32), args), member});
+    case Callee::high_f16: return widened(args[0], member);
+    case Callee::add_f16_dot_product: {
+      Id sum = args[2];
+      for (const uint32_t half : {0, 1})
+        sum = m_.standard(GLSLstd450Fma, type, {widened(args[0], half), widened(args[1], half), sum});
+      return sum;
+    }
+    case Callee::quick_max: return m_.standard(GLSLstd450NMax, type, args);
+    case Callee::spread_f16: {
+      const Id halves = halves_of(args[0]);
+      const auto half = static_cast<uint32_t>(*call.args[1].as_int());
+      return m_.value(SpvOpBitcast, type,
+                      {m_.value(SpvOpVectorShuffle, pair_of(DataType::f16), {halves, halves, half, half})});
+    }
+    case Callee::fma_f16: {
+      round_to_nearest(m_);
+      m_.require(SpvCapabilityDenormPreserve);
+      m_.execution_mode({SpvExecutionModeDenormPreserve, 16});
+      const Operands halves = {halves_of(args[0]), halves_of(args[1]), halves_of(args[2])};
+      return m_.value(SpvOpBitcast, type, {m_.standard(GLSLstd450Fma, pair_of(DataType::f16), halves)});
+    }
     case Callee::pack_f64:
       return m_.standard(GLSLstd450PackDouble2x32, type,
                          {m_.value(SpvOpCompositeConstruct, pair_of(DataType::u32), args)});
@@ -123,8 +151,6 @@ Id Expressions::operator()(const Call& call) {
           m_.value(SpvOpSDot, type, {args[0], args[1], SpvPackedVectorFormatPackedVectorFormat4x8Bit});
       return m_.value(SpvOpIAdd, type, {product, args[2]});
     }
-    case Callee::get_fragment_word:
-    case Callee::set_fragment_word: fail(Fault::internal, "a bug in nnpass: cooperative matrices are opaque");
     case Callee::shuffle_xor: break;
   }
   m_.require(SpvCapabilityGroupNonUniformShuffle);

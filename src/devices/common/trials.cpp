@@ -5,6 +5,7 @@
 
 #include "base/half.h"
 #include "base/integers.h"
+#include "codegen/mma_layout.h"
 #include "codegen/writer.h"
 #include "kernels/portable/emitter.h"
 
@@ -60,6 +61,8 @@ void run(runtime::Device& device, const Target& target, const Trial& trial) {
   device.download(results, std::as_writable_bytes(std::span(output)));
   if (output != trial.expected) fail(Fault::unsupported, "{}: the result is wrong", trial.name);
 }
+
+int small_number_at(int line, int place) { return (line * 7 + place * 3 + line * place % 5) % 9 - 4; }
 
 /// Each of their bytes varies.
 Words scrambled_words(int count) {
@@ -143,7 +146,7 @@ void try_matrices(runtime::Device& device, const Target& target, const Target::M
   using Role = codegen::Fragment::Role;
   // All tiles are read from one square of small whole numbers, each from a line of its own.
   constexpr int kSide = 48;
-  const auto at = [](int line, int place) { return (line * 7 + place * 3 + line * place % 5) % 9 - 4; };
+  const auto at = small_number_at;
   std::vector<uint16_t> halves;
   std::vector<int8_t> bytes;
   for (int i = 0; i < kSide * kSide; ++i) {
@@ -186,6 +189,71 @@ void try_matrices(runtime::Device& device, const Target& target, const Target::M
   run(device, target,
       {is_int8 ? "trial_of_int8_matrices" : "trial_of_float16_matrices", 2 * target.subgroup_size,
        is_int8 ? as_words(bytes) : as_words(halves), expected, write});
+}
+
+void try_mma_layout(runtime::Device& device, const Target& target, DataType type) {
+  using namespace trials;
+  using namespace codegen::mma;
+  using Role = codegen::Fragment::Role;
+  // The lines of the left factor, and then those of the right one. Each is taken from memory and from
+  // registers, which makes four products.
+  std::vector<uint16_t> lines;
+  for (int i = 0; i < 2 * kSide * kSide; ++i) {
+    const auto value = static_cast<float>(small_number_at(i / kSide, i % kSide));
+    lines.push_back(type == DataType::f16 ? float_to_f16(value) : float_to_bf16(value));
+  }
+  std::vector<float> expected;
+  for (int i = 0; i < kLanes * kSums; ++i) {
+    const int row = line_of(i / kSums, i % kSums / 2);
+    const int column = place_of(i / kSums, i % kSums / 2) + i % 2;
+    int sum = i;
+    for (int k = 0; k < kSide; ++k) sum += 4 * small_number_at(row, k) * small_number_at(kSide + column, k);
+    expected.push_back(static_cast<float>(sum));
+  }
+
+  const auto write = [&](Writer& w) {
+    constexpr int kPitch = 2;
+    const Target::MatrixTile tile = {kSide, kSide, kSide, type};
+    const codegen::Memory shared = w.shared(16 * 2 * kSide * kPitch);
+    copy_chunks(w, kInput, shared, 2 * kSide * kPitch);
+    w.barrier();
+    const auto both_ways = [&](Role role) {
+      const int first = role == Role::left ? 0 : kSide;
+      std::vector<Expr> words;
+      for (int i = 0; i < kWords; ++i) {
+        const Expr element = (first + line_of<Expr>(w.thread(), i)) * kSide + place_of<Expr>(w.thread(), i);
+        words.push_back(w.load_words({kInput, element / 2})[0]);
+      }
+      const std::array fragments = {w.fragment(role, tile), w.fragment(role, tile)};
+      w.load_fragment(fragments[0], {shared, first * kPitch, 16}, kPitch, role == Role::right);
+      w.set(fragments[1], words);
+      return fragments;
+    };
+    std::vector<Expr> firsts;
+    for (int i = 0; i < kSums; ++i) firsts.push_back(cast(DataType::f32, w.thread() * kSums + i));
+    const codegen::Fragment accumulator = w.fragment(Role::accumulator, tile);
+    w.set(accumulator, firsts);
+    const std::array rights = both_ways(Role::right);
+    for (const codegen::Fragment left : both_ways(Role::left)) {
+      for (const codegen::Fragment right : rights) w.multiply(accumulator, left, right);
+    }
+    const std::vector<Expr> sums = w.sums_of(accumulator);
+    for (int i = 0; i < kSums; ++i) w.store(kOutput, DataType::f32, w.thread() * kSums + i, {&sums[i], 1});
+  };
+  run(device, target,
+      {fmt::format("trial_of_{}_layout", to_string(type)), kLanes, as_words(lines), as_words(expected),
+       write});
+}
+
+std::optional<std::string> obstacle_to(const std::function<void()>& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const Error& error) {
+    // The choice of kernels must not depend on that.
+    if (error.fault() == Fault::out_of_memory) throw;
+    return error.what();
+  }
 }
 
 }  // namespace nnpass::devices

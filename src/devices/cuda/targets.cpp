@@ -15,7 +15,11 @@ Target make_target(int compute_capability, int processors, int max_shared_bytes)
   target.max_shared_bytes = max_shared_bytes;
   target.compute_capability = compute_capability;
   target.has_byte_dot_product = compute_capability >= 61;
+  // At 6.1 it is there, but very slow.
+  target.has_float16_arithmetic = compute_capability >= 60 && compute_capability != 61;
+  target.has_bfloat16_matrices = compute_capability >= 80;
   if (compute_capability >= 75) {
+    target.has_mma_layout = true;
     target.matrix_tile = {16, 16, 16};
     target.byte_tile = {16, 16, 32, DataType::i8};
   }

@@ -104,6 +104,7 @@ Target target_of(const Adapter& adapter, const Capabilities& capabilities) {
                    .max_binding_bytes = adapter.is_software ? 1 << 27 : 1 << 29,
                    .has_float64 = false,
                    .has_byte_dot_product = model >= kModelWithDotProducts,
+                   .has_float16_arithmetic = capabilities.has_16bit_types,
                    .has_float16 = capabilities.has_16bit_types,
                    .has_8bit_storage = false,
                    .has_16bit_storage = capabilities.has_16bit_types,

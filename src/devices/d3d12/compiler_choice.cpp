@@ -4,21 +4,6 @@
 #include "devices/common/trials.h"
 
 namespace nnpass::devices::d3d12 {
-namespace {
-
-/// The message of the Error that `work` throws, if it does.
-std::optional<std::string> obstacle_to(const std::function<void()>& work) {
-  try {
-    work();
-    return std::nullopt;
-  } catch (const Error& error) {
-    // The choice of kernels must not depend on that.
-    if (error.fault() == Fault::out_of_memory) throw;
-    return error.what();
-  }
-}
-
-}  // namespace
 
 CompilerChoice choose_compiler(const Adapter& adapter, Capabilities reported,
                                const std::function<std::unique_ptr<runtime::Device>()>& open) {

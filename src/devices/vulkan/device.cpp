@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "devices/common/trials.h"
 #include "devices/vulkan/executable.h"
 #include "devices/vulkan/textures.h"
 
@@ -20,7 +21,19 @@ Device::Device(Handles handles)
       pipelines_(context_),
       texel_shaders_(context_),
       placeholder_(context_, 0, Buffer::Place::device, "nnpass empty tensor"),
-      queue_(context_) {}
+      queue_(context_) {
+  if (!context_.properties.may_have_mma_layout || !queue_.exists()) return;
+  Target& target = context_.properties.summary.target;
+  const auto has_layout_for = [&](DataType type) {
+    return !obstacle_to([&] { try_mma_layout(*this, target, type); });
+  };
+  target.has_mma_layout = has_layout_for(DataType::f16);
+  target.has_bfloat16_matrices = target.has_mma_layout && context_.properties.has_bfloat16_of_that_shape &&
+                                 has_layout_for(DataType::bf16);
+  if (getenv("NNPASS_SWAP"))
+    fprintf(stderr, "layout %d bf16 %d %d\n", target.has_mma_layout,
+            context_.properties.has_bfloat16_of_that_shape, target.has_bfloat16_matrices);  // TEMP
+}
 
 std::unique_ptr<runtime::Allocation> Device::allocate(int64_t bytes) {
   return allocate_in(Buffer::Place::device, bytes);

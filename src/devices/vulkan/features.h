@@ -23,6 +23,8 @@ enum Feature : uint8_t {
   kMemoryModel,
   kDeviceScope,
   kCooperativeMatrix,
+  kBfloat16,
+  kBfloat16Matrix,
   kTimelineSemaphore,
   kExternalMemory,
   kExternalSemaphore,

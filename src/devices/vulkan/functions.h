@@ -24,6 +24,7 @@ using PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR =
 #endif
 inline constexpr auto kMatrixFeaturesType = static_cast<VkStructureType>(1000506000);
 inline constexpr auto kMatrixPropertiesType = static_cast<VkStructureType>(1000506001);
+inline constexpr auto kBfloat16FeaturesType = static_cast<VkStructureType>(1000141000);
 
 // clang-format off
 #define NNPASS_VULKAN_INSTANCE_FUNCTIONS(X) \

@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "codegen/mma_layout.h"
 #include "devices/common/vendor.h"
 #include "devices/vulkan/through_dxc.h"
 #include "target/profile_catalog.h"
@@ -54,16 +55,17 @@ bool choose_subgroup_size(const Functions& vk, VkPhysicalDevice physical, Target
   return varies;
 }
 
-/// The largest shape that multiplies float16 into float32, or int8 into int32.
+/// The largest shape that multiplies float16 or bfloat16 into float32, or int8 into int32.
 Target::MatrixTile choose_matrix_tile(const Functions& vk, VkPhysicalDevice physical, int subgroup_size,
                                       DataType type) {
   constexpr uint32_t kHalf = 0;
   constexpr uint32_t kSingle = 1;
   constexpr uint32_t kSignedByte = 3;
   constexpr uint32_t kSignedWord = 5;
+  constexpr uint32_t kBfloat = 1000141000;
   constexpr uint32_t kSubgroupScope = 3;
   const bool of_bytes = type == DataType::i8;
-  const uint32_t factor = of_bytes ? kSignedByte : kHalf;
+  const uint32_t factor = of_bytes ? kSignedByte : type == DataType::bf16 ? kBfloat : kHalf;
   const uint32_t sum = of_bytes ? kSignedWord : kSingle;
   Target::MatrixTile best = {.type = type};
   if (vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR == nullptr) return best;
@@ -138,6 +140,7 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
   target.has_float16 = enabled[kFloat16] && floats.shaderRoundingModeRTEFloat16 != VK_FALSE &&
                        floats.shaderRoundingModeRTEFloat32 != VK_FALSE &&
                        floats.shaderRoundingModeRTEFloat64 != VK_FALSE;
+  target.has_float16_arithmetic = target.has_float16 && floats.shaderDenormPreserveFloat16 != VK_FALSE;
   // A software device is there for testing.
   target.has_byte_dot_product =
       enabled[kDotProduct] && (summary.is_software || has_quick_dot_products(vk, physical));
@@ -153,6 +156,16 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
   if (enabled[kFloat16])
     target.matrix_tile = choose_matrix_tile(vk, physical, target.subgroup_size, DataType::f16);
   if (enabled[kInt8]) target.byte_tile = choose_matrix_tile(vk, physical, target.subgroup_size, DataType::i8);
+
+  const auto has_mma_shape = [&](const Target::MatrixTile& tile) {
+    return tile.rows == codegen::mma::kSide && tile.columns == tile.rows && tile.depth == tile.rows;
+  };
+  // Elsewhere a thread may hold fewer elements than the trial touches.
+  may_have_mma_layout = target.architecture == "nvidia" && target.shader_model == 0 &&
+                        target.subgroup_size == codegen::mma::kLanes && has_mma_shape(target.matrix_tile);
+  has_bfloat16_of_that_shape =
+      enabled[kBfloat16] && enabled[kBfloat16Matrix] &&
+      has_mma_shape(choose_matrix_tile(vk, physical, target.subgroup_size, DataType::bf16));
 }
 
 void Properties::require_usable() const {

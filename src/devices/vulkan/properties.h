@@ -21,9 +21,12 @@ struct Properties {
   std::vector<VkQueueFamilyProperties> queue_families;
   /// The device has subgroups of several sizes, so a pipeline must name the target's.
   bool must_name_subgroup_size = false;
+  /// Vulkan leaves the layout of a matrix open, so only a trial on the open device can tell.
+  bool may_have_mma_layout = false;
+  bool has_bfloat16_of_that_shape = false;
 };
 
-/// "baseline" has no optional feature; "nvidia" is like an H100.
+/// "baseline" has no optional feature; "nvidia" is any of their cards with matrices.
 Target target_named(std::string_view architecture);
 
 }  // namespace nnpass::devices::vulkan

@@ -27,6 +27,7 @@ Target in_chosen_language(Target target) {
   if (!environment_variable("NNPASS_VULKAN_HLSL")) return target;
   target.shader_model = kModelWithWaveSizes;
   target.has_float64 = target.has_8bit_storage = target.can_keep_nans = false;
+  target.has_mma_layout = target.has_bfloat16_matrices = false;
   target.has_16bit_storage = target.has_16bit_storage && target.has_float16;
   return target;
 }

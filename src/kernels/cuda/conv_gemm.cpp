@@ -1,6 +1,7 @@
 // Implicit GEMM on tensor cores, for any convolution or matrix product: generates the configuration of
 // conv_gemm.cuh.
 #include <algorithm>
+#include <cfloat>
 
 #include "base/integers.h"
 #include "ir/rewrite.h"
@@ -10,6 +11,7 @@
 #include "kernels/cuda/gemm_estimate.h"
 #include "kernels/cuda/gemm_forms.h"
 #include "kernels/cuda/offers.h"
+#include "kernels/portable/parts/float32_parts.h"
 #include "match/pixel_shuffle.h"
 #include "plan/cost.h"
 
@@ -23,6 +25,9 @@ struct ConvGemm {
   GemmSchedule schedule;
   bool reads_through_l1 = false;
   bool prefetches = false;
+  /// With float32 in parts.
+  bool splits_ahead = false;
+  double least_sure_sum = 0;
 
   const GemmProblem& form() const { return schedule.problem; }
   ir::Shape pixels() const { return pixels_with_padding(problem, form()); }
@@ -60,18 +65,32 @@ struct ConvGemm {
   }
 
   void write_packed_weights(plan::Builder& builder, KernelWriter& writer, int run) const {
-    const ir::Shape packed = {problem.conv.groups,   schedule.column_tiles(), all_k_tiles(),
-                              form().shared_taps,    schedule.k_tile_chunks,  schedule.tile_columns,
-                              problem.vector_width()};
-    const auto element = [&](const ir::Index& i) {
-      const KChunk k = k_chunk_at(i[2], i[4]);
-      ir::Index index = {i[1] * schedule.tile_columns + channel_of_column(i[5], run),
-                         k.chunk * problem.vector_width() + i[6]};
+    ir::Shape packed = {problem.conv.groups, schedule.column_tiles(), all_k_tiles(), form().shared_taps};
+    const auto weight = [&](const ir::Index& i, const ir::Expr& chunk, const ir::Expr& column,
+                            const ir::Expr& element) {
+      const KChunk k = k_chunk_at(i[2], chunk);
+      ir::Index index = {i[1] * schedule.tile_columns + channel_of_column(column, run),
+                         k.chunk * problem.vector_width() + element};
       index.insert(index.end(), k.tap.begin(), k.tap.end());
       index.back() = index.back() + i[3];
-      return rounded_for_tensor_cores(problem.type(), problem.weight_or_zero(i[0], index, k.exists));
+      return problem.weight_or_zero(i[0], index, k.exists);
     };
-    writer.condition("HasConstantWeights", write_weights(builder, writer, problem.type(), packed, element));
+    const auto whole = [&](const ir::Index& i) {
+      return rounded_for_tensor_cores(problem.type(), weight(i, i[4], i[5], i[6]));
+    };
+    // As split_cores.cuh lays them out: step, part, chunk, column, word and half.
+    const auto in_parts = [&](const ir::Index& i) {
+      return portable::part_of_weight(weight(i, i[4] * 4 + i[6] * 2 + i[9], i[7], i[8]), i[5]);
+    };
+    if (problem.is_in_parts) {
+      packed.insert(packed.end(),
+                    {schedule.k_tile_chunks / 4, portable::kFloat32Parts, 2, schedule.tile_columns, 4, 2});
+    } else {
+      packed.insert(packed.end(), {schedule.k_tile_chunks, schedule.tile_columns, problem.vector_width()});
+    }
+    writer.condition("HasConstantWeights",
+                     problem.is_in_parts ? write_weights(builder, writer, DataType::bf16, packed, in_parts)
+                                         : write_weights(builder, writer, problem.type(), packed, whole));
   }
 
   /// Whether the input is stored in channel blocks, so that a chunk's neighbour in memory is the next pixel.
@@ -87,6 +106,13 @@ struct ConvGemm {
   void write_constants(KernelWriter& writer, const plan::Builder& builder) const {
     writer.element(problem.input_type());
     writer.condition("UsesWgmma", form().uses_wgmma);
+    writer.condition("InParts", problem.is_in_parts);
+    if (problem.is_in_parts) {
+      writer.constant("StepsInSum", schedule.steps_in_sum());
+      writer.condition("SplitsAhead", splits_ahead);
+      writer.member(fmt::format("  static constexpr float LeastSureSum = {:a}f;\n",
+                                std::min<double>(least_sure_sum, FLT_MAX)));
+    }
     writer.constant("TileRows", schedule.tile_rows);
     writer.constant("TileColumns", schedule.tile_columns);
     writer.constant("ColumnTiles", schedule.column_tiles());
@@ -104,7 +130,8 @@ struct ConvGemm {
     writer.constant("Phases", form().phases);
     writer.constant("PhaseRows", schedule.phase_rows());
     writer.constant("ChannelBytes", schedule.channel_bytes());
-    writer.constant("SpareRegisters", schedule.spare_registers(builder.target()));
+    const int split_ahead = splits_ahead ? kRegistersOfParts * schedule.steps_in_sum() : 0;
+    writer.constant("SpareRegisters", std::max(schedule.spare_registers(builder.target()) - split_ahead, 0));
     writer.condition("HasPixelsInnermost", has_pixels_innermost(builder));
     writer.condition("LoadsInBulk", loads_in_bulk(builder));
     writer.condition("ReadsThroughL1",
@@ -161,12 +188,14 @@ struct ConvGemm {
 plan::Work work_of(const GemmSchedule& s, const Target& target) {
   const double blocks = plan::groups_per_processor(static_cast<double>(s.blocks()), target);
   const double k_tiles = blocks * static_cast<double>(s.k_tiles());
-  const double chunks = k_tiles * s.k_tile_chunks * s.problem.shared_taps;
+  const double chunks = k_tiles * s.steps() * s.problem.step_products() * 2;
   // Small matrices have a set of tile costs of their own.
   const bool is_small = s.problem.uses_wgmma && s.problem.is_small_matrix;
+  const char* const schedule = s.problem.is_in_parts ? "parts_schedule"
+                               : is_small            ? "small_schedule"
+                                                     : "schedule";
   return {.matrix_operations = target.processors * chunks * kOperationsInChunk * s.tile_rows * s.tile_columns,
-          .counts = {{is_small ? "small_schedule" : "schedule",
-                      estimate_time(s, target, gemm_costs(s.problem, target))},
+          .counts = {{schedule, estimate_time(s, target, gemm_costs(s.problem, target))},
                      {"blocks", blocks},
                      {"k_tiles", k_tiles},
                      {"serial", static_cast<double>(s.k_tiles())},
@@ -181,6 +210,7 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   std::optional<Convolution> problem =
       as_convolution_of_any_type(match::with_channels_in_stored_order(site.graph, site.node()));
   if (!problem) return plan::Decline{"not a convolution or a matrix product with fixed channel counts"};
+  problem->is_in_parts = !problem->is_int8() && !site.allows_tf32 && portable::may_split_float32(site);
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
   problem->reads_partial_chunks = !problem->is_int8();
   if (problem->conv.groups > kLargestGridHeight) return plan::Decline{"too many groups"};
@@ -191,8 +221,21 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   kernel.prefetches = uses_wgmma && problem->spatial_rank() == 0 && problem->conv.groups == 1 &&
                       site.graph.is_constant(problem->conv.weights.element);
   if (!forms[0].is_pointwise) kernel.reads_through_l1 = site.knob("through_l1", 1, {0, 1}) != 0;
+  if (problem->is_in_parts && uses_wgmma) {
+    const bool has_room =
+        kernel.schedule.spare_registers(site.target) >= kRegistersOfParts * kernel.schedule.steps_in_sum();
+    kernel.splits_ahead = site.knob("split_ahead", has_room ? 1 : 0, {0, 1}) != 0 && has_room;
+  }
+  const auto build = [kernel, node = site.node()](plan::Builder& builder) {
+    const auto build_with = [&](double least_sure_sum) {
+      ConvGemm copy = kernel;
+      copy.least_sure_sum = least_sure_sum;
+      copy.build(builder);
+    };
+    kernel.problem.is_in_parts ? portable::build_split(builder, node, build_with) : build_with(0);
+  };
   plan::Offer offer = {.layout_preferences = channel_block_preferences(site.graph, site.node()),
-                       .build = [kernel](plan::Builder& builder) { ConvGemm(kernel).build(builder); },
+                       .build = build,
                        .work = work_of(kernel.schedule, site.target)};
   add_conversions(site, *problem, offer);
   return offer;

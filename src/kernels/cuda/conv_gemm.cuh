@@ -11,10 +11,12 @@
 // The `SharedTaps` taps of one filter row read the same pixels at different offsets, so a stage holds those
 // pixels once. The GEMM's rows then include the picture's padding, whose results are dropped. With a stride,
 // the pixels are de-interleaved into `Phases` sequences, so that each tap still reads consecutive rows.
+//
+// With `InParts`, float32 is multiplied at its own accuracy, by split_cores.cuh.
 #pragma once
 
 #include "epilogue.cuh"
-#include "tensor_cores.cuh"
+#include "split_cores.cuh"
 
 // Split-K partial results travel as float4, whether the accumulators are float or int.
 NNPASS_INLINE float to_float_bits(float sum) { return sum; }
@@ -41,14 +43,18 @@ struct GemmBlock {
 
   static constexpr int LineBytes = C::Phases * C::PhaseRows * kChunkBytes;
   static constexpr int InputBytes = C::KTileChunks * LineBytes;
-  static constexpr int WeightBytes = C::SharedTaps * C::KTileChunks * C::TileColumns * kChunkBytes;
+  static constexpr int WeightChunks =
+      C::InParts ? C::KTileChunks / kInputChunksInStep * kWeightChunksInStep : C::KTileChunks;
+  static constexpr int WeightBytes = C::SharedTaps * WeightChunks * C::TileColumns * kChunkBytes;
+  static constexpr int SliceChunks = C::KTileChunks / C::KSlices;
   static constexpr int StageBytes = InputBytes + WeightBytes;
   static constexpr int BarrierBytes = 128;
   static constexpr int StagesEnd = BarrierBytes + C::Stages * StageBytes;
 
   /// How many K tiles may still be in the tensor cores when the next is issued. Each keeps its stage from
   /// being refilled.
-  static constexpr int Overlap = C::UsesWgmma && (C::Stages > 3 || C::Stages == C::KTiles) ? 1 : 0;
+  static constexpr int Overlap =
+      C::UsesWgmma && !C::InParts && (C::Stages > 3 || C::Stages == C::KTiles) ? 1 : 0;
   static constexpr int Prefetched = C::Stages == C::KTiles ? C::KTiles : C::Stages - 1 - Overlap;
 
   const Arguments& a;
@@ -168,11 +174,85 @@ struct GemmBlock {
     }
   }
 
+  /// The row of a stage at which a shared tap's pixels start.
+  static NNPASS_INLINE int first_row_of(int tap) {
+    return tap * C::TapDistance % C::Phases * C::PhaseRows + tap * C::TapDistance / C::Phases;
+  }
+
+  template <class Refill>
+  NNPASS_INLINE void multiply_stage(Accumulator (&acc)[AccumulatorCount], Matrix input, Matrix filter,
+                                    Refill refill) const {
+    // wgmma is asynchronous, so it is issued before the copies. mma.sync would delay them, so it comes after.
+    if (!C::UsesWgmma) refill();
+    Cores::begin(acc);
+#pragma unroll
+    for (int tap = 0; tap < C::SharedTaps; ++tap) {
+#pragma unroll
+      for (int i = 0; i < SliceChunks; i += 2) {
+        const int chunk = k_slice * SliceChunks + i;
+        Cores::template multiply<RowTiles, WarpTileColumns>(
+            acc, input.from(chunk, warp_tile_row + first_row_of(tap)),
+            filter.from(tap * C::KTileChunks + chunk, warp_tile_column));
+      }
+    }
+    Cores::commit();
+    if (C::UsesWgmma) refill();
+  }
+
+  /// The first of the weights' chunks for the step that holds an input's chunk.
+  static NNPASS_INLINE int weight_chunk_of(int tap, unsigned chunk) {
+    return tap * WeightChunks + chunk / kInputChunksInStep * kWeightChunksInStep;
+  }
+
+  template <class Refill>
+  NNPASS_INLINE void multiply_stage_in_parts(float* acc, unsigned& rest, Matrix input, Matrix filter,
+                                             Refill refill) const {
+    constexpr int kStepsOfTap = SliceChunks / kInputChunksInStep;
+    const auto chunk_of = [&](int step) {
+      return k_slice * SliceChunks + step % kStepsOfTap * kInputChunksInStep;
+    };
+    multiply_parts<C, RowTiles, WarpTileColumns, C::SharedTaps * kStepsOfTap>(
+        acc, rest,
+        [&](int step) {
+          return input.from(chunk_of(step), warp_tile_row + first_row_of(step / kStepsOfTap));
+        },
+        [&](int step) {
+          return filter.from(weight_chunk_of(step / kStepsOfTap, chunk_of(step)), warp_tile_column);
+        },
+        refill);
+  }
+
+  /// This warp's share of one output in ordinary arithmetic, from global memory. It stops at a NaN.
+  NNPASS_INLINE float plain_sum(int row, int column) const {
+    float sum = 0;
+#pragma unroll 1
+    for (unsigned i = 0; i < C::KTiles * C::SharedTaps * SliceChunks && sum == sum; ++i) {
+      const int k_tile = i / SliceChunks / C::SharedTaps;
+      const int tap = i / SliceChunks % C::SharedTaps;
+      const int chunk = k_slice * SliceChunks + i % SliceChunks;
+      const int pixel = (first_row + row) * C::Phases + tap * C::TapDistance;
+      const Chunk source =
+          C::locate(a, group, pixel, pixel < C::rows(a) * C::Phases, split_index * C::KTiles + k_tile, chunk);
+      const uint4* parts =
+          weights_of(k_tile) + (weight_chunk_of(tap, chunk) + chunk / 2 % 2) * C::TileColumns + column;
+#pragma unroll 1
+      for (int j = 0; source.wanted && j < source.bytes / 4; ++j) {
+        const auto part = [&](int number) {
+          return bf16_of_pair(reinterpret_cast<const unsigned*>(parts + 2 * number * C::TileColumns)[j],
+                              chunk % 2);
+        };
+        sum += static_cast<const float*>(source.from)[j] * (part(2) + part(1) + part(0));
+      }
+    }
+    return sum;
+  }
+
   /// The main loop over K tiles. The last wgmma is still running on return: call Cores::wait before reading
   /// `acc`.
   NNPASS_INLINE void multiply(Accumulator (&acc)[AccumulatorCount]) const {
 #pragma unroll
     for (int i = 0; i < AccumulatorCount; ++i) acc[i] = 0;
+    [[maybe_unused]] unsigned rest = 0;
 #pragma unroll 1
     for (unsigned k_tile = 0; k_tile < C::KTiles; ++k_tile) {
       const int stage = k_tile % C::Stages;
@@ -191,26 +271,20 @@ struct GemmBlock {
         }
         if (!C::LoadsInBulk) commit_copies();
       };
-      // wgmma is asynchronous, so it is issued before the copies. mma.sync would delay them, so it comes
-      // after.
-      if (!C::UsesWgmma) refill();
       const Matrix input = {first_stage + stage * StageBytes, LineBytes};
       const Matrix filter = {input.start + InputBytes, C::TileColumns * kChunkBytes};
-      constexpr int kSliceChunks = C::KTileChunks / C::KSlices;
-      Cores::begin(acc);
-#pragma unroll
-      for (int tap = 0; tap < C::SharedTaps; ++tap) {
-        const int shift = tap * C::TapDistance % C::Phases * C::PhaseRows + tap * C::TapDistance / C::Phases;
-#pragma unroll
-        for (int i = 0; i < kSliceChunks; i += 2) {
-          const int chunk = k_slice * kSliceChunks + i;
-          Cores::template multiply<RowTiles, WarpTileColumns>(
-              acc, input.from(chunk, warp_tile_row + shift),
-              filter.from(tap * C::KTileChunks + chunk, warp_tile_column));
-        }
+      if constexpr (C::InParts) {
+        multiply_stage_in_parts(acc, rest, input, filter, refill);
+      } else {
+        multiply_stage(acc, input, filter, refill);
       }
-      Cores::commit();
-      if (C::UsesWgmma) refill();
+    }
+    if constexpr (C::InParts) {
+      recompute_unsure_sums<RowTiles, WarpTileColumns>(
+          acc, rest, C::LeastSureSum, [&](int eight) { return place(row_of(eight), 0).valid; },
+          [&](int eight, int column) {
+            return plain_sum(row_of(eight) + lane / 4, warp_tile_column + column);
+          });
     }
   }
 

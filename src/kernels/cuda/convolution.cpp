@@ -139,7 +139,7 @@ std::optional<plan::Decline> check_tensor_cores(const plan::Site& site, const Co
   if (uses_wgmma && site.target.architecture != "sm_90a") return plan::Decline{"needs sm_90a"};
   const DataType type = problem.type();
   if (problem.is_int8() || type == DataType::f16 || type == DataType::bf16 ||
-      (type == DataType::f32 && site.allows_tf32))
+      (type == DataType::f32 && (site.allows_tf32 || problem.is_in_parts)))
     return std::nullopt;
   return plan::Decline{"needs float16, bfloat16, int8, or float32 with TF32 allowed"};
 }

@@ -25,6 +25,8 @@ struct Convolution : match::GemmShape {
   ir::Expr zero;
   /// Set by a kernel that honours Chunk::bytes, and so needs no copy of an input whose last chunk is partial.
   bool reads_partial_chunks = false;
+  /// Set by a kernel that multiplies float32 as bfloat16 parts.
+  bool is_in_parts = false;
 
   DataType type() const { return conv.weights.type; }
   bool is_int8() const { return zero.defined(); }

@@ -28,34 +28,43 @@ KTileTime time_k_tile(const GemmSchedule& s, const GemmCosts& costs) {
   const GemmProblem& problem = s.problem;
   const double rows = s.tile_rows;
   const double columns = s.tile_columns;
-  const double products = problem.shared_taps * s.k_tile_chunks / 2.0;
+  const double products = s.steps() * problem.step_products();
+  // For a step in parts, inputs are read once, and with mma.sync each part of the weights is too.
+  const double input_share = problem.is_in_parts ? 1 / 3.0 : 1;
   const double operand_cycles = problem.uses_wgmma
-                                    ? rows / 64 * (16 + columns / 4)
-                                    : (rows * s.warp_tiles_n() + columns * s.warp_tiles_m()) / 4;
+                                    ? rows / 64 * (16 * input_share + columns / 4)
+                                    : (rows * s.warp_tiles_n() * input_share +
+                                       columns * s.warp_tiles_m() / (problem.is_in_parts ? 2 : 1)) /
+                                          4;
   const double multiplying =
       std::max(costs.tensor_cycle * products * rows * columns / 128,
                costs.shared_cycle * (products * operand_cycles + s.stage_bytes() / 128.0));
 
-  const double weight_bytes = products * 2 * columns * kChunkBytes;
+  const double weight_bytes = s.stage_weight_bytes();
   const double input_bytes = s.stage_bytes() - weight_bytes;
   const double fetched = weight_bytes + input_bytes *
                                             std::min(1.0, static_cast<double>(problem.rows) / rows) *
                                             (problem.is_strided ? 3 : 1);
   const double copied = (s.may_load_in_bulk() ? 0 : input_bytes) + (problem.uses_wgmma ? 0 : weight_bytes);
-  const double busy = overlapped(multiplying, costs.fetched_byte * fetched);
+  const double splitting = problem.is_in_parts ? costs.split_input * s.steps() * rows * s.warp_tiles_n() : 0;
+  const double busy = overlapped(multiplying, costs.fetched_byte * fetched, splitting);
 
   const bool refills = s.stages < s.k_tiles();
   const int ahead = std::max(1, s.stages - (problem.uses_wgmma && s.stages > 3 ? 2 : 1));
   const double issuing = costs.k_tile + costs.copy * copied / kChunkBytes / s.threads() +
                          costs.product * products / s.k_slices() +
                          (refills && s.stages <= 3 ? costs.drain * multiplying : 0);
-  return {fetched, busy, overlapped(issuing, busy, refills ? costs.latency / ahead : 0)};
+  // A warp waits for each sum of parts.
+  const double waiting = problem.is_in_parts ? splitting / s.threads() * 128 : 0;
+  return {fetched, busy,
+          overlapped(issuing, busy, refills ? costs.latency / ahead : 0) + costs.exposed_split * waiting};
 }
 
 }  // namespace
 
 GemmCosts gemm_costs(const GemmProblem& problem, const Target& target) {
   if (!problem.uses_wgmma) return {{&target, "mma_gemm"}};
+  if (problem.is_in_parts) return {{&target, "parts_wgmma_gemm"}};
   return {{&target, problem.is_small_matrix ? "small_wgmma_gemm" : "wgmma_gemm"}};
 }
 

@@ -23,6 +23,8 @@ struct GemmCosts {
   double output = read("output");
   double spilled_register = read("spilled_register");
   double split = read("split");
+  double split_input = read("split_input");  ///< For splitting one row's float32 inputs of one step.
+  double exposed_split = read("exposed_split");
   double partial_byte = read("partial_byte");
   double all_shared_memory = read(
       "all_shared_memory");  ///< For using all shared memory, which delays the next kernel's early launch.

@@ -37,6 +37,7 @@ GemmProblem plain_form(const Convolution& problem, bool uses_wgmma) {
           .is_strided = is_strided,
           .has_residual = std::ranges::any_of(problem.stores, reads_pixels),
           .is_int8 = problem.is_int8(),
+          .is_in_parts = problem.is_in_parts,
           .is_small_matrix = problem.spatial_rank() == 0 && problem.conv.groups == 1 && !problem.is_int8() &&
                              problem.pixel_count() <= kMostRowsOfSmallMatrix,
           .uses_wgmma = uses_wgmma,

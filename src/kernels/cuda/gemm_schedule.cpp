@@ -27,6 +27,10 @@ constexpr int kReservedSharedBytes = 1024;
 
 /// Registers for accumulators, for addresses and, with mma.sync, for operand fragments.
 int needed_registers(const GemmSchedule& s) {
+  if (s.problem.is_in_parts && s.problem.uses_wgmma)
+    return s.accumulators_per_thread() + s.tile_columns / 2 + kRegistersOfParts * s.steps_in_sum() + 36;
+  if (s.problem.is_in_parts)
+    return s.accumulators_per_thread() + 20 * (s.tile_rows / s.warp_tiles_m() / 16) + 56;
   return s.accumulators_per_thread() + (s.problem.uses_wgmma ? 32 : 40 + s.accumulators_per_thread() / 3);
 }
 
@@ -41,7 +45,7 @@ struct EstimatedSchedule {
 
 /// Rules out schedules that pad K too much, and those with many very short K tiles.
 bool is_worth_estimating(const GemmSchedule& s) {
-  const int64_t k_chunks = round_up(s.problem.chunks, 2) * s.problem.other_taps;
+  const int64_t k_chunks = round_up(s.problem.chunks, s.problem.step_chunks()) * s.problem.other_taps;
   const int64_t padded = s.k_tiles() * s.cluster_size() * s.k_tile_chunks;
   const bool is_short = s.k_tile_chunks * s.problem.shared_taps < 4 && s.problem.chunks > s.k_tile_chunks;
   return padded * 8 <= k_chunks * 9 + 16 && !is_short;
@@ -84,7 +88,8 @@ void add_k_tilings(GemmSchedule s, const Target& target, const GemmCosts& costs,
     if (split > 1 && s.blocks() > 3 * target.processors) return;
     for (const int64_t chunks : kKTileChunks) {
       s.k_tile_chunks = static_cast<int>(chunks);
-      if (is_worth_estimating(s)) add_stage_counts(s, target, costs, estimated);
+      if (chunks % s.problem.step_chunks() == 0 && is_worth_estimating(s))
+        add_stage_counts(s, target, costs, estimated);
     }
   }
 }
@@ -147,8 +152,14 @@ int GemmSchedule::phase_rows() const {
   return static_cast<int>(problem.phases == 1 ? round_up(rows, 8) : round_up(rows - 4, 8) + 4);
 }
 
+int GemmSchedule::steps_in_sum() const { return steps() % 3 == 0 ? 3 : std::min(steps(), 2); }
+
+int GemmSchedule::stage_weight_bytes() const {
+  return steps() * problem.step_weight_chunks() * tile_columns * kChunkBytes;
+}
+
 int GemmSchedule::stage_bytes() const {
-  return (problem.phases * phase_rows() + problem.shared_taps * tile_columns) * k_tile_chunks * kChunkBytes;
+  return problem.phases * phase_rows() * k_tile_chunks * kChunkBytes + stage_weight_bytes();
 }
 
 int GemmSchedule::accumulators_per_thread() const {
@@ -168,8 +179,10 @@ int GemmSchedule::resident_blocks(const Target& target) const {
   // Allowing more blocks than the grid needs would only lower the register limit. One extra lets the next
   // kernel launch early.
   const auto needed = static_cast<int>(std::min<int64_t>(ceil_div(blocks(), target.processors) + 1, 4));
+  // Where the main loop is short, the epilogue's operands are worth registers.
+  const int for_epilogue = problem.is_in_parts ? 0 : accumulators_per_thread() / 2;
   const int by_registers =
-      profile_of(target).registers / (threads() * (needed_registers(*this) + accumulators_per_thread() / 2));
+      profile_of(target).registers / (threads() * (needed_registers(*this) + for_epilogue));
   return std::max(1, std::min({by_memory, by_registers, needed, 1024 / threads()}));
 }
 
@@ -183,7 +196,12 @@ std::optional<const char*> GemmSchedule::obstacle(const Target& target) const {
   if (threads() > 512 || needed_registers(*this) > std::min(248, profile_of(target).registers / threads())) {
     return "the tile needs too many registers";
   }
-  if (k_tile_chunks % (2 * k_slices()) != 0) return "a K tile cannot be split that many ways";
+  if (problem.is_in_parts && tile_columns > 128) return "the tile is too wide for float32";
+  if (k_tile_chunks % (problem.step_chunks() * k_slices()) != 0)
+    return "a K tile cannot be split that many ways";
+  // Each step is unrolled, and has six products.
+  if (problem.is_in_parts && steps() > 8 * k_slices() && k_tile_chunks > 4 * k_slices())
+    return "the K tile is too long for float32";
   if (stages < std::min<int64_t>(2, k_tiles()) || shared_bytes() > target.max_shared_bytes) {
     return "the tile needs too much shared memory";
   }
@@ -197,7 +215,7 @@ GemmSchedule choose_schedule(plan::Site& site, std::span<const GemmProblem> form
   std::vector<EstimatedSchedule> estimated = estimate_schedules(forms, site.target);
   const Choices& all_rows = forms[0].uses_wgmma ? kWgmmaRows : kMmaRows;
   // Each knob defaults to its value in the fastest schedule that agrees with the knobs before it.
-  GemmSchedule chosen = {forms[0], static_cast<int>(all_rows[0]), 8, 2, 1, 2};
+  GemmSchedule chosen = {forms[0], static_cast<int>(all_rows[0]), 8, forms[0].step_chunks(), 1, 2};
   const auto settle = [&](const char* name, const Choices& choices, const auto& value_of) {
     if (!estimated.empty()) chosen = std::ranges::min(estimated, {}, &EstimatedSchedule::time).schedule;
     const int64_t value = site.knob(name, value_of(chosen), choices);

@@ -9,6 +9,9 @@
 
 namespace nnpass::kernels::cuda {
 
+/// What a thread holds of one step's float32 inputs, once it has split them.
+inline constexpr int kRegistersOfParts = 12;
+
 /// The shape of a GEMM. Sizes that vary are at their largest.
 struct GemmProblem {
   int64_t groups = 1;
@@ -27,6 +30,8 @@ struct GemmProblem {
   /// The epilogue loads something for each pixel.
   bool has_residual = false;
   bool is_int8 = false;
+  /// float32, as bfloat16 parts.
+  bool is_in_parts = false;
   /// A floating-point GEMM with one weight matrix and a small M, as in a transformer at a small batch.
   bool is_small_matrix = false;
   bool uses_wgmma = false;
@@ -34,6 +39,11 @@ struct GemmProblem {
 
   /// How many rows past the end of a tile its last tap reads.
   int halo() const { return (shared_taps - 1) * tap_distance / phases; }
+  /// The chunks of input that one step along K takes, and the chunks of weights and the MMAs that go with
+  /// them.
+  int step_chunks() const { return is_in_parts ? 4 : 2; }
+  int step_weight_chunks() const { return is_in_parts ? 6 : 2; }
+  int step_products() const { return is_in_parts ? 6 : 1; }
 };
 
 struct GemmSchedule {
@@ -60,6 +70,11 @@ struct GemmSchedule {
   bool may_load_in_bulk() const;
   /// The rows of shared memory for one phase of one chunk, with halo and padding.
   int phase_rows() const;
+  /// The steps along K in one K tile, over all its taps and slices.
+  int steps() const { return problem.shared_taps * k_tile_chunks / problem.step_chunks(); }
+  /// With float32 in parts, the steps that the tensor cores sum by themselves.
+  int steps_in_sum() const;
+  int stage_weight_bytes() const;
   int stage_bytes() const;
   /// The shared memory for the per-channel constants of one run, or 0 if they stay in registers.
   int channel_bytes() const;

@@ -62,6 +62,26 @@ NNPASS_INLINE unsigned bf16_pair(float first, float second) {
 #endif
 }
 
+/// The tensor cores' operand type. For an int8 GEMM it is the input's type; the weights are int8, and the
+/// accumulators int32.
+enum class Element { f16, bf16, tf32, i8, u8 };
+
+/// a * b + c, for each member of pairs of 16-bit floats.
+template <Element E>
+NNPASS_INLINE unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
+  if constexpr (E == Element::f16) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  if constexpr (E == Element::bf16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+/// That member of a pair, as both members. The assembler makes it part of the instruction that uses it.
+NNPASS_INLINE unsigned spread_of_pair(unsigned pair, int member) {
+  unsigned short low, high;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(member == 0 ? low : high));
+  return pair;
+}
+
 // These return NaN if either argument is NaN.
 
 NNPASS_INLINE float min_or_nan(float a, float b) {
@@ -238,10 +258,6 @@ NNPASS_INLINE void load_transposed_matrices(unsigned (&to)[4], unsigned address)
                : "memory");
 }
 
-/// The tensor cores' operand type. For an int8 GEMM it is the input's type; the weights are int8, and the
-/// accumulators int32.
-enum class Element { f16, bf16, tf32, i8, u8 };
-
 /// mma.sync of float16: sum[0..3] += a * b, with M = 16, N = 8 and K = 8.
 NNPASS_INLINE void mma_m16n8k8(float* sum, unsigned a0, unsigned a1, unsigned b) {
   asm volatile(
@@ -259,14 +275,6 @@ NNPASS_INLINE void mma_m8n8k16(int* sum, unsigned a, unsigned b) {
 
 #endif
 #if __CUDA_ARCH__ >= 800
-
-/// a * b + c, for each member of pairs of 16-bit floats.
-template <Element E>
-NNPASS_INLINE unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
-  if constexpr (E == Element::f16) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  if constexpr (E == Element::bf16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  return a;
-}
 
 #define NNPASS_MMA(shape, type)                                                       \
   asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                \

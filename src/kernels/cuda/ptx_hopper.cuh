@@ -93,6 +93,7 @@ NNPASS_INLINE void wgmma_wait() {
 /// Keeps the compiler from moving a use of `value` across the wgmma_begin or wgmma_wait beside it.
 NNPASS_INLINE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 NNPASS_INLINE void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
+NNPASS_INLINE void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 /// Copies an accumulator in a way that ptxas cannot optimise. It would delay a plain move until the next
 /// wgmma is running, and then have to serialise the wgmma instructions.
@@ -238,5 +239,21 @@ NNPASS_INLINE void wgmma_from_registers(float* sum, unsigned (&a)[4], unsigned a
   unsigned long long b = (unsigned(matrix_descriptor(address, 128)) + offset) | (unsigned long long)(bytes_to_next_chunk >> 4) << 32;
   NNPASS_WGMMA_FROM(16, "%10,%11,%12") NNPASS_WGMMA_FROM(32, "%18,%19,%20")
   NNPASS_WGMMA_FROM(48, "%26,%27,%28") NNPASS_WGMMA_FROM(64, "%34,%35,%36")
+}
+
+#define NNPASS_WGMMA_OF_PARTS(n, of_a)                                                                      \
+  if constexpr (Columns == n)                                                                               \
+    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %1, 0; wgmma.mma_async.sync.aligned.m64n" #n         \
+                 "k16.f32.bf16.bf16 {" NNPASS_NAMES_##n "}, {" of_a "}, %0, adds, 1, 1, 0; }"               \
+                 : "+l"(b), "+r"(adds), NNPASS_SUMS_##n("+f") : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
+
+/// Like `wgmma` for bfloat16, with each warp's A fragment in registers. If `adds` is 0, it overwrites the sums.
+template <int Columns>
+NNPASS_INLINE void wgmma_of_parts(float* sum, const unsigned (&a)[4], unsigned long long b, int adds) {
+  static_assert(Columns % (Columns <= 32 ? 8 : Columns <= 64 ? 16 : 32) == 0 && Columns <= 128);
+  NNPASS_WGMMA_OF_PARTS(8, "%6,%7,%8,%9") NNPASS_WGMMA_OF_PARTS(16, "%10,%11,%12,%13")
+  NNPASS_WGMMA_OF_PARTS(24, "%14,%15,%16,%17") NNPASS_WGMMA_OF_PARTS(32, "%18,%19,%20,%21")
+  NNPASS_WGMMA_OF_PARTS(48, "%26,%27,%28,%29") NNPASS_WGMMA_OF_PARTS(64, "%34,%35,%36,%37")
+  NNPASS_WGMMA_OF_PARTS(96, "%50,%51,%52,%53") NNPASS_WGMMA_OF_PARTS(128, "%66,%67,%68,%69")
 }
 // clang-format on

@@ -135,12 +135,12 @@ struct TensorCores<E, true> {
     pin_all(acc);
   }
 
- private:
   static NNPASS_INLINE unsigned long long descriptor(Matrix matrix) {
     const unsigned long long first = matrix_descriptor(matrix.start, matrix.bytes_to_next_chunk);
     return first >> 32 << 32 | (unsigned(first) + matrix.offset);
   }
 
+ private:
   template <int Count>
   static NNPASS_INLINE void pin_all(Accumulator (&acc)[Count]) {
 #pragma unroll

@@ -5,6 +5,8 @@
 // tile while it multiplies this one. Eight threads share each query's running maximum, softmax denominator
 // and output accumulators. Both GEMMs use cooperative matrices where the device has them, and scalar
 // multiply-adds otherwise. With few queries, the keys are also split across workgroups (attention_parts.h).
+//
+// Where the layout of a fragment is known, the kernel of mma_attention.h takes its place.
 #include "match/attention.h"
 #include "target/apis.h"
 
@@ -15,6 +17,7 @@
 #include "codegen/coalesce.h"
 #include "ir/rewrite.h"
 #include "kernels/portable/attention/attention_parts.h"
+#include "kernels/portable/attention/mma_attention.h"
 #include "kernels/portable/gemm/gemm.h"
 #include "kernels/portable/kernels.h"
 #include "kernels/portable/parts/all_reduce.h"
@@ -64,14 +67,14 @@ class AttentionWriter {
   /// `attention` is flattened.
   AttentionWriter(codegen::Writer& writer, const Target& target, const Attention& attention,
                   const AttentionBlock& block)
-      : w_(writer), target_(target), attention_(attention), block_(block), arrays_(block.arrays(attention)) {
+      : w_(writer),
+        target_(target),
+        attention_(attention),
+        block_(block),
+        arrays_(block.arrays(attention)),
+        place_(writer, attention, block.queries) {
     for (SharedRows& array : arrays_) array.memory = w_.shared(array.bytes());
-    const Expr blocks = ceil_div(attention.queries(), block.queries);
-    batch_ = w_.let_below(w_.group() / blocks, attention.batches());
-    first_query_ = w_.let_below(w_.group() % blocks, blocks) * block.queries;
     rank_ = w_.let_below(w_.thread() % kThreadsPerQuery, kThreadsPerQuery);
-    const Expr last_query = min(first_query_ + block.queries, attention.queries()) - 1;
-    end_ = w_.let(substitute(attention.key_end, ir::Variable::axis, {batch_, last_query}));
 
     const Expr zero = ir::number(DataType::f32, 0);
     const int queries_at_once = block.queries / block.queries_per_thread;
@@ -88,14 +91,15 @@ class AttentionWriter {
     RowStager queries(w_, attention_.query, array(AttentionBlock::kQueries));
     RowStager keys(w_, attention_.key, array(AttentionBlock::kKeys));
     RowStager values(w_, attention_.value, array(AttentionBlock::kValues));
-    queries.fetch(batch_, first_query_, attention_.queries());
+    queries.fetch(place_.batch, place_.first_query, attention_.queries());
     const bool goes_through_all =
         !traits_of(target_.api).has_barriers_in_any_loop && attention_.key_end.has_load();
-    const Expr key_tiles = ceil_div(goes_through_all ? attention_.keys() : end_, block_.keys);
+    const Expr key_tiles = ceil_div(goes_through_all ? attention_.keys() : place_.key_end, block_.keys);
     Expr fetched_tile;
     const auto fetch = [&](const Expr& key_tile) {
       fetched_tile = key_tile;
-      for (RowStager* rows : {&keys, &values}) rows->fetch(batch_, key_tile * block_.keys, end_);
+      for (RowStager* rows : {&keys, &values})
+        rows->fetch(place_.batch, key_tile * block_.keys, place_.key_end);
     };
     const auto stage = [&] {
       w_.when(eq(fetched_tile, 0), [&] { queries.stage(); });
@@ -181,13 +185,13 @@ class AttentionWriter {
     const ir::Reduce larger = {.combine = {select(lt(a, b), b, a)}};
     Exprs largest;
     for (const Query& query : queries_) {
-      const Expr number = min(first_query_ + query.row, attention_.queries() - 1);
+      const Expr number = min(place_.first_query + query.row, attention_.queries() - 1);
       Expr& most = largest.emplace_back(w_.get(query.largest));
       for (int i = 0; i < own_keys(); ++i) {
         Expr& score = scores[(largest.size() - 1) * own_keys() + i];
         const Expr key = first_key + key_of(i);
-        const Expr placed = substitute(attention_.score, ir::Variable::axis, {batch_, number, key});
-        score = w_.let(guarded(lt(key, end_), substitute(placed, ir::Variable::result, {score}),
+        const Expr placed = substitute(attention_.score, ir::Variable::axis, {place_.batch, number, key});
+        score = w_.let(guarded(lt(key, place_.key_end), substitute(placed, ir::Variable::result, {score}),
                                ir::number(DataType::f32, -INFINITY)));
         most = combined(larger, {most}, {score})[0];
       }
@@ -255,10 +259,10 @@ class AttentionWriter {
     std::vector<ir::Store> all;
     for (size_t row = 0; row < queries_.size(); ++row) {
       const Query& query = queries_[row];
-      const Expr number = first_query_ + query.row;
+      const Expr number = place_.first_query + query.row;
       const Expr largest = w_.get(query.largest);
       for (size_t i = 0; i < query.accumulators.size(); ++i) {
-        append_stores_at(all, attention_.stores, {batch_, number, feature_of(i)},
+        append_stores_at(all, attention_.stores, {place_.batch, number, feature_of(i)},
                          {w_.get(query.accumulators[i]), totals[row], largest},
                          lt(number, attention_.queries()) & lt(feature_of(i), attention_.value_features()));
       }
@@ -271,14 +275,23 @@ class AttentionWriter {
   const Attention& attention_;
   const AttentionBlock& block_;
   std::vector<SharedRows> arrays_;
-  Expr batch_;
-  Expr first_query_;
+  QueryBlock place_;
   Expr rank_;
-  Expr end_;
   std::vector<Query> queries_;
 };
 
-void add_attention_step(plan::Builder& builder, Attention attention, const AttentionBlock& block) {
+/// Either kernel, with its tiling.
+struct AttentionKernel {
+  int queries;
+  int keys;
+  int threads;
+  /// The prices of a multiply-add and of a key tile.
+  const char* multiply_adds;
+  const char* serial;
+  std::function<void(codegen::Writer&, const Target&, const Attention&)> write;
+};
+
+void add_attention_step(plan::Builder& builder, Attention attention, const AttentionKernel& kernel) {
   StepBuilder step(builder);
   for (Expr* expr : {&attention.query.element, &attention.key.element, &attention.value.element,
                      &attention.score, &attention.key_end}) {
@@ -286,8 +299,8 @@ void add_attention_step(plan::Builder& builder, Attention attention, const Atten
   }
   attention.stores = step.flatten(attention.stores);
   codegen::Writer w = step.begin(
-      "attention", attention.batches() * ceil_div(attention.queries(), block.queries), block.threads());
-  AttentionWriter(w, step.target(), attention, block).write();
+      "attention", attention.batches() * ceil_div(attention.queries(), kernel.queries), kernel.threads);
+  kernel.write(w, step.target(), attention);
   step.finish(std::move(w));
 }
 
@@ -320,12 +333,28 @@ std::optional<AttentionBlock> choose_attention_block(plan::Site& site, const Att
   return std::nullopt;
 }
 
+std::optional<AttentionKernel> choose_attention_kernel(plan::Site& site, const Attention& attention) {
+  if (const auto block = choose_mma_attention_block(site, attention)) {
+    const auto write = [block](codegen::Writer& w, const Target&, const Attention& flat) {
+      write_mma_attention(w, flat, *block);
+    };
+    return {{block->queries, block->keys, threads_of(*block), "mma_multiply_adds", "mma_serial", write}};
+  }
+  const auto block = choose_attention_block(site, attention);
+  if (!block) return std::nullopt;
+  const auto write = [block](codegen::Writer& w, const Target& target, const Attention& flat) {
+    AttentionWriter(w, target, flat, *block).write();
+  };
+  return {{block->queries, block->keys, block->threads(),
+           block->uses_matrices ? "matrix_multiply_adds" : "multiply_adds", "serial", write}};
+}
+
 }  // namespace
 
 plan::Answer offer_attention(plan::Site& site) {
   const std::optional<Attention> attention = match::attention_from(site.graph, site.uses, site.id);
   if (!attention) return plan::Decline{"not the first product of an attention"};
-  const auto block = choose_attention_block(site, *attention);
+  const auto block = choose_attention_kernel(site, *attention);
   if (!block) return plan::Decline{"its heads are too wide for the shared memory"};
   const int64_t groups =
       attention->batches().bounds().max * ceil_div(attention->queries().bounds().max, block->queries);
@@ -341,10 +370,10 @@ plan::Answer offer_attention(plan::Site& site) {
   const double width = attention->features() + attention->value_features();
   const plan::Work work = {
       .steps = splits > 1 ? 2 : 1,
-      .counts = {{block->uses_matrices ? "matrix_multiply_adds" : "multiply_adds", scores * width},
+      .counts = {{block->multiply_adds, scores * width},
                  {"staged", scores / block->queries * width},
                  {"groups", plan::groups_per_processor(static_cast<double>(groups) * splits, site.target)},
-                 {"serial", key_tiles}}};
+                 {block->serial, key_tiles}}};
   return plan::Offer{.also_covers = attention->later_nodes, .build = build, .work = work};
 }
 

@@ -28,6 +28,14 @@ ir::Reduce merge_of_splits(int splits, std::vector<Expr> elements) {
 
 }  // namespace
 
+QueryBlock::QueryBlock(codegen::Writer& writer, const Attention& attention, int queries) {
+  const Expr blocks = ceil_div(attention.queries(), queries);
+  batch = writer.let_below(writer.group() / blocks, attention.batches());
+  first_query = writer.let_below(writer.group() % blocks, blocks) * queries;
+  const Expr last_query = min(first_query + queries, attention.queries()) - 1;
+  key_end = writer.let(substitute(attention.key_end, ir::Variable::axis, {batch, last_query}));
+}
+
 Expr shift_for(const Expr& largest) {
   return select(eq(largest, ir::number(DataType::f32, -INFINITY)), 0, largest);
 }

@@ -3,10 +3,20 @@
 
 #include <functional>
 
+#include "codegen/writer.h"
 #include "match/attention.h"
 #include "plan/kernel.h"
 
 namespace nnpass::portable {
+
+/// The queries of this workgroup, in a kernel whose workgroups take that many each.
+struct QueryBlock {
+  QueryBlock(codegen::Writer& writer, const match::Attention& attention, int queries);
+
+  ir::Expr batch;
+  ir::Expr first_query;
+  ir::Expr key_end;  ///< That of its last query.
+};
 
 /// How many splits of the keys fill the device, if each split takes `groups` workgroups.
 int usual_key_pieces(const Target& target, const match::Attention& attention, int64_t groups);

@@ -129,7 +129,7 @@ Form direct_form_for(const ir::Node& node) {
   const auto* conv = node.as<ir::Conv>();
   if (conv == nullptr || conv->groups != 1 || conv->strides.size() != 2) return Form::implicit_gemm;
   if ((conv->weights.shape[2] * conv->weights.shape[3]).is(1)) return Form::implicit_gemm;
-  if (conv->weights.type == DataType::f16 && conv->weights.shape[1].bounds().max <= kFloat16VectorWidth)
+  if (is_float(conv->weights.type) && conv->weights.shape[1].bounds().max <= kFloat16VectorWidth)
     return Form::unfolded;
   return conv->strides == std::vector<int64_t>{1, 1} ? Form::direct : Form::implicit_gemm;
 }

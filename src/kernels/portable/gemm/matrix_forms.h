@@ -1,4 +1,4 @@
-// The ways in which shared.matrix_product maps a Conv or MatMul onto a blocked GEMM.
+// The ways in which a Conv or MatMul maps onto a blocked GEMM.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,8 @@ enum class Form : uint8_t {
   /// Direct 2-D convolution with a stride of 1. A workgroup stages its input pixels and their halo once, and
   /// each tap multiplies them at a different offset.
   direct,
-  /// Direct convolution for up to 8 float16 channels, where K would be mostly padding, with any strides. The
+  /// Direct convolution for up to 8 channels of floats, where K would be mostly padding, with any strides.
+  /// The
   /// horizontal taps are unfolded into channels. All padding is then zero in both operands, so it cannot
   /// spread a NaN.
   unfolded,

@@ -1,5 +1,5 @@
 // shared.matrix_product: GEMM, implicit GEMM and direct convolution on cooperative matrices (tensor cores).
-// Operands are float16 with float32 accumulators, or int8 with int32 accumulators.
+// Operands are float16 with float32 accumulators, int8 with int32 accumulators, or float32 in three parts.
 //
 // Tiling: a workgroup computes a block of the output, and each subgroup up to 4x4 matrix tiles of it. The
 // main loop stages one K tile of each operand in shared memory while it prefetches the next into registers. K
@@ -11,29 +11,19 @@
 #include <algorithm>
 
 #include "ir/rewrite.h"
+#include "kernels/portable/gemm/blocked_offer.h"
 #include "kernels/portable/gemm/gemm.h"
 #include "kernels/portable/gemm/int8.h"
-#include "kernels/portable/gemm/matrix_schedule.h"
 #include "kernels/portable/kernels.h"
-#include "kernels/portable/parts/sources.h"
+#include "kernels/portable/parts/filters.h"
+#include "kernels/portable/parts/float32_parts.h"
 #include "kernels/portable/parts/step_builder.h"
 #include "match/conv_chain.h"
 #include "match/pixel_shuffle.h"
 #include "match/quantized_values.h"
-#include "plan/cost.h"
 
 namespace nnpass::portable {
 namespace {
-
-/// Whether a convolution reads several concatenated sources, one of them wide. Those are worth padding to
-/// whole vectors: a single unaligned source would force scalar loads for all of them.
-bool has_wide_source_among_others(const ir::Node& node) {
-  const auto* conv = node.as<ir::Conv>();
-  if (conv == nullptr || conv->groups != 1 || conv->sources.size() < 2) return false;
-  const auto channels = [](const ir::Operand& source) { return source.shape[1].as_int().value_or(0); };
-  return std::ranges::all_of(conv->sources, channels) &&
-         channels(std::ranges::max(conv->sources, {}, channels)) >= 32;
-}
 
 /// The convolution with a 2x2 max pool fused into its epilogue. Results 0 to 3 are the accumulators of a
 /// pooling window, in row-major order.
@@ -56,22 +46,11 @@ ir::Node with_pool(const ir::Graph& graph, const ir::Node& conv, const match::Ma
 /// The node as an int8 GEMM, if the device has int8 matrices and float16 would not be quicker.
 std::optional<match::Int8Gemm> as_int8_gemm(const plan::Site& site) {
   if (site.target.byte_tile.rows == 0) return std::nullopt;
-  if (site.target.matrix_tile.rows != 0 && direct_form_for(site.node()) == Form::unfolded)
+  if (site.target.matrix_tile.rows != 0 && weights_of(site.node()).type == DataType::f16 &&
+      direct_form_for(site.node()) == Form::unfolded) {
     return std::nullopt;
+  }
   return match::as_int8_gemm(site.node());
-}
-
-void build_gemm(plan::Builder& builder, ir::Node node, const ir::Expr& padding, Form form,
-                const MatrixBlock& block) {
-  if (has_wide_source_among_others(node)) read_in_vectors(builder, std::get<ir::Conv>(node.core), 8, false);
-  node = in_form(node, form, padding);
-  if (block.k_splits == 1) return add_matrix_step(builder, blocked_gemm(node, form, block, padding), block);
-  const SplitKWorkspace partial(builder, node.domain, form == Form::implicit_gemm ? 2 : 1, block.k_splits,
-                                block.tile.sum_type());
-  const ir::Expr split = ir::axis(static_cast<int>(node.domain.size()), block.k_splits);
-  add_matrix_step(
-      builder, blocked_gemm({node.core, node.domain, {partial.store(split)}}, form, block, padding), block);
-  partial.add_reduction_step(node.stores);
 }
 
 MatrixBlock with_knobs(plan::Site& site, const MatrixProblem& problem, MatrixBlock block) {
@@ -93,50 +72,29 @@ MatrixBlock with_knobs(plan::Site& site, const MatrixProblem& problem, MatrixBlo
   return block;
 }
 
-/// A problem, and the block that suits it.
-struct GemmCandidate {
-  GemmCandidate(const plan::Site& site, const Target::MatrixTile& tile, Form form, bool pools)
-      : problem(site, tile, form, pools), block(problem.best_block()) {}
-
-  double estimate() const { return problem.estimate(block); }
-
-  MatrixProblem problem;
-  MatrixBlock block;
-};
-
-GemmCandidate choose_candidate(plan::Site& site, const Target::MatrixTile& tile, Form form, bool could_pool) {
-  const GemmCandidate implicit_gemm(site, tile, Form::implicit_gemm, false);
-  if (form == Form::implicit_gemm) return implicit_gemm;
-  const GemmCandidate direct(site, tile, form, false);
-  // Without the cost model, the direct form is taken whenever it fits.
-  const bool is_better = schedule_figure(site.target, "matrix_product/search") == 0
-                             ? direct.problem.fits(direct.block)
-                             : direct.estimate() < implicit_gemm.estimate();
-  if (site.knob("direct", is_better ? 1 : 0, {0, 1}) == 0) return implicit_gemm;
-  if (!could_pool || form != Form::direct) return direct;
-  const GemmCandidate pooling(site, tile, form, true);
-  return site.knob("pool", pooling.problem.fits(pooling.block) ? 1 : 0, {0, 1}) == 1 ? pooling : direct;
-}
-
 }  // namespace
 
 plan::Answer offer_matrix_product(plan::Site& site) {
   const ir::Node& node = site.node();
   if (!match::is_gemm(node)) return plan::Decline{"takes only Conv and MatMul"};
   const auto int8_gemm = as_int8_gemm(site);
-  const Target::MatrixTile& tile = int8_gemm ? site.target.byte_tile : site.target.matrix_tile;
-  if (tile.rows == 0) return plan::Decline{"the device has no cooperative matrices"};
+  Multiplier multiplier = {int8_gemm ? site.target.byte_tile : site.target.matrix_tile};
+  if (multiplier.tile.rows == 0) return plan::Decline{"the device has no cooperative matrices"};
   const ir::Node product = match::as_batched_gemm(node);
   const ir::MatMul& factors = *product.as<ir::MatMul>();
-  if (!int8_gemm && (factors.a.type != DataType::f16 || factors.b.type != DataType::f16))
-    return plan::Decline{"takes only float16, or int8 where the device has int8 matrices"};
+  if (!int8_gemm && may_split_float32(site)) {
+    multiplier.tile.type = DataType::f32;
+    multiplier.arithmetic = Arithmetic::split_matrices;
+  } else if (!int8_gemm && (factors.a.type != DataType::f16 || factors.b.type != DataType::f16)) {
+    return plan::Decline{"takes only float16, and int8 or float32 where the device has matrices for them"};
+  }
   if (is_empty_gemm(product)) return plan::Decline{"the product is empty"};
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
 
   ir::Node whole = int8_gemm ? int8_gemm->node : match::with_channels_in_stored_order(site.graph, node);
   const auto pool = int8_gemm ? std::nullopt : match::max_pool_after(site.graph, site.uses, site.id);
-  const bool could_pool = pool && !too_much_for_one_kernel(site, {pool->node});
-  GemmCandidate candidate = choose_candidate(site, tile, direct_form_for(whole), could_pool);
+  const bool could_pool = pool && multiplier.stages_right() && !too_much_for_one_kernel(site, {pool->node});
+  GemmCandidate candidate = choose_candidate(site, multiplier, direct_form_for(whole), could_pool);
   candidate.block = with_knobs(site, candidate.problem, candidate.block);
   // If the user's knobs do not fit with the best block's other values, try them with the smallest block's.
   if (!candidate.problem.fits(candidate.block))
@@ -144,18 +102,16 @@ plan::Answer offer_matrix_product(plan::Site& site) {
   if (!candidate.problem.fits(candidate.block))
     return plan::Decline{"cannot run with these knobs on this device"};
 
-  plan::Offer offer = {.layout_preferences = preferences_of_product(site)};
-  if (candidate.problem.pools()) {
-    offer.also_covers = {pool->node};
-    whole = with_pool(site.graph, node, *pool);
-    offer.layout_preferences = preferences_of_product(site, whole);
-  }
-  offer.work = candidate.problem.work(candidate.block);
-  if (has_wide_source_among_others(whole)) add_conversions(site, *whole.as<ir::Conv>(), 8, offer, false);
+  if (candidate.problem.pools()) whole = with_pool(site.graph, node, *pool);
+  plan::Offer offer = offer_of(site, whole, candidate);
+  if (candidate.problem.pools()) offer.also_covers = {pool->node};
   offer.build = [whole, int8_gemm, form = candidate.problem.form(),
                  block = candidate.block](plan::Builder& builder) {
-    if (!int8_gemm) return build_gemm(builder, whole, 0, form, block);
-    build_gemm(builder, on_int8(builder, *int8_gemm), padding_of(*int8_gemm), form, block);
+    if (int8_gemm)
+      return build_gemm(builder, on_int8(builder, *int8_gemm), form, block, padding_of(*int8_gemm));
+    if (block.arithmetic == Arithmetic::matrices) return build_gemm(builder, whole, form, block);
+    build_split(builder, whole,
+                [&](double least_sure_sum) { build_gemm(builder, whole, form, block, 0, least_sure_sum); });
   };
   return offer;
 }

@@ -7,7 +7,8 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "kernels/portable/gemm/gemm.h"
-#include "kernels/portable/gemm/shared_tile.h"
+#include "kernels/portable/gemm/thread_accumulators.h"
+#include "kernels/portable/parts/float32_parts.h"
 #include "kernels/portable/parts/step_builder.h"
 #include "plan/cost.h"
 
@@ -29,15 +30,21 @@ double k_steps_per_tile(const MatrixBlock& block, const SharedTileSizes& tile_si
 
 }  // namespace
 
-MatrixProblem::MatrixProblem(const plan::Site& site, const Target::MatrixTile& tile, Form form, bool pools)
+void set_thread_columns(MatrixBlock& block, int columns, int most_each) {
+  block.column_tiles = columns % most_each == 0 ? std::max(most_each / block.tile.columns, 1) : 1;
+  block.subgroups_across =
+      static_cast<int>(ceil_div(columns, int64_t{block.column_tiles} * block.tile.columns));
+}
+
+MatrixProblem::MatrixProblem(const plan::Site& site, const Multiplier& multiplier, Form form, bool pools)
     : target_(&site.target),
       costs_{{target_, "matrix_product"}},
-      tile_(tile),
+      multiplier_(multiplier),
       form_(form),
       pools_(pools),
       node_(in_form(site.node(), form)),
       sizes_(gemm_sizes(node_, form)),
-      gather_cycles_(gather_cycles(site.node(), form, vector_width_for(tile), costs_)) {
+      gather_cycles_(gather_cycles(site.node(), form, vector_width_for(multiplier.tile), costs_)) {
   std::vector<ir::ValueId> values = inputs_of(site.node());
   for (const ir::Store& store : node_.stores) {
     values.push_back(store.value);
@@ -68,15 +75,15 @@ int64_t MatrixProblem::k_tiles(const MatrixBlock& block) const {
 
 void MatrixProblem::complete(MatrixBlock& block) const {
   const bool has_one_right = form_ != Form::implicit_gemm || sizes_.pictures == 1;
-  block.right_is_resident =
-      block.blocks_per_workgroup > 1 && block.k_splits == 1 && k_tiles(block) == 1 && has_one_right;
+  block.right_is_resident = block.blocks_per_workgroup > 1 && block.k_splits == 1 && k_tiles(block) == 1 &&
+                            has_one_right && block.stages_right();
   if (block.right_is_resident && !fits(block)) block.right_is_resident = false;
   block.pools = pools_;
   block.unrolls_stores = form_ != Form::implicit_gemm;
 }
 
 bool MatrixProblem::fits(const MatrixBlock& block) const {
-  if (block.subgroups() * target_->subgroup_size > target_->max_workgroup_size) return false;
+  if (block.subgroups() * block.lanes(*target_) > target_->max_workgroup_size) return false;
   if (block.tile_k % (block.tile.depth * block.k_slices) != 0) return false;
   if (pools_ && (block.row_tiles % 2 != 0 || block.k_splits > 1)) return false;
   const SharedTileSizes tile_sizes = shared_tile_sizes(node_, form_, block);
@@ -88,19 +95,43 @@ double MatrixProblem::estimate(const MatrixBlock& block) const {
   return fits(block) ? estimate(block, shared_tile_sizes(node_, form_, block)) : INFINITY;
 }
 
+MatrixProblem::StepCycles MatrixProblem::step_cycles(const MatrixBlock& block,
+                                                     const SharedTileSizes& tile_sizes) const {
+  const double tiles = block.row_tiles * block.column_tiles;
+  if (block.arithmetic == Arithmetic::matrices) {
+    const double left_loads = block.row_tiles * (tile_sizes.taps > 1 ? costs_.share_of_left_loads : 1);
+    return {tiles * costs_.tile_product, (left_loads + block.column_tiles) * costs_.tile_load,
+            tiles * costs_.multiply_latency};
+  }
+  if (block.arithmetic == Arithmetic::split_matrices) {
+    const double products = tiles * kProductsOfParts.size();
+    return {products * costs_.tile_product + block.row_tiles * costs_.split_tile,
+            (2 * block.row_tiles + kFloat32Parts * block.column_tiles) * costs_.tile_load,
+            products * costs_.multiply_latency + costs_.unstaged_latency};
+  }
+  const ThreadInstructions instructions(block, tile_sizes.taps > 1);
+  const double all = instructions.arithmetic + instructions.loads;
+  return {all * block.tile.rows * costs_.thread_instruction,
+          instructions.loads * block.tile.rows * costs_.thread_load, all * costs_.instruction_latency};
+}
+
 /// The throughput bound: how long one K tile, and one block's epilogue, occupy a multiprocessor's units.
 MatrixProblem::Cycles MatrixProblem::throughput_cycles(const MatrixBlock& block,
                                                        const SharedTileSizes& tile_sizes) const {
-  const double tiles = block.subgroups() * block.row_tiles * block.column_tiles;
-  const double k_steps = k_steps_per_tile(block, tile_sizes);
+  const StepCycles step = step_cycles(block, tile_sizes);
+  const double k_steps = k_steps_per_tile(block, tile_sizes) * block.subgroups();
   const double fetched = static_cast<double>(fetched_vectors(block, tile_sizes));
-  const double left_loads = block.row_tiles * (tile_sizes.taps > 1 ? costs_.share_of_left_loads : 1);
-  const double shared = k_steps * block.subgroups() * (left_loads + block.column_tiles) * costs_.tile_load +
-                        fetched * costs_.stage_vector;
-  const double gathering =
-      static_cast<double>(tile_sizes.lines * tile_sizes.line_k) / vector_width_for(tile_) * gather_cycles_;
+  const double shared = k_steps * step.loading + fetched * costs_.stage_vector;
+  const double fetching = fetched * costs_.fetch + static_cast<double>(tile_sizes.lines * tile_sizes.line_k) /
+                                                       vector_width_for(block.tile) * gather_cycles_;
+  if (!block.uses_matrices()) {
+    // The same units multiply, and compute addresses.
+    return {std::hypot(k_steps * step.multiplying + fetching, shared),
+            block.rows() * block.columns() * costs_.thread_store};
+  }
+  const double tiles = block.subgroups() * block.row_tiles * block.column_tiles;
   const bool is_crowded = has_residual_ && block.row_tiles * block.column_tiles > 12;
-  return {std::hypot(k_steps * tiles * costs_.tile_product, shared, fetched * costs_.fetch + gathering),
+  return {std::hypot(k_steps * step.multiplying, shared, fetching),
           tiles * (is_crowded ? costs_.crowded_tile_store : costs_.tile_store)};
 }
 
@@ -108,11 +139,12 @@ MatrixProblem::Cycles MatrixProblem::throughput_cycles(const MatrixBlock& block,
 MatrixProblem::Cycles MatrixProblem::latency_cycles(const MatrixBlock& block,
                                                     const SharedTileSizes& tile_sizes) const {
   const double vectors =
-      static_cast<double>(fetched_vectors(block, tile_sizes)) / block.subgroups() / target_->subgroup_size;
-  const double products = k_steps_per_tile(block, tile_sizes) * block.row_tiles * block.column_tiles;
+      static_cast<double>(fetched_vectors(block, tile_sizes)) / block.subgroups() / block.lanes(*target_);
+  const double multiplying = k_steps_per_tile(block, tile_sizes) * step_cycles(block, tile_sizes).alone;
   const double tile = costs_.tile_store_latency + (has_residual_ ? costs_.residual_latency : 0);
-  return {costs_.k_tile_latency + products * costs_.multiply_latency + vectors * costs_.vector_latency,
-          costs_.block_latency + block.row_tiles * (costs_.row_of_tiles_latency + block.column_tiles * tile)};
+  const double row = block.uses_matrices() ? costs_.row_of_tiles_latency + block.column_tiles * tile : tile;
+  return {costs_.k_tile_latency + multiplying + vectors * costs_.vector_latency,
+          costs_.block_latency + block.row_tiles * row};
 }
 
 double MatrixProblem::estimate(const MatrixBlock& block, const SharedTileSizes& tile_sizes) const {
@@ -144,15 +176,19 @@ plan::Work MatrixProblem::work(const MatrixBlock& block) const {
   const double padded_k = static_cast<double>(k_tiles(block) * sizes.taps) * block.tile_k;
   // A block that does not leave a thread its registers still runs, but spills them.
   const double cycles = estimate(block);
+  // They are counted in the time of float16's.
+  const int operations = block.arithmetic == Arithmetic::split_matrices ? 2 * std::ssize(kProductsOfParts)
+                         : block.uses_matrices()                        ? byte_size(block.tile.type)
+                                                                        : 0;
   return {.steps = block.k_splits > 1 ? 2 : 1,
-          .matrix_operations = blocks * block.rows() * block.columns() * padded_k * byte_size(tile_.type),
+          .matrix_operations = blocks * block.rows() * block.columns() * padded_k * operations,
           .counts = {{"schedule", std::isfinite(cycles) ? cycles : 1e4 * steps},
                      {"k_tiles", steps},
                      {"gathered", steps * static_cast<double>(sizes.lines) * block.tile_k * gather_cycles_}}};
 }
 
-std::vector<MatrixBlock> MatrixProblem::shapes() const {
-  const int64_t column_tiles = ceil_div(sizes_.columns, tile_.columns);
+std::vector<MatrixBlock> MatrixProblem::shapes_of_matrices() const {
+  const int64_t column_tiles = ceil_div(sizes_.columns, multiplier_.tile.columns);
   std::vector<MatrixBlock> all;
   for (const int subgroups : {4, 8, 16}) {
     for (const int slices : {1, 2, 4}) {
@@ -160,7 +196,7 @@ std::vector<MatrixBlock> MatrixProblem::shapes() const {
            across *= 2) {
         const int down = subgroups / slices / across;
         for (int columns = 1; columns <= 4 && (columns - 1) * across < column_tiles && down <= 8; ++columns) {
-          for (const int rows : {1, 2, 4}) all.push_back({tile_, rows, columns, down, across, slices});
+          for (const int rows : {1, 2, 4}) all.push_back({multiplier_, rows, columns, down, across, slices});
         }
       }
     }
@@ -168,8 +204,25 @@ std::vector<MatrixBlock> MatrixProblem::shapes() const {
   return all;
 }
 
+std::vector<MatrixBlock> MatrixProblem::shapes_of_threads() const {
+  const int most_columns = schedule_figure(*target_, "tiled_product/columns");
+  const int most_rows = schedule_figure(*target_, "tiled_product/rows_per_thread");
+  std::vector<MatrixBlock> all;
+  MatrixBlock block = {multiplier_};
+  for (const int columns : kThreadColumnChoices) {
+    if (columns % block.tile.columns != 0) continue;
+    set_thread_columns(block, columns, most_columns < 32 ? 4 : 8);
+    for (block.subgroups_down = 1; block.subgroups() <= 16; block.subgroups_down *= 2) {
+      if (block.subgroups() < 4) continue;
+      for (block.row_tiles = 1; block.row_tiles <= most_rows; block.row_tiles *= 2) all.push_back(block);
+    }
+    if (columns >= std::min<int64_t>(sizes_.columns, most_columns)) break;
+  }
+  return all;
+}
+
 MatrixBlock MatrixProblem::short_block() const {
-  MatrixBlock block = {tile_, pools_ ? 2 : 1, 1, 4};
+  MatrixBlock block = {multiplier_, pools_ ? 2 : 1, 1, 4};
   block.tile_k = block.tile.depth;
   while (block.subgroups_down > 1 && !fits(block)) block.subgroups_down /= 2;
   return block;
@@ -189,6 +242,8 @@ void MatrixProblem::consider(MatrixBlock block, Best& best) const {
   for (const int blocks_per_workgroup : kBlocksPerWorkgroupChoices) {
     if (blocks > int64_t{blocks_per_workgroup} / 2 * target_->processors)
       consider_with(1, blocks_per_workgroup);
+    // Other arithmetic takes long enough to hide the start of a workgroup.
+    if (block.arithmetic != Arithmetic::matrices) break;
   }
   if (pools_ || form_ == Form::unfolded || blocks > 2 * int64_t{target_->processors}) return;
   for (const int k_splits : kSplitKChoices) {
@@ -196,13 +251,19 @@ void MatrixProblem::consider(MatrixBlock block, Best& best) const {
   }
 }
 
+bool MatrixProblem::searches() const {
+  return !multiplier_.uses_matrices() || schedule_figure(*target_, "matrix_product/search") != 0;
+}
+
 MatrixBlock MatrixProblem::best_block() const {
   Best best = {short_block(), INFINITY};
-  if (schedule_figure(*target_, "matrix_product/search") == 0) return best.block;
-  for (MatrixBlock block : shapes()) {
+  if (!searches()) return best.block;
+  const int most_k_steps =
+      multiplier_.uses_matrices() ? 16 : schedule_figure(*target_, "tiled_product/tile_k") / 4;
+  for (MatrixBlock block : multiplier_.uses_matrices() ? shapes_of_matrices() : shapes_of_threads()) {
     const int k_step = block.tile.depth;
-    const int64_t largest_tile_k =
-        std::min<int64_t>(16 * k_step, saturating_add(saturating_mul(sizes_.k, 2), k_step - 1));
+    const int64_t largest_tile_k = std::min<int64_t>(int64_t{most_k_steps} * k_step,
+                                                     saturating_add(saturating_mul(sizes_.k, 2), k_step - 1));
     for (block.tile_k = k_step * block.k_slices; block.tile_k <= largest_tile_k && fits(block);
          block.tile_k *= 2)
       consider(block, best);

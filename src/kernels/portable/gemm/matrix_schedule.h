@@ -1,4 +1,4 @@
-// The cost model of shared.matrix_product, and the search for the block with the lowest estimated time.
+// The cost model of the GEMM kernel, and the search for the block with the lowest estimated time.
 #pragma once
 
 #include <array>
@@ -37,13 +37,27 @@ struct MatrixCosts {
   double bytes_in_cycle = read("bytes_in_cycle");
   double split_k_reduction = read("split_k_reduction");
   double partial_sum = read("partial_sum");
+  // With float32 in parts.
+  double split_tile = read("split_tile");
+  double unstaged_latency = read("unstaged_latency");
+  // Without matrices, for one thread.
+  double thread_instruction = read("thread_instruction");
+  double thread_load = read("thread_load");
+  double thread_store = read("thread_store");
+  double instruction_latency = read("instruction_latency");
 };
+
+/// The widths of a block without matrices.
+inline constexpr std::array kThreadColumnChoices = {4, 8, 12, 16, 24, 32, 48, 64};
+
+/// Divides that many columns among a block's threads, which take up to `most_each`.
+void set_thread_columns(MatrixBlock& block, int columns, int most_each = 8);
 
 /// A node in one form.
 class MatrixProblem {
  public:
   /// With `pools`, a 2x2 max pool is fused into the epilogue.
-  MatrixProblem(const plan::Site& site, const Target::MatrixTile& tile, Form form, bool pools);
+  MatrixProblem(const plan::Site& site, const Multiplier& multiplier, Form form, bool pools);
 
   Form form() const { return form_; }
   bool pools() const { return pools_; }
@@ -54,6 +68,8 @@ class MatrixProblem {
   /// In cycles.
   double estimate(const MatrixBlock& block) const;
   plan::Work work(const MatrixBlock& block) const;
+  /// Otherwise the best block is the short one.
+  bool searches() const;
   /// The block with the lowest estimate. If no block fits the device, neither does this one.
   MatrixBlock best_block() const;
   /// A minimal block, which needs few threads and little shared memory.
@@ -69,18 +85,27 @@ class MatrixProblem {
     double stores;
   };
 
+  /// One subgroup's, for one K step: how long they occupy a multiprocessor, and how long they take alone.
+  struct StepCycles {
+    double multiplying;
+    double loading;
+    double alone;
+  };
+
+  StepCycles step_cycles(const MatrixBlock& block, const SharedTileSizes& tile_sizes) const;
   Cycles throughput_cycles(const MatrixBlock& block, const SharedTileSizes& tile_sizes) const;
   Cycles latency_cycles(const MatrixBlock& block, const SharedTileSizes& tile_sizes) const;
   int64_t row_blocks(const MatrixBlock& block) const;
   int64_t column_blocks(const MatrixBlock& block) const;
   int64_t k_tiles(const MatrixBlock& block) const;
   double estimate(const MatrixBlock& block, const SharedTileSizes& tile_sizes) const;
-  std::vector<MatrixBlock> shapes() const;
+  std::vector<MatrixBlock> shapes_of_matrices() const;
+  std::vector<MatrixBlock> shapes_of_threads() const;
   void consider(MatrixBlock block, Best& best) const;
 
   const Target* target_;
   MatrixCosts costs_;
-  Target::MatrixTile tile_;
+  Multiplier multiplier_;
   Form form_;
   bool pools_;
   ir::Node node_;

@@ -3,10 +3,12 @@
 #include "kernels/portable/gemm/matrix_step.h"
 
 #include <algorithm>
+#include <memory>
+#include <optional>
 
 #include "ir/shape.h"
-#include "kernels/portable/gemm/shared_tile.h"
-#include "kernels/portable/gemm/subgroup_accumulators.h"
+#include "kernels/portable/gemm/split_accumulators.h"
+#include "kernels/portable/gemm/thread_accumulators.h"
 #include "kernels/portable/parts/step_builder.h"
 
 namespace nnpass::portable {
@@ -18,20 +20,60 @@ using ir::Expr;
 /// are kept.
 struct SharedMemoryPlan {
   SharedMemoryPlan(const MatrixBlock& block, const SharedTileSizes& sizes)
-      : vector_width(vector_width_for(block.tile)),
-        may_transpose(sizes.taps == 1 && sizes.lines == block.rows() && sizes.line_k == block.tile_k &&
-                      std::min(block.tile.rows, block.tile.columns) >= vector_width),
-        right(std::max(shared_tile_vectors(sizes.lines, sizes.line_k, vector_width, may_transpose),
-                       block.right_is_resident ? SubgroupAccumulators::vectors_needed(block) : 0)),
-        end(std::max(right + shared_tile_vectors(block.columns(), sizes.taps * block.tile_k, vector_width,
-                                                 may_transpose),
-                     SubgroupAccumulators::vectors_needed(block))) {}
+      : vector_width(vector_width_for(block.tile)) {
+    if (block.arithmetic == Arithmetic::matrices && sizes.taps == 1 && sizes.lines == block.rows() &&
+        sizes.line_k == block.tile_k && std::min(block.tile.rows, block.tile.columns) >= vector_width) {
+      left_direction = right_direction = Direction::as_in_buffer;
+    }
+    if (block.arithmetic == Arithmetic::short_sums) right_direction = Direction::across_lines;
+    if (block.arithmetic == Arithmetic::words && block.tile.type == DataType::f32)
+      right_direction = Direction::as_in_buffer;
+
+    const int64_t epilogue = block.uses_matrices() ? SubgroupAccumulators::vectors_needed(block) : 0;
+    right = std::max(shared_tile_vectors(sizes.lines, sizes.line_k, vector_width, left_direction),
+                     block.right_is_resident ? epilogue : 0);
+    const int64_t right_k = block.stages_right() ? sizes.taps * block.tile_k : 0;
+    const int64_t right_lines = block.stages_right() ? block.columns() : 0;
+    // Dot products may take the place of short sums after the block is chosen, so there is room for either.
+    const Direction room =
+        block.arithmetic == Arithmetic::short_sums ? Direction::as_in_buffer : right_direction;
+    end = std::max(right + shared_tile_vectors(right_lines, right_k, vector_width, room), epilogue);
+  }
 
   int vector_width;
-  bool may_transpose;
-  int64_t right;
-  int64_t end;
+  Direction left_direction = Direction::along_k;
+  Direction right_direction = Direction::along_k;
+  int64_t right = 0;
+  int64_t end = 0;
 };
+
+std::unique_ptr<Accumulators> new_accumulators(const BlockContext& context) {
+  if (!context.block.uses_matrices()) return std::make_unique<ThreadAccumulators>(context);
+  if (context.block.arithmetic == Arithmetic::matrices)
+    return std::make_unique<SubgroupAccumulators>(context);
+  return std::make_unique<SplitAccumulators>(context);
+}
+
+/// Constant weights are packed K tile by K tile, as they are read.
+ir::Operand packed_weights(plan::Builder& builder, const ir::Operand& right, const MatrixBlock& block) {
+  if (!builder.graph().is_constant(right.element) || !fixed_sizes(right.shape)) return right;
+  const ir::Operand stored = block.stages_right() ? right : SplitAccumulators::packed(right);
+  plan::MemoryFormat format = plan::MemoryFormat::row_major(stored.shape.size());
+  const bool multiplies_floats = block.arithmetic == Arithmetic::words && block.tile.type == DataType::f32;
+  if (multiplies_floats || block.arithmetic == Arithmetic::short_sums)
+    std::swap(format.order[SharedTile::kLineAxis], format.order[SharedTile::kKAxis]);
+  return builder.graph().operand(builder.materialize(stored, format));
+}
+
+int registers_to_multiply(const MatrixBlock& block) {
+  const int tiles = block.row_tiles * block.column_tiles;
+  switch (block.arithmetic) {
+    case Arithmetic::matrices: return 8 * tiles + 6 * (block.row_tiles + block.column_tiles);
+    case Arithmetic::split_matrices: return 8 * tiles + 28 * block.row_tiles + 36;
+    case Arithmetic::short_sums: return tiles * block.tile.columns * 3 / 2 + 4 * block.row_tiles + 8;
+    default: return tiles * block.tile.columns + 4 * block.row_tiles + 8;
+  }
+}
 
 SharedTileSizes shared_tile_sizes_of(const BlockedGemm& product) {
   return {*product.left.shape[SharedTile::kLineAxis].as_int(),
@@ -54,12 +96,12 @@ class BlockWriter {
  public:
   /// `product` is flattened. `rows` is the left operand's block axes, followed by the splits of K.
   BlockWriter(codegen::Writer& writer, const BlockedGemm& product, const MatrixBlock& block, ir::Shape rows,
-              const Expr& blocks_per_workgroup, int subgroup_size)
+              const Expr& blocks_per_workgroup, int lanes)
       : w_(writer),
         product_(product),
         block_(block),
         rows_(std::move(rows)),
-        subgroup_size_(subgroup_size),
+        lanes_(lanes),
         shared_plan_(block, shared_tile_sizes_of(product)),
         k_tiles_(product.left.shape[SharedTile::kKTileAxis] / block.k_splits),
         // Consecutive workgroups read the same rows.
@@ -70,17 +112,21 @@ class BlockWriter {
                    : w_.let(min(element_count(rows_) - first_,
                                 min(blocks_per_workgroup, block.blocks_per_workgroup)))),
         memory_(w_.shared(static_cast<int>(shared_plan_.end * kVectorBytes))),
-        left_(w_, product.left, {shared_plan_.vector_width, shared_plan_.may_transpose, product.lines_in_row},
-              memory_),
-        right_(w_, product.right,
-               {shared_plan_.vector_width, shared_plan_.may_transpose, 0, shared_plan_.right}, memory_) {}
+        left_(w_, product.left,
+              {shared_plan_.vector_width, shared_plan_.left_direction, product.lines_in_row}, memory_) {
+    if (!block.stages_right()) return;
+    right_.emplace(
+        w_, product.right,
+        SharedTile::Placement{shared_plan_.vector_width, shared_plan_.right_direction, 0, shared_plan_.right},
+        memory_);
+  }
 
   void write() {
     const ir::Index start = block_at(0);
     fetch(start, 0);
     if (block_.right_is_resident) {
-      right_.fetch({0, columns_, 0}, 0);
-      right_.stage();
+      right_->fetch({0, columns_, 0}, 0);
+      right_->stage();
     }
     stage();
     w_.loop(count_,
@@ -94,38 +140,46 @@ class BlockWriter {
     return at;
   }
 
+  Expr k_tile_at(const ir::Index& at, const Expr& k_tile_in_split) const {
+    return w_.let_below(at[3] * k_tiles_ + k_tile_in_split, k_tiles_ * block_.k_splits);
+  }
+
   void fetch(const ir::Index& at, const Expr& k_tile_in_split) {
-    const Expr k_tile = w_.let_below(at[3] * k_tiles_ + k_tile_in_split, k_tiles_ * block_.k_splits);
+    const Expr k_tile = k_tile_at(at, k_tile_in_split);
     left_.fetch({at[0], at[1], at[2]}, k_tile);
-    if (!block_.right_is_resident) right_.fetch({at[0], columns_, 0}, k_tile);
+    if (right_ && !block_.right_is_resident) right_->fetch({at[0], columns_, 0}, k_tile);
   }
 
   void stage() const {
     left_.stage();
-    if (!block_.right_is_resident) right_.stage();
+    if (right_ && !block_.right_is_resident) right_->stage();
   }
 
   /// The first barrier also keeps the compiler from moving the fetch before it into the multiplication.
-  void multiply(const SubgroupAccumulators& accumulators) const {
+  void multiply(Accumulators& accumulators, const Expr& k_tile) const {
     w_.barrier();
-    accumulators.multiply_k_tile(product_, left_, right_);
+    accumulators.multiply_k_tile(k_tile);
     w_.barrier();
   }
 
   // This code avoids branches. Around a branch, NVIDIA's compiler keeps two copies of the accumulators, or
   // waits for each load so that it can copy the value.
   void compute(const Expr& iteration, const ir::Index& at) {
-    const SubgroupAccumulators accumulators(w_, block_, subgroup_size_);
-    w_.loop(k_tiles_ - 1, [&](const Expr& k_tile) {
-      fetch(at, k_tile + 1);
-      multiply(accumulators);
+    const BlockContext context = {w_,      product_, block_,  lanes_, left_, right_ ? &*right_ : nullptr,
+                                  memory_, at,       columns_};
+    const std::unique_ptr<Accumulators> accumulators = new_accumulators(context);
+    // Without float16 or int8 matrices, the multiplication is most of the code. So it is written once, and
+    // the last K tile is fetched twice.
+    const bool peels_last = block_.arithmetic == Arithmetic::matrices || k_tiles_.is(1);
+    w_.loop(k_tiles_ - (peels_last ? 1 : 0), [&](const Expr& k_tile) {
+      fetch(at, peels_last ? k_tile + 1 : min(k_tile + 1, k_tiles_ - 1));
+      multiply(*accumulators, k_tile_at(at, k_tile));
       stage();
     });
     const bool has_more_blocks = !count_.is(1);
     if (has_more_blocks) fetch(block_at(min(iteration + 1, count_ - 1)), 0);
-    multiply(accumulators);
-    accumulators.store(product_.stores, memory_,
-                       {at[0], at[1], at[2], 0, columns_ * block_.columns(), at[3]});
+    peels_last ? multiply(*accumulators, k_tile_at(at, k_tiles_ - 1)) : w_.barrier();
+    accumulators->store();
     if (!has_more_blocks) return;
     w_.barrier();
     stage();
@@ -135,7 +189,7 @@ class BlockWriter {
   const BlockedGemm& product_;
   const MatrixBlock& block_;
   ir::Shape rows_;
-  int subgroup_size_;
+  int lanes_;
   SharedMemoryPlan shared_plan_;
   Expr k_tiles_;
   Expr columns_;  ///< The index of this workgroup's block of columns.
@@ -143,13 +197,14 @@ class BlockWriter {
   Expr count_;
   codegen::Memory memory_;
   SharedTile left_;
-  SharedTile right_;
+  std::optional<SharedTile> right_;
 };
 
 }  // namespace
 
 int64_t fetched_vectors(const MatrixBlock& block, const SharedTileSizes& sizes) {
-  const int64_t right = block.right_is_resident ? 0 : block.columns() * sizes.taps * block.tile_k;
+  const int64_t right =
+      block.right_is_resident || !block.stages_right() ? 0 : block.columns() * sizes.taps * block.tile_k;
   return (sizes.lines * sizes.line_k + right) / vector_width_for(block.tile);
 }
 
@@ -159,21 +214,17 @@ int64_t matrix_step_bytes(const MatrixBlock& block, const SharedTileSizes& sizes
 
 int resident_workgroups(const Target& target, const MatrixBlock& block, const SharedTileSizes& sizes) {
   constexpr int kMostRegisters = 260;
-  const int64_t threads = int64_t{block.subgroups()} * target.subgroup_size;
-  const int64_t registers = 30 + 8 * block.row_tiles * block.column_tiles +
-                            6 * (block.row_tiles + block.column_tiles) +
-                            5 * fetched_vectors(block, sizes) / threads;
+  const int64_t threads = int64_t{block.subgroups()} * block.lanes(target);
+  const int64_t registers = 30 + registers_to_multiply(block) + 5 * fetched_vectors(block, sizes) / threads;
   if (registers > kMostRegisters) return 0;
   return static_cast<int>(std::min(profile_of(target).registers / registers / threads,
                                    target.max_shared_bytes / matrix_step_bytes(block, sizes)));
 }
 
 void add_matrix_step(plan::Builder& builder, BlockedGemm product, const MatrixBlock& block) {
-  if (builder.graph().is_constant(product.right.element) && fixed_sizes(product.right.shape)) {
-    const ir::ValueId packed =
-        builder.materialize(product.right, plan::MemoryFormat::row_major(product.right.shape.size()));
-    product.right = builder.graph().operand(packed);
-  }
+  const SharedTileSizes tile_sizes = shared_tile_sizes_of(product);
+  product.right = packed_weights(builder, product.right, block);
+  if (block.tile.type == DataType::f32) product.left.type = product.right.type = DataType::f32;
   StepBuilder step(builder);
   product.left.element = step.flatten(product.left.element);
   product.right.element = step.flatten(product.right.element);
@@ -182,12 +233,12 @@ void add_matrix_step(plan::Builder& builder, BlockedGemm product, const MatrixBl
   const ir::Shape& blocks = product.left.shape;
   const ir::Shape rows = {blocks[0], blocks[1], blocks[2], block.k_splits};
   const Expr blocks_per_workgroup = balanced_blocks_per_workgroup(
-      step.target(), block, shared_tile_sizes_of(product), element_count(rows) * product.right.shape[1]);
-  const int subgroup_size = step.target().subgroup_size;
-  codegen::Writer w = step.begin("matrix_product",
+      step.target(), block, tile_sizes, element_count(rows) * product.right.shape[1]);
+  const int lanes = block.lanes(step.target());
+  codegen::Writer w = step.begin(block.uses_matrices() ? "matrix_product" : "tiled_product",
                                  ceil_div(element_count(rows), blocks_per_workgroup) * product.right.shape[1],
-                                 block.subgroups() * subgroup_size);
-  BlockWriter(w, product, block, rows, blocks_per_workgroup, subgroup_size).write();
+                                 block.subgroups() * lanes);
+  BlockWriter(w, product, block, rows, blocks_per_workgroup, lanes).write();
   step.finish(std::move(w));
 }
 

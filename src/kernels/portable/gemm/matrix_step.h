@@ -1,4 +1,4 @@
-// The GEMM kernel on cooperative matrices, for every form in matrix_forms.h.
+// The GEMM kernel, for every form in matrix_forms.h and every kind of arithmetic.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +8,33 @@
 
 namespace nnpass::portable {
 
-/// How a workgroup's block of the output is divided. `row_tiles` and `column_tiles` count the matrix tiles of
-/// one subgroup.
-struct MatrixBlock {
+enum class Arithmetic : uint8_t {
+  matrices,        ///< Of float16 or int8.
+  split_matrices,  ///< float32 as three bfloat16 parts; see parts/float32_parts.h.
+  words,           ///< float32 multiply-adds, or dot products of four int8.
+  pair_dots,       ///< Dot products of two float16, added to float32.
+  short_sums,      ///< Packed float16 multiply-adds, whose sums move to float32 every `kShortSumTerms` terms.
+};
+
+/// The error of a short sum grows with the root of this. At 16 it is about that of rounding its factors
+/// twice.
+inline const int kShortSumTerms = getenv("NNPASS_TERMS") ? atoi(getenv("NNPASS_TERMS")) : 16;  // TEMP
+
+/// What multiplies. Without matrices, `tile.rows` threads stand for a subgroup: each has one row of the tile,
+/// and K steps by one vector.
+struct Multiplier {
   Target::MatrixTile tile;
+  Arithmetic arithmetic = Arithmetic::matrices;
+
+  bool uses_matrices() const { return arithmetic <= Arithmetic::split_matrices; }
+  /// Otherwise the weights go from their buffer straight to fragments.
+  bool stages_right() const { return arithmetic != Arithmetic::split_matrices; }
+  int lanes(const Target& target) const { return uses_matrices() ? target.subgroup_size : tile.rows; }
+};
+
+/// How a workgroup's block of the output is divided. `row_tiles` and `column_tiles` count the tiles of one
+/// subgroup.
+struct MatrixBlock : Multiplier {
   int row_tiles = 2;
   int column_tiles = 4;
   int subgroups_down = 4;
@@ -55,6 +78,8 @@ struct BlockedGemm {
   std::vector<ir::Store> stores;
   /// If the left operand's lines are the pixels of a rectangle, its width.
   int lines_in_row = 0;
+  /// For Arithmetic::split_matrices.
+  double least_sure_sum = 0;
 };
 
 /// The sizes of a BlockedGemm's shared-memory tiles.

@@ -8,9 +8,9 @@
 
 namespace nnpass::portable {
 
-int64_t shared_tile_vectors(int64_t lines, int64_t tile_k, int vector_width, bool may_transpose) {
-  return std::max(lines * odd_pitch(tile_k / vector_width),
-                  may_transpose ? tile_k * odd_pitch(ceil_div(lines, vector_width)) : 0);
+int64_t shared_tile_vectors(int64_t lines, int64_t tile_k, int vector_width, Direction direction) {
+  return std::max(direction == Direction::across_lines ? 0 : lines * odd_pitch(tile_k / vector_width),
+                  direction == Direction::along_k ? 0 : tile_k * odd_pitch(ceil_div(lines, vector_width)));
 }
 
 SharedTile::SharedTile(codegen::Writer& writer, const ir::Operand& operand, const Placement& placement,
@@ -19,11 +19,12 @@ SharedTile::SharedTile(codegen::Writer& writer, const ir::Operand& operand, cons
       vector_width_(placement.vector_width),
       element_(operand.element),
       memory_(memory),
-      start_(placement.start) {
+      start_(placement.start),
+      is_transposed_(placement.direction == Direction::across_lines) {
   bool outer_is_adjacent = false;
   if (const auto load = largest_load({&element_}, operand.shape)) {
     const auto run = [&](int axis) { return run_length(load->arg(1), operand.shape, axis, vector_width_); };
-    is_transposed_ = placement.may_transpose && run(kLineAxis) > run(kKAxis);
+    if (placement.direction == Direction::as_in_buffer) is_transposed_ = run(kLineAxis) > run(kKAxis);
     const ir::Shape two_of_each(operand.shape.size(), 2);
     outer_is_adjacent = mean_stride(load->arg(1), two_of_each, outer_axis()) <= vector_width_;
   }
@@ -66,9 +67,11 @@ void SharedTile::store(const Vector& vector, std::vector<ir::Expr> words) const 
 
 void SharedTile::load(codegen::Fragment tile, const ir::Expr& line, const ir::Expr& k,
                       bool lines_are_columns) const {
-  const codegen::Chunk first =
-      is_transposed_ ? chunk(k, line / vector_width_) : chunk(line, k / vector_width_);
-  w_.load_fragment(tile, first, pitch_, lines_are_columns != is_transposed_);
+  w_.load_fragment(tile, chunk_at(line, k), pitch_, lines_are_columns != is_transposed_);
+}
+
+std::vector<ir::Expr> SharedTile::read(const ir::Expr& line, const ir::Expr& k) const {
+  return w_.load_words(chunk_at(line, k));
 }
 
 }  // namespace nnpass::portable

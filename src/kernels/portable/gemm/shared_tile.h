@@ -1,4 +1,5 @@
-// One K tile of a GEMM operand, as it moves from a buffer through registers and shared memory into fragments.
+// One K tile of a GEMM operand, as it moves from a buffer through registers and shared memory into the
+// registers that are multiplied.
 //
 // Everything moves in vectors of 16 bytes. A line is a row of the left operand or a column of the right one.
 #pragma once
@@ -18,10 +19,12 @@ inline int vector_width_for(const Target::MatrixTile& tile) {
   return std::min(kVectorBytes / byte_size(tile.type), tile.depth);
 }
 
-/// The size of a SharedTile, in vectors.
-int64_t shared_tile_vectors(int64_t lines, int64_t tile_k, int vector_width, bool may_transpose);
+/// Which way a tile's vectors run. Across the lines, fragments must start at whole vectors.
+enum class Direction : uint8_t { along_k, across_lines, as_in_buffer };
 
-/// Its vectors run along K or, if it is transposed, across the lines, whichever is contiguous in the buffer.
+/// The size of a SharedTile, in vectors.
+int64_t shared_tile_vectors(int64_t lines, int64_t tile_k, int vector_width, Direction direction);
+
 class SharedTile : public Stager {
  public:
   static constexpr int kKTileAxis = 3;
@@ -30,9 +33,7 @@ class SharedTile : public Stager {
 
   struct Placement {
     int vector_width = kFloat16VectorWidth;
-    /// Whether vectors may run across the lines. Fragments must then start at multiples of `vector_width`
-    /// lines.
-    bool may_transpose = false;
+    Direction direction = Direction::along_k;
     /// If the lines are the pixels of a rectangle, its width.
     int width = 0;
     int64_t start = 0;  ///< In shared memory, in vectors.
@@ -44,6 +45,10 @@ class SharedTile : public Stager {
 
   void fetch(ir::Index block, const ir::Expr& k_tile);
   void load(codegen::Fragment tile, const ir::Expr& line, const ir::Expr& k, bool lines_are_columns) const;
+  /// The words of the vector that starts there.
+  std::vector<ir::Expr> read(const ir::Expr& line, const ir::Expr& k) const;
+  /// Whether its vectors run across the lines.
+  bool is_transposed() const { return is_transposed_; }
 
  private:
   void store(const Vector& vector, std::vector<ir::Expr> words) const override;
@@ -52,6 +57,9 @@ class SharedTile : public Stager {
   int inner_axis() const { return is_transposed_ ? kLineAxis : kKAxis; }
   codegen::Chunk chunk(const ir::Expr& outer, const ir::Expr& inner) const {
     return {memory_, outer * pitch_ + inner + start_, kVectorBytes};
+  }
+  codegen::Chunk chunk_at(const ir::Expr& line, const ir::Expr& k) const {
+    return is_transposed_ ? chunk(k, line / vector_width_) : chunk(line, k / vector_width_);
   }
 
   int vector_width_;

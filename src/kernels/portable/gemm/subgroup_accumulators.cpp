@@ -16,7 +16,6 @@ namespace {
 
 constexpr int kWords = 4;
 constexpr int kRowAxis = 3;
-constexpr int kColumnAxis = 4;
 
 int accumulator_pitch(const MatrixBlock& block) {
   return static_cast<int>(odd_pitch(block.column_tiles * block.tile.columns / kWords));
@@ -28,50 +27,50 @@ int64_t SubgroupAccumulators::vectors_needed(const MatrixBlock& block) {
   return int64_t{block.subgroups()} * block.tile.rows * accumulator_pitch(block);
 }
 
-SubgroupAccumulators::SubgroupAccumulators(codegen::Writer& writer, const MatrixBlock& block,
-                                           int subgroup_size)
-    : w_(writer),
-      block_(block),
-      subgroup_size_(subgroup_size),
-      strip_(std::gcd(vector_width_for(block.tile), block.column_tiles * block.tile.columns)),
-      subgroup_(w_.let_below(w_.thread() / subgroup_size_, block.subgroups())),
-      first_row_tile_(subgroup_ / block.k_slices / block.subgroups_across * block.row_tiles),
-      first_column_(subgroup_ / block.k_slices % block.subgroups_across * block.column_tiles *
-                    block.tile.columns),
-      right_(w_.fragment(codegen::Fragment::Role::right, block.tile)),
-      accumulators_(block.row_tiles) {
+SubgroupAccumulators::SubgroupAccumulators(const BlockContext& context)
+    : context_(context),
+      w_(context.writer),
+      block_(context.block),
+      subgroup_(w_.let_below(w_.thread() / context.lanes, block_.subgroups())),
+      first_row_tile_(subgroup_ / block_.k_slices / block_.subgroups_across * block_.row_tiles),
+      first_column_(subgroup_ / block_.k_slices % block_.subgroups_across * block_.column_tiles *
+                    block_.tile.columns),
+      accumulators_(block_.row_tiles),
+      strip_(std::gcd(vector_width_for(block_.tile), block_.column_tiles * block_.tile.columns)) {
   for (std::vector<codegen::Fragment>& row : accumulators_) {
-    lefts_.push_back(w_.fragment(codegen::Fragment::Role::left, block.tile));
-    for (int i = 0; i < block.column_tiles; ++i)
-      row.push_back(w_.fragment(codegen::Fragment::Role::accumulator, block.tile));
+    for (int i = 0; i < block_.column_tiles; ++i)
+      row.push_back(new_fragment(codegen::Fragment::Role::accumulator));
   }
 }
 
-void SubgroupAccumulators::multiply_k_tile(const BlockedGemm& product, const SharedTile& left,
-                                           const SharedTile& right) const {
-  const int slice_k = block_.tile_k / block_.k_slices;
-  // Vertical taps are the innermost loop: each then needs only one left fragment that the previous tap did
-  // not load.
-  const ir::Shape k_steps = {product.taps[1], slice_k / block_.tile.depth, product.taps[0]};
-  const auto multiply = [&](const ir::Expr& k_step) {
-    const ir::Index at = unravel(k_step, k_steps);
-    const ir::Expr shift = at[2] * product.lines_between_taps[0] + at[0] * product.lines_between_taps[1];
-    const ir::Expr k = subgroup_ % block_.k_slices * slice_k + at[1] * block_.tile.depth;
-    for (int i = 0; i < block_.row_tiles; ++i)
-      left.load(lefts_[i], (first_row_tile_ + i) * product.lines_between_tiles + shift, k, false);
+codegen::Fragment SubgroupAccumulators::new_fragment(codegen::Fragment::Role role) const {
+  Target::MatrixTile shape = block_.tile;
+  if (block_.arithmetic == Arithmetic::split_matrices) shape.type = DataType::bf16;
+  return w_.fragment(role, shape);
+}
+
+void SubgroupAccumulators::multiply_k_tile(const ir::Expr& /*k_tile*/) {
+  const auto multiply = [&](const ir::Expr& number) {
+    const KStep step(context_, number, k_slice());
+    std::vector<codegen::Fragment> lefts;
+    for (int i = 0; i < block_.row_tiles; ++i) {
+      lefts.push_back(new_fragment(codegen::Fragment::Role::left));
+      context_.left.load(lefts[i], (first_row_tile_ + i) * context_.product.lines_between_tiles + step.shift,
+                         step.left_k, false);
+    }
+    const codegen::Fragment right = new_fragment(codegen::Fragment::Role::right);
     for (int j = 0; j < block_.column_tiles; ++j) {
-      right.load(right_, first_column_ + j * block_.tile.columns,
-                 (at[2] * product.taps[1] + at[0]) * block_.tile_k + k, true);
-      for (int i = 0; i < block_.row_tiles; ++i) w_.multiply(accumulators_[i][j], lefts_[i], right_);
+      context_.right->load(right, first_column_ + j * block_.tile.columns, step.right_k, true);
+      for (int i = 0; i < block_.row_tiles; ++i) w_.multiply(accumulators_[i][j], lefts[i], right);
     }
   };
-  w_.loop(element_count(k_steps), multiply, true);
+  w_.loop(element_count(KStep::all_in(context_)), multiply, true);
 }
 
 std::vector<SubgroupAccumulators::Strip> SubgroupAccumulators::own_strips(bool rows_are_adjacent) const {
   const int rows = block_.tile.rows / window();
   const int in_row = block_.column_tiles * block_.tile.columns / strip_;
-  const int epilogue_threads = subgroup_size_ * block_.k_slices;
+  const int epilogue_threads = context_.lanes * block_.k_slices;
   const ir::Expr epilogue_thread = w_.let_below(w_.thread() % epilogue_threads, epilogue_threads);
   std::vector<Strip> strips;
   for (int first = 0; first < rows * in_row; first += epilogue_threads) {
@@ -130,10 +129,10 @@ std::vector<ir::Expr> SubgroupAccumulators::exchange(codegen::Memory memory, con
   return sums;
 }
 
-void SubgroupAccumulators::store(const std::vector<ir::Store>& stores, codegen::Memory memory,
-                                 const ir::Index& at) const {
-  const std::vector<Strip> strips =
-      own_strips(mean_stride(stores[0].index[0], ir::Shape(at.size(), 3), kRowAxis) <= strip_);
+void SubgroupAccumulators::store() {
+  const std::vector<ir::Store>& stores = context_.product.stores;
+  const std::vector<Strip> strips = own_strips(
+      mean_stride(stores[0].index[0], ir::Shape(context_.point(0, 0).size(), 3), kRowAxis) <= strip_);
   const int points = static_cast<int>(strips.size()) * strip_;
   const int together = std::gcd(block_.stores_together, block_.row_tiles / window());
   const auto store_some = [&](const ir::Expr& iteration) {
@@ -144,9 +143,9 @@ void SubgroupAccumulators::store(const std::vector<ir::Store>& stores, codegen::
     for (int number = 0; number < together; ++number) {
       for (int i = 0; i < points; ++i) {
         const Strip& strip = strips[i / strip_];
-        ir::Index point = at;
-        point[kRowAxis] = (first_row_tile_ + row_tile(number)) * block_.tile.rows + strip.row;
-        point[kColumnAxis] = at[kColumnAxis] + first_column_ + strip.column + i % strip_;
+        const ir::Index point =
+            context_.point((first_row_tile_ + row_tile(number)) * block_.tile.rows + strip.row,
+                           first_column_ + strip.column + i % strip_);
         std::vector<ir::Expr> results;
         for (int j = 0; j < window() * window(); ++j)
           results.push_back(ir::result(j * points + i, block_.tile.sum_type()));
@@ -156,7 +155,7 @@ void SubgroupAccumulators::store(const std::vector<ir::Store>& stores, codegen::
     if (can_load_ahead(stores)) load_ahead(w_, all);
     const ptrdiff_t each = std::ssize(all) / together;
     for (int number = 0; number < together; ++number) {
-      const std::vector<ir::Expr> sums = exchange(memory, row_tile(number), strips);
+      const std::vector<ir::Expr> sums = exchange(context_.memory, row_tile(number), strips);
       std::vector<ir::Store> some(all.begin() + number * each, all.begin() + (number + 1) * each);
       for (ir::Expr* expr : exprs_of(some)) *expr = substitute(*expr, ir::Variable::result, sums);
       store_together(w_, some);

@@ -4,23 +4,32 @@
 
 #include <vector>
 
-#include "codegen/writer.h"
-#include "kernels/portable/gemm/matrix_step.h"
-#include "kernels/portable/gemm/shared_tile.h"
+#include "kernels/portable/gemm/accumulators.h"
 
 namespace nnpass::portable {
 
-class SubgroupAccumulators {
+class SubgroupAccumulators : public Accumulators {
  public:
   /// The shared memory that `store` needs, in vectors.
   static int64_t vectors_needed(const MatrixBlock& block);
 
-  /// The accumulators start at zero.
-  SubgroupAccumulators(codegen::Writer& writer, const MatrixBlock& block, int subgroup_size);
+  explicit SubgroupAccumulators(const BlockContext& context);
 
-  void multiply_k_tile(const BlockedGemm& product, const SharedTile& left, const SharedTile& right) const;
-  /// `stores` are flattened. `at` is a point of their domain: the block's first row and column.
-  void store(const std::vector<ir::Store>& stores, codegen::Memory memory, const ir::Index& at) const;
+  void multiply_k_tile(const ir::Expr& k_tile) override;
+  void store() override;
+
+ protected:
+  codegen::Fragment new_fragment(codegen::Fragment::Role role) const;
+  ir::Expr k_slice() const { return subgroup_ % block_.k_slices; }
+
+  const BlockContext& context_;
+  codegen::Writer& w_;
+  const MatrixBlock& block_;
+  ir::Expr subgroup_;
+  ir::Expr first_row_tile_;
+  ir::Expr first_column_;
+  /// By row tile and column tile.
+  std::vector<std::vector<codegen::Fragment>> accumulators_;
 
  private:
   /// Columns of one row of a tile, which a thread stores together.
@@ -38,16 +47,7 @@ class SubgroupAccumulators {
                                  const std::vector<Strip>& strips) const;
   void sync_epilogue_threads() const;
 
-  codegen::Writer& w_;
-  const MatrixBlock& block_;
-  int subgroup_size_;
   int strip_;  ///< Columns in a Strip: one vector, if the output has the operands' type.
-  ir::Expr subgroup_;
-  ir::Expr first_row_tile_;
-  ir::Expr first_column_;
-  codegen::Fragment right_;
-  std::vector<codegen::Fragment> lefts_;
-  std::vector<std::vector<codegen::Fragment>> accumulators_;
 };
 
 }  // namespace nnpass::portable

@@ -152,7 +152,7 @@ std::optional<SubgroupGemm::Sizes> as_subgroup_gemm(const Target& target, const 
 }
 
 bool takes_sums_in_registers(const plan::Site& site, const PixelChain& chain, size_t member) {
-  if (member == 0 || !traits_of(site.target.api).has_mma_fragments) return false;
+  if (member == 0 || !site.target.has_mma_layout) return false;
   const PixelChain::Member& first = chain.members()[member - 1];
   const PixelChain::Member& second = chain.members()[member];
   if (!as_subgroup_gemm(site.target, first) || !as_subgroup_gemm(site.target, second) ||

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/integers.h"
+#include "codegen/mma_layout.h"
 #include "codegen/vectors.h"
 #include "ir/rewrite.h"
 #include "target/apis.h"
@@ -12,8 +13,8 @@ namespace {
 
 using codegen::kVectorBytes;
 using ir::Expr;
-using Callee = codegen::Call::Callee;
 using Role = codegen::Fragment::Role;
+namespace mma = codegen::mma;
 
 constexpr int kHalvesInVector = kVectorBytes / 2;
 constexpr int kSumsInVector = kVectorBytes / 4;
@@ -24,12 +25,11 @@ constexpr int kRowPitch = SubgroupGemm::kChunk / kSumsInVector + 1;
 
 bool SubgroupGemm::suits(const Target& target) {
   const Target::MatrixTile& tile = target.matrix_tile;
-  const ApiTraits& api = traits_of(target.api);
   const auto divides_chunk = [](int size) { return size % kHalvesInVector == 0 && kChunk % size == 0; };
   // HLSL's tiles come from shared memory, whichever API runs them.
-  const bool reads_buffers = api.loads_fragments_from_buffers && target.shader_model == 0;
+  const bool reads_buffers = traits_of(target.api).loads_fragments_from_buffers && target.shader_model == 0;
   return tile.rows != 0 && target.subgroup_size % tile.rows == 0 && divides_chunk(tile.depth) &&
-         divides_chunk(tile.columns) && (api.has_mma_fragments || reads_buffers);
+         divides_chunk(tile.columns) && (target.has_mma_layout || reads_buffers);
 }
 
 int SubgroupGemm::shared_bytes(int threads) { return threads * kRowPitch * kVectorBytes; }
@@ -41,12 +41,12 @@ ir::Operand SubgroupGemm::packed(const Target& target, const ir::Operand& weight
   const ir::Index at = axes(shape);
   Expr k = at[2] % tile.depth;
   Expr column = at[2] / tile.depth;
-  if (traits_of(target.api).has_mma_fragments) {
+  if (target.has_mma_layout) {
     // Each lane loads its four registers as one vector.
     const Expr lane = at[2] / kHalvesInVector;
     const Expr word = at[2] % kHalvesInVector / 2;
-    k = word / 2 * 8 + lane % 4 * 2 + at[2] % 2;
-    column = lane / 4 + word % 2 * 8;
+    k = mma::place_of(lane, word) + at[2] % 2;
+    column = mma::line_of(lane, word);
   }
   const ir::Index index = {at[0] * tile.depth + k, at[1] * tile.columns + column};
   return {DataType::f16, shape,
@@ -130,22 +130,19 @@ void SubgroupGemm::stage_inputs(int first) {
 
 /// In mma's layouts, a lane's sums of one tile are just the inputs that it holds of the next product's tile.
 void SubgroupGemm::take_previous_sums(int k_tile) {
-  constexpr int kSumsInLane = 8;
   const Fragments& from = source_.previous->accumulators(k_tile);
   Exprs sums;
   Exprs columns;
   for (const codegen::Fragment tile : from) {
-    for (int i = 0; i < kSumsInLane; ++i) {
-      sums.push_back(bitcast(DataType::f32, w_.call(Callee::get_fragment_word, {tile.number, i})));
-      columns.push_back(k_tile * tile_.depth + i / 4 * 8 + w_.thread() % 4 * 2 + i % 2);
-    }
+    std::ranges::copy(w_.sums_of(tile), std::back_inserter(sums));
+    for (int i = 0; i < mma::kSums; ++i)
+      columns.push_back(k_tile * tile_.depth + mma::column_of_sum(w_.thread(), i));
   }
   Exprs inputs = source_.activate(sums, columns);
   for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = select(lt(columns[i], sizes_.k), inputs[i], 0);
-  const Exprs words = w_.pack(DataType::f16, inputs);
   const Fragments& to = lefts_[k_tile] = new_fragments(Role::left);
-  for (int i = 0; i < std::ssize(words); ++i)
-    w_.call(Callee::set_fragment_word, {to[i / 4].number, i % 4, words[i]});
+  for (size_t i = 0; i < to.size(); ++i)
+    w_.set(to[i], w_.pack(DataType::f16, std::span(inputs).subspan(i * mma::kSums, mma::kSums)));
 }
 
 const SubgroupGemm::Fragments& SubgroupGemm::accumulators(int column_tile) {
@@ -167,11 +164,8 @@ const SubgroupGemm::Fragments& SubgroupGemm::accumulators(int column_tile) {
 void SubgroupGemm::load_weights(int k_tile, int column_tile) const {
   const int stride = tile_.depth / kHalvesInVector;
   const int first = (k_tile * column_tiles_ + column_tile) * tile_.columns * stride;
-  if (!traits_of(target_.api).has_mma_fragments)
-    return w_.load_fragment(right_, {weights_, first, kVectorBytes}, stride, true);
-  const Exprs words = w_.load_words({weights_, first + w_.thread() % target_.subgroup_size, kVectorBytes});
-  for (int i = 0; i < std::ssize(words); ++i)
-    w_.call(Callee::set_fragment_word, {right_.number, i, words[i]});
+  if (!target_.has_mma_layout) return w_.load_fragment(right_, {weights_, first, kVectorBytes}, stride, true);
+  w_.set(right_, w_.load_words({weights_, first + w_.thread() % target_.subgroup_size, kVectorBytes}));
 }
 
 }  // namespace nnpass::portable

@@ -23,6 +23,17 @@ inline unsigned bf16_pair(float first, float second) {
   return float_to_bf16(first) | unsigned(float_to_bf16(second)) << 16;
 }
 
+enum class Element { f16, bf16, tf32, i8, u8 };
+
+template <Element E>
+unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
+  const auto member = E == Element::f16 ? f16_of_pair : bf16_of_pair;
+  const auto result = [&](int i) { return fmaf(member(a, i), member(b, i), member(c, i)); };
+  return (E == Element::f16 ? f16_pair : bf16_pair)(result(0), result(1));
+}
+
+inline unsigned spread_of_pair(unsigned pair, int member) { return (pair >> 16 * member & 0xffff) * 0x10001; }
+
 inline float min_or_nan(float a, float b) { return a != a || a < b ? a : b; }
 inline float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
 inline float quick_divide(float a, float b) { return a / b; }
@@ -111,8 +122,6 @@ NNPASS_INSTRUCTION void load_transposed_matrices(unsigned (&to)[4], unsigned add
   }
 }
 
-enum class Element { f16, bf16, tf32, i8, u8 };
-
 // In the PTX manual's layouts, these two are the first rows and the first half of K of the larger shapes.
 
 NNPASS_INSTRUCTION void mma_m16n8k8(float* sum, unsigned a0, unsigned a1, unsigned b) {
@@ -129,13 +138,6 @@ NNPASS_INSTRUCTION void mma_m8n8k16(int* sum, unsigned a, unsigned b) {
 
 #endif
 #if __CUDA_ARCH__ >= 800
-
-template <Element E>
-unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
-  const auto member = E == Element::f16 ? f16_of_pair : bf16_of_pair;
-  const auto result = [&](int i) { return fmaf(member(a, i), member(b, i), member(c, i)); };
-  return (E == Element::f16 ? f16_pair : bf16_pair)(result(0), result(1));
-}
 
 template <Element E>
 NNPASS_INSTRUCTION void mma(void* sum, const unsigned (&a)[4], unsigned b0, unsigned b1) {

@@ -71,4 +71,17 @@ void wgmma_from_registers(float* sum, unsigned (&a)[4], unsigned address, unsign
   }
 }
 
+/// Done at once too.
+template <int Columns>
+void wgmma_of_parts(float* sum, const unsigned (&a)[4], unsigned long long b, int adds) {
+  const unsigned lane = threadIdx.x % 32;
+  const unsigned first = ((b & 0x3fff) + (b >> 16 & 0x3fff) * (lane / 8 % 2) + lane % 8) * 16;
+  for (int i = 0; adds == 0 && i < Columns / 2; ++i) sum[i] = 0;
+  for (int column = 0; column < Columns; column += 8) {
+    unsigned words[4];
+    load_matrices(words, first + column * 16);
+    mma<Element::bf16>(sum + column / 2, a, words[0], words[1]);
+  }
+}
+
 #endif

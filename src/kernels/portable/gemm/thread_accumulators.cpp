@@ -1,0 +1,136 @@
+#include "kernels/portable/gemm/thread_accumulators.h"
+
+#include "ir/shape.h"
+#include "kernels/portable/parts/step_builder.h"
+
+namespace nnpass::portable {
+namespace {
+
+using ir::Expr;
+
+constexpr int kWordsInVector = kVectorBytes / 4;
+/// A longer K tile is unrolled only in part, to stay in the instruction cache.
+constexpr int kMostUnrolledSteps = 9;
+
+}  // namespace
+
+ThreadInstructions::ThreadInstructions(const MatrixBlock& block, bool shares_rows) {
+  const double columns = block.column_tiles * block.tile.columns;
+  const bool has_short_sums = block.arithmetic == Arithmetic::short_sums;
+  // A short sum takes a conversion and an addition to join.
+  const double joining = has_short_sums ? 2.0 * block.tile.depth / kShortSumTerms : 0;
+  arithmetic = block.row_tiles * columns * (kWordsInVector + joining);
+  loads = columns + (shares_rows ? (block.row_tiles + 2) / 3.0 : block.row_tiles);
+}
+
+ThreadAccumulators::ThreadAccumulators(const BlockContext& context)
+    : context_(context), w_(context.writer), block_(context.block) {
+  // NVIDIA's shared memory serves vectors twice as fast if neighbouring threads ask for the same one. So
+  // threads 0 and 1 share their rows, and threads 0 and 2 their columns.
+  const int pair = block_.subgroups_across % 2 == 0 ? 2 : 1;
+  const ir::Index at =
+      unravel(w_.thread(), {block_.subgroups_down, block_.subgroups_across / pair, context.lanes, pair});
+  lane_ = w_.let_below(at[2], context.lanes);
+  first_row_tile_ = w_.let_below(at[0], block_.subgroups_down) * block_.row_tiles;
+  first_column_ = w_.let_below(at[1] * pair + at[3], block_.subgroups_across) * columns();
+  for (int i = 0; i < block_.row_tiles * columns(); ++i) {
+    sums_.push_back(w_.variable(ir::number(block_.tile.sum_type(), 0)));
+  }
+}
+
+std::vector<ThreadAccumulators::Words> ThreadAccumulators::read_rows(const KStep& step) const {
+  std::vector<Words> rows;
+  for (int i = 0; i < block_.row_tiles; ++i) {
+    const Expr line = (first_row_tile_ + i) * context_.product.lines_between_tiles + lane_ + step.shift;
+    rows.push_back(context_.left.read(line, step.left_k));
+  }
+  return rows;
+}
+
+Expr ThreadAccumulators::multiply_add(const Expr& left, const Expr& right, const Expr& sum) const {
+  if (block_.arithmetic == Arithmetic::pair_dots)
+    return w_.call(codegen::Call::Callee::add_f16_dot_product, {left, right, sum});
+  if (block_.tile.type == DataType::i8) return w_.add_dot_product(left, right, sum);
+  return w_.let(sum + bitcast(DataType::f32, left) * bitcast(DataType::f32, right));
+}
+
+void ThreadAccumulators::multiply_words(const KStep& step) const {
+  const std::vector<Words> rows = read_rows(step);
+  std::vector<Expr> sums;
+  for (const codegen::Variable sum : sums_) sums.push_back(w_.get(sum));
+  // Each vector of the right operand is used up before the next is read.
+  const bool is_across = context_.right->is_transposed();
+  const int vectors_across = columns() / kWordsInVector;
+  for (int vector = 0; vector < columns(); ++vector) {
+    const int column = is_across ? vector % vectors_across * kWordsInVector : vector;
+    const int k = is_across ? vector / vectors_across : 0;
+    const Words right = context_.right->read(first_column_ + column, step.right_k + k);
+    for (int word = 0; word < kWordsInVector; ++word) {
+      for (int row = 0; row < block_.row_tiles; ++row) {
+        Expr& sum = sums[row * columns() + column + (is_across ? word : 0)];
+        sum = multiply_add(rows[row][is_across ? k : word], right[word], sum);
+      }
+    }
+  }
+  for (size_t i = 0; i < sums.size(); ++i) w_.set(sums_[i], sums[i]);
+}
+
+void ThreadAccumulators::multiply_in_short_sums(const KStep& step) const {
+  using Callee = codegen::Call::Callee;
+  const std::vector<Words> rows = read_rows(step);
+  std::vector<Expr> sums;
+  for (const codegen::Variable sum : short_sums_) sums.push_back(w_.get(sum));
+  for (int k = 0; k < block_.tile.depth; ++k) {
+    const Words right = context_.right->read(first_column_, step.right_k + k);
+    for (int row = 0; row < block_.row_tiles; ++row) {
+      const Expr left = w_.call(Callee::spread_f16, {rows[row][k / 2], k % 2});
+      for (int word = 0; word < kWordsInVector; ++word) {
+        Expr& sum = sums[row * kWordsInVector + word];
+        sum = w_.call(Callee::fma_f16, {left, right[word], sum});
+      }
+    }
+  }
+  for (size_t i = 0; i < sums.size(); ++i) w_.set(short_sums_[i], sums[i]);
+}
+
+void ThreadAccumulators::join_short_sums() const {
+  for (size_t i = 0; i < short_sums_.size(); ++i) {
+    const Expr word = w_.get(short_sums_[i]);
+    const std::vector<Expr> halves = w_.unpack(DataType::f16, {&word, 1}, 2);
+    for (size_t half = 0; half < 2; ++half)
+      w_.set(sums_[2 * i + half], w_.get(sums_[2 * i + half]) + halves[half]);
+    w_.set(short_sums_[i], ir::number(DataType::u32, 0));
+  }
+}
+
+void ThreadAccumulators::multiply_k_tile(const Expr& /*k_tile*/) {
+  const bool has_short_sums = block_.arithmetic == Arithmetic::short_sums;
+  short_sums_.resize(has_short_sums ? sums_.size() / 2 : 0);
+  for (codegen::Variable& sum : short_sums_) sum = w_.variable(ir::number(DataType::u32, 0));
+
+  const ir::Shape steps = KStep::all_in(context_);
+  const int64_t count = *element_count(steps).as_int();
+  const int64_t inner = count <= kMostUnrolledSteps ? count : *steps.back().as_int();
+  const int steps_in_sum = kShortSumTerms / kFloat16VectorWidth;
+  w_.loop(count / inner, [&](const Expr& outer) {
+    const auto multiply = [&](const Expr& i) {
+      const KStep step(context_, outer * inner + i);
+      if (!has_short_sums) return multiply_words(step);
+      multiply_in_short_sums(step);
+      w_.when(eq(i % steps_in_sum, steps_in_sum - 1) | eq(i, inner - 1), [&] { join_short_sums(); });
+    };
+    w_.loop(inner, multiply, true);
+  });
+}
+
+void ThreadAccumulators::store() {
+  std::vector<ir::Store> all;
+  for (int i = 0; i < std::ssize(sums_); ++i) {
+    const Expr row = (first_row_tile_ + i / columns()) * block_.tile.rows + lane_;
+    append_stores_at(all, context_.product.stores, context_.point(row, first_column_ + i % columns()),
+                     {w_.get(sums_[i])});
+  }
+  store_together(w_, all);
+}
+
+}  // namespace nnpass::portable
