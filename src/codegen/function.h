@@ -192,4 +192,9 @@ struct Function {
   Block body;
 };
 
+/// A CPU keeps them anyway, and its driver may refuse to be asked.
+inline bool must_ask_for_subnormal_halves(const Function& function, const Target& target) {
+  return function.uses_float16_arithmetic && target.architecture != "software";
+}
+
 }  // namespace nnpass::codegen

@@ -228,7 +228,7 @@ class Emitter {
     declare_entry(function_.uses_subgroups ? "index" : "thread", "FIRST_GROUP");
     if (function_.uses_subgroups) line("  uint thread = THREAD_IN_WAVES(index, {});", target_.subgroup_size);
     if (target_.has_float16) line("  ROUND_TO_NEAREST();");
-    if (function_.uses_float16_arithmetic) line("  KEEP_SUBNORMAL_HALVES();");
+    if (must_ask_for_subnormal_halves(function_, target_)) line("  KEEP_SUBNORMAL_HALVES();");
   }
 
   void declare_buffer_for_dxc(int number) {

@@ -61,6 +61,11 @@ class Builder {
   /// Row-major weights that the kernel has packed by itself, where an expression would be slow to evaluate.
   virtual ir::ValueId add_constant(DataType type, const ir::Shape& shape, Bytes content) = 0;
 
+  /// Likewise, for weights that `convert` makes of a constant operand's row-major content. Calls with the
+  /// same operand, type and shape share one value, so those must determine what `convert` does.
+  virtual ir::ValueId convert_constant(const ir::Operand& operand, DataType type, const ir::Shape& shape,
+                                       const std::function<Bytes(const Bytes&)>& convert) = 0;
+
   /// Row-major scratch memory for this offer's own steps. It starts out undefined.
   virtual ir::ValueId workspace(DataType type, const ir::Shape& shape) = 0;
 

@@ -81,6 +81,12 @@ Layout StepBuilder::layout(ir::ValueId value) const {
   return *layout;
 }
 
+Bytes StepBuilder::pack(const ir::Operand& operand, int64_t bytes) {
+  packed_bytes_ = saturating_add(packed_bytes_, bytes);
+  interpreter::check_computed_bytes(packed_bytes_, original_bytes_);
+  return request_.pack ? request_.pack(graph_, operand) : interpreter::fold(graph_, operand);
+}
+
 ir::ValueId StepBuilder::materialize(const ir::Operand& operand, const MemoryFormat& memory_format) {
   if (operand.element.op() == ir::Op::load) {
     const ir::ValueId source = operand.element.id();
@@ -101,11 +107,7 @@ ir::ValueId StepBuilder::materialize(const ir::Operand& operand, const MemoryFor
   const ir::ValueId value = graph_.add_value(operand.type, operand.shape);
   layouts_.add(value, memory_format);
   if (is_known) {
-    const ir::Operand stored = in_memory_order(operand, memory_format);
-    packed_bytes_ = saturating_add(packed_bytes_, layouts_.bytes(value));
-    interpreter::check_computed_bytes(packed_bytes_, original_bytes_);
-    graph_.values[value].constant =
-        request_.pack ? request_.pack(graph_, stored) : interpreter::fold(graph_, stored);
+    graph_.values[value].constant = pack(in_memory_order(operand, memory_format), layouts_.bytes(value));
   } else {
     add_node({ir::Map(),
               operand.shape,
@@ -119,6 +121,19 @@ ir::ValueId StepBuilder::materialize(const ir::Operand& operand, const MemoryFor
 ir::ValueId StepBuilder::add_constant(DataType type, const ir::Shape& shape, Bytes content) {
   const ir::ValueId value = graph_.add_constant(type, shape, std::move(content));
   layouts_.add(value, MemoryFormat::row_major(shape.size()));
+  return value;
+}
+
+ir::ValueId StepBuilder::convert_constant(const ir::Operand& operand, DataType type, const ir::Shape& shape,
+                                          const std::function<Bytes(const Bytes&)>& convert) {
+  for (auto [entry, end] = converted_.equal_range(operand.element); entry != end; ++entry) {
+    const auto& [earlier, value] = entry->second;
+    if (earlier == operand && graph_.values[value].type == type && graph_.values[value].shape == shape)
+      return value;
+  }
+  const int64_t bytes = saturating_mul(element_count(shape).bounds().max, byte_size(type));
+  const ir::ValueId value = add_constant(type, shape, convert(pack(operand, bytes)));
+  converted_.emplace(operand.element, std::pair(operand, value));
   return value;
 }
 

@@ -26,6 +26,8 @@ class StepBuilder final : public Builder {
   Layout layout(ir::ValueId value) const override;
   ir::ValueId materialize(const ir::Operand& operand, const MemoryFormat& memory_format) override;
   ir::ValueId add_constant(DataType type, const ir::Shape& shape, Bytes content) override;
+  ir::ValueId convert_constant(const ir::Operand& operand, DataType type, const ir::Shape& shape,
+                               const std::function<Bytes(const Bytes&)>& convert) override;
   ir::ValueId workspace(DataType type, const ir::Shape& shape) override;
   void add_step(const Signature& signature, Launch launch) override;
   void add_node(ir::Node node) override;
@@ -36,6 +38,9 @@ class StepBuilder final : public Builder {
     MemoryFormat memory_format;
     ir::ValueId value;
   };
+
+  /// The content of a constant operand, which will take `bytes` on the device.
+  Bytes pack(const ir::Operand& operand, int64_t bytes);
 
   ir::Graph& graph_;
   Layouts& layouts_;
@@ -49,6 +54,7 @@ class StepBuilder final : public Builder {
   int64_t packed_bytes_ = 0;
   std::vector<std::vector<Signature::Buffer>> touched_;
   std::unordered_multimap<ir::Expr, Materialized> materialized_;
+  std::unordered_multimap<ir::Expr, std::pair<ir::Operand, ir::ValueId>> converted_;
 };
 
 /// Whether the node stores nothing, at any size.

@@ -42,6 +42,10 @@ class SpirvEmitter {
       m_.execution_mode({SpvExecutionModeSignedZeroInfNanPreserve, 32});
       if (target_.has_float64) m_.execution_mode({SpvExecutionModeSignedZeroInfNanPreserve, 64});
     }
+    if (must_ask_for_subnormal_halves(function_, target_)) {
+      m_.require(SpvCapabilityDenormPreserve);
+      m_.execution_mode({SpvExecutionModeDenormPreserve, 16});
+    }
     read_position();
     read_sizes();
     declare_memory();

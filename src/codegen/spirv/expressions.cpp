@@ -131,8 +131,6 @@ Id Expressions::operator()(const Call& call) {
     }
     case Callee::fma_f16: {
       round_to_nearest(m_);
-      m_.require(SpvCapabilityDenormPreserve);
-      m_.execution_mode({SpvExecutionModeDenormPreserve, 16});
       const Operands halves = {halves_of(args[0]), halves_of(args[1]), halves_of(args[2])};
       return m_.value(SpvOpBitcast, type, {m_.standard(GLSLstd450Fma, pair_of(DataType::f16), halves)});
     }

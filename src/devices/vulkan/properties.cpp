@@ -140,8 +140,9 @@ Properties::Properties(const Functions& vk, VkPhysicalDevice physical, Features 
   target.has_float16 = enabled[kFloat16] && floats.shaderRoundingModeRTEFloat16 != VK_FALSE &&
                        floats.shaderRoundingModeRTEFloat32 != VK_FALSE &&
                        floats.shaderRoundingModeRTEFloat64 != VK_FALSE;
-  target.has_float16_arithmetic = target.has_float16 && floats.shaderDenormPreserveFloat16 != VK_FALSE;
-  // A software device is there for testing.
+  // A software device is there for testing, and a CPU keeps float16's subnormals without being asked.
+  target.has_float16_arithmetic =
+      target.has_float16 && (summary.is_software || floats.shaderDenormPreserveFloat16 != VK_FALSE);
   target.has_byte_dot_product =
       enabled[kDotProduct] && (summary.is_software || has_quick_dot_products(vk, physical));
   target.has_8bit_storage = enabled[kStorage8Bit];

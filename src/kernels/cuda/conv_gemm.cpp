@@ -75,22 +75,20 @@ struct ConvGemm {
       index.back() = index.back() + i[3];
       return problem.weight_or_zero(i[0], index, k.exists);
     };
-    const auto whole = [&](const ir::Index& i) {
-      return rounded_for_tensor_cores(problem.type(), weight(i, i[4], i[5], i[6]));
-    };
-    // As split_cores.cuh lays them out: step, part, chunk, column, word and half.
-    const auto in_parts = [&](const ir::Index& i) {
-      return portable::part_of_weight(weight(i, i[4] * 4 + i[6] * 2 + i[9], i[7], i[8]), i[5]);
-    };
-    if (problem.is_in_parts) {
-      packed.insert(packed.end(),
-                    {schedule.k_tile_chunks / 4, portable::kFloat32Parts, 2, schedule.tile_columns, 4, 2});
-    } else {
+    if (!problem.is_in_parts) {
       packed.insert(packed.end(), {schedule.k_tile_chunks, schedule.tile_columns, problem.vector_width()});
+      const auto element = [&](const ir::Index& i) {
+        return rounded_for_tensor_cores(problem.type(), weight(i, i[4], i[5], i[6]));
+      };
+      return writer.condition("HasConstantWeights",
+                              write_weights(builder, writer, problem.type(), packed, element));
     }
-    writer.condition("HasConstantWeights",
-                     problem.is_in_parts ? write_weights(builder, writer, DataType::bf16, packed, in_parts)
-                                         : write_weights(builder, writer, problem.type(), packed, whole));
+    // As split_cores.cuh lays them out: step, part, chunk, column, word and half.
+    packed.insert(packed.end(), {schedule.k_tile_chunks / 4, 2, schedule.tile_columns, 4, 2});
+    const ir::Index i = axes(packed);
+    const ir::Operand whole = {DataType::f32, packed, weight(i, i[4] * 4 + i[5] * 2 + i[8], i[6], i[7])};
+    writer.input("weights", portable::store_in_parts(builder, whole, 5));
+    writer.condition("HasConstantWeights", true);
   }
 
   /// Whether the input is stored in channel blocks, so that a chunk's neighbour in memory is the next pixel.

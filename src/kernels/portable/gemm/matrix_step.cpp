@@ -56,13 +56,13 @@ std::unique_ptr<Accumulators> new_accumulators(const BlockContext& context) {
 
 /// Constant weights are packed K tile by K tile, as they are read.
 ir::Operand packed_weights(plan::Builder& builder, const ir::Operand& right, const MatrixBlock& block) {
+  if (!block.stages_right()) return SplitAccumulators::packed(builder, right);
   if (!builder.graph().is_constant(right.element) || !fixed_sizes(right.shape)) return right;
-  const ir::Operand stored = block.stages_right() ? right : SplitAccumulators::packed(right);
-  plan::MemoryFormat format = plan::MemoryFormat::row_major(stored.shape.size());
+  plan::MemoryFormat format = plan::MemoryFormat::row_major(right.shape.size());
   const bool multiplies_floats = block.arithmetic == Arithmetic::words && block.tile.type == DataType::f32;
   if (multiplies_floats || block.arithmetic == Arithmetic::short_sums)
     std::swap(format.order[SharedTile::kLineAxis], format.order[SharedTile::kKAxis]);
-  return builder.graph().operand(builder.materialize(stored, format));
+  return builder.graph().operand(builder.materialize(right, format));
 }
 
 int registers_to_multiply(const MatrixBlock& block) {
@@ -224,7 +224,8 @@ int resident_workgroups(const Target& target, const MatrixBlock& block, const Sh
 void add_matrix_step(plan::Builder& builder, BlockedGemm product, const MatrixBlock& block) {
   const SharedTileSizes tile_sizes = shared_tile_sizes_of(product);
   product.right = packed_weights(builder, product.right, block);
-  if (block.tile.type == DataType::f32) product.left.type = product.right.type = DataType::f32;
+  if (block.arithmetic == Arithmetic::words && block.tile.type == DataType::f32)
+    product.left.type = product.right.type = DataType::f32;
   StepBuilder step(builder);
   product.left.element = step.flatten(product.left.element);
   product.right.element = step.flatten(product.right.element);

@@ -23,16 +23,19 @@ Expr upper_half(const Expr& bits) { return bits & ir::number(DataType::u32, 0xff
 }  // namespace
 
 // A lane reads four neighbouring inputs of a row as one vector, so the weights' K is permuted to match.
-ir::Operand SplitAccumulators::packed(const ir::Operand& right) {
+ir::Operand SplitAccumulators::packed(plan::Builder& builder, const ir::Operand& right) {
   ir::Shape shape(right.shape.begin(), right.shape.begin() + SharedTile::kLineAxis);
-  shape.insert(shape.end(),
-               {right.shape[SharedTile::kKAxis] / mma::kSide, right.shape[SharedTile::kLineAxis] / mma::kSide,
-                kFloat32Parts, 8, mma::kQuad, 2, 2, 2});
-  // After the part come the lane's line and place in its quad, and then the word's K, its line, and its half.
+  shape.insert(shape.end(), {right.shape[SharedTile::kKAxis] / mma::kSide,
+                             right.shape[SharedTile::kLineAxis] / mma::kSide});
+  // A fragment's axes follow its part: the lane's line and place in its quad, and the word's K, line and
+  // half.
+  const size_t part_axis = shape.size();
+  shape.insert(shape.end(), {8, mma::kQuad, 2, 2, 2});
   const ir::Index at = axes(shape);
-  const Expr column = at[5] * mma::kSide + at[10] * 8 + at[7];
-  const Expr k = at[4] * mma::kSide + at[8] * kInputsInLane + at[9] * 2 + at[11];
-  return {DataType::bf16, shape, part_of_weight(right.at({at[0], at[1], at[2], at[3], column, k}), at[6])};
+  const Expr column = at[5] * mma::kSide + at[9] * 8 + at[6];
+  const Expr k = at[4] * mma::kSide + at[7] * kInputsInLane + at[8] * 2 + at[10];
+  const ir::Operand whole = {DataType::f32, shape, right.at({at[0], at[1], at[2], at[3], column, k})};
+  return builder.graph().operand(store_in_parts(builder, whole, part_axis));
 }
 
 SplitAccumulators::SplitAccumulators(const BlockContext& context)

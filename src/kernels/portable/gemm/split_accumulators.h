@@ -12,7 +12,7 @@ namespace nnpass::portable {
 class SplitAccumulators : public SubgroupAccumulators {
  public:
   /// What takes the place of a BlockedGemm's right operand. Its first four axes stay.
-  static ir::Operand packed(const ir::Operand& right);
+  static ir::Operand packed(plan::Builder& builder, const ir::Operand& right);
 
   explicit SplitAccumulators(const BlockContext& context);
 

@@ -4,22 +4,6 @@
 #include "ir/shape.h"
 
 namespace nnpass::portable {
-namespace {
-
-/// With the filters' axis first, and without the batches that share them.
-ir::Operand filter_by_filter(const ir::Node& product) {
-  const ir::Operand& weights = weights_of(product);
-  ir::Shape shape = weights.shape;
-  for (size_t axis = 0; product.as<ir::MatMul>() != nullptr && axis + 2 < shape.size(); ++axis) {
-    if ((weights.element.axes_used() >> axis & 1) == 0) shape[axis] = 1;
-  }
-  std::swap(shape[0], shape[filter_axis_of(product)]);
-  ir::Index at = axes(shape);
-  std::swap(at[0], at[filter_axis_of(product)]);
-  return {DataType::f32, shape, weights.at(at)};
-}
-
-}  // namespace
 
 const ir::Operand& weights_of(const ir::Node& product) {
   const auto* conv = product.as<ir::Conv>();
@@ -30,16 +14,29 @@ size_t filter_axis_of(const ir::Node& product) {
   return product.as<ir::Conv>() != nullptr ? 0 : product.domain.size() - 1;
 }
 
+ir::Operand distinct_weights_of(const ir::Node& product) {
+  ir::Operand weights = weights_of(product);
+  weights.type = DataType::f32;
+  for (size_t axis = 0; product.as<ir::MatMul>() != nullptr && axis + 2 < weights.shape.size(); ++axis) {
+    if ((weights.element.axes_used() >> axis & 1) == 0) weights.shape[axis] = 1;
+  }
+  return weights;
+}
+
 bool has_fixed_filters(const ir::Graph& graph, const ir::Node& product) {
   constexpr int64_t kMostWeights = int64_t{1} << 28;
   if (!graph.is_constant(weights_of(product).element)) return false;
-  const std::optional<int64_t> count = element_count(filter_by_filter(product).shape).as_int();
+  const std::optional<int64_t> count = element_count(distinct_weights_of(product).shape).as_int();
   return count && *count > 0 && *count <= kMostWeights;
 }
 
 void for_each_filter(const ir::Graph& graph, const ir::Node& product,
                      const std::function<void(std::span<const float>)>& visit) {
-  const ir::Operand filters = filter_by_filter(product);
+  ir::Operand filters = distinct_weights_of(product);
+  std::swap(filters.shape[0], filters.shape[filter_axis_of(product)]);
+  ir::Index at = axes(filters.shape);
+  std::swap(at[0], at[filter_axis_of(product)]);
+  filters.element = filters.at(at);
   const Bytes content = interpreter::fold(graph, filters);
   const std::span<const float> all = content.as<float>();
   const size_t length = all.size() / *filters.shape[0].as_int();

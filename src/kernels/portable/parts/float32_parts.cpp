@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "base/half.h"
+#include "interpreter/interpreter.h"
+#include "ir/shape.h"
 #include "kernels/portable/parts/filters.h"
 #include "passes/weights.h"
 #include "target/profile.h"
@@ -11,8 +13,15 @@
 namespace nnpass::portable {
 namespace {
 
+uint16_t take_part(float& rest) {
+  const uint16_t part = float_to_bf16(rest);
+  rest -= bf16_to_float(part);
+  return part;
+}
+
 bool is_sum_of_parts(float weight) {
-  for (int part = 0; part < kFloat32Parts; ++part) weight -= bf16_to_float(float_to_bf16(weight));
+  if (const float size = std::abs(weight); size > 0x1p-100F && size < 0x1p127F) return true;
+  for (int part = 0; part < kFloat32Parts; ++part) take_part(weight);
   return weight == 0;
 }
 
@@ -24,19 +33,29 @@ bool may_split_float32(const plan::Site& site) {
          !node.needs_float32 && weights_of(node).type == DataType::f32 && has_fixed_filters(site.graph, node);
 }
 
-ir::Expr part_of_weight(const ir::Expr& weight, const ir::Expr& part) {
-  const ir::Expr rest = weight - cast(DataType::bf16, weight);
-  return select(eq(part, 0), weight, select(eq(part, 1), rest, rest - cast(DataType::bf16, rest)));
+ir::ValueId store_in_parts(plan::Builder& builder, const ir::Operand& weights, size_t axis) {
+  ir::Shape shape = weights.shape;
+  const auto inner = shape.insert(shape.begin() + static_cast<ptrdiff_t>(axis), kFloat32Parts) + 1;
+  const auto run = static_cast<size_t>(*ir::element_count({inner, shape.end()}).as_int());
+  return builder.convert_constant(weights, DataType::bf16, shape, [run](const Bytes& content) {
+    const std::span<const float> whole = content.as<float>();
+    Bytes split = Bytes::allocate(whole.size() * kFloat32Parts * sizeof(uint16_t));
+    const std::span<uint16_t> to = split.as<uint16_t>();
+    for (size_t first = 0; first < whole.size(); first += run) {
+      for (size_t i = 0; i < run; ++i) {
+        float rest = whole[first + i];
+        for (size_t part = 0; part < kFloat32Parts; ++part)
+          to[first * kFloat32Parts + part * run + i] = take_part(rest);
+      }
+    }
+    return split;
+  });
 }
 
 void build_split(plan::Builder& builder, ir::Node node, const std::function<void(double)>& build) {
-  double largest_sum = 0;
-  bool splits = true;
-  for_each_filter(builder.graph(), node, [&](std::span<const float> filter) {
-    splits = splits && std::ranges::all_of(filter, is_sum_of_parts);
-    largest_sum =
-        std::max(largest_sum, static_cast<double>(filter.size()) * passes::largest_magnitude(filter));
-  });
+  const Bytes content = interpreter::fold(builder.graph(), distinct_weights_of(node));
+  const std::span<const float> weights = content.as<float>();
+  const bool splits = std::ranges::all_of(weights, is_sum_of_parts);
   if (!splits) {
     node.needs_float32 = true;
     return builder.add_node(std::move(node));
@@ -44,6 +63,9 @@ void build_split(plan::Builder& builder, ir::Node node, const std::function<void
   // An input loses less than the least normal number, 2^-126. The steps are coarse, so that layers of one
   // shape share their code.
   constexpr double kStep = 0x1p16;
+  const int64_t filters = *weights_of(node).shape[filter_axis_of(node)].as_int();
+  double largest_sum =
+      passes::largest_magnitude(weights) * static_cast<double>(weights.size()) / static_cast<double>(filters);
   double least_sure_sum = 0x1p-101 * kStep;
   for (; largest_sum > kStep; largest_sum /= kStep) least_sure_sum *= kStep;
   build(least_sure_sum);

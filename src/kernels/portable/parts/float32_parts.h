@@ -26,7 +26,8 @@ inline constexpr std::array<std::pair<int, int>, 6> kProductsOfParts = {
 /// Whether the site's node is a float32 product with constant weights, on a device where splitting pays.
 bool may_split_float32(const plan::Site& site);
 
-ir::Expr part_of_weight(const ir::Expr& weight, const ir::Expr& part);
+/// Stores constant float32 weights as bfloat16, with a new axis of their parts before `axis`.
+ir::ValueId store_in_parts(plan::Builder& builder, const ir::Operand& weights, size_t axis);
 
 /// Calls `build` with a size above which a sum is accurate, however small its inputs were. If some weight
 /// does not split, it leaves the node to another kernel instead.
