@@ -259,7 +259,7 @@ struct GemmBlock {
       Cores::template wait<Overlap>(acc);
       if (!C::LoadsInBulk) {
         wait_for_copies<Prefetched - 1>();
-        Cores::fence_copies();
+        if (!C::InParts) Cores::fence_copies();
       }
       if (!C::LoadsInBulk || Prefetched < C::KTiles) __syncthreads();
       weights.wait(stage, k_tile / C::Stages);
