@@ -93,8 +93,8 @@ struct Call {
     add_f16_dot_product,
     quick_max,  ///< Of two float32. If one is NaN, it gives either.
     // These need Target::has_float16_arithmetic.
-    spread_f16,  ///< (word, constant): that half of the word, in both halves.
-    fma_f16,     ///< (a, b, c): a * b + c for each half of the words, rounded once.
+    swap_f16,  ///< The word with its halves exchanged.
+    fma_f16,   ///< (a, b, c): a * b + c for each half of the words, rounded once.
     // Only `legalize` makes these.
     pack_f64,  ///< The float64 with these two words, the first one low.
     low_word,  ///< Of a float64.

@@ -33,4 +33,11 @@ inline ir::Expr column_of_sum(const ir::Expr& lane, int sum) {
   return place_of<ir::Expr>(lane, sum / 2) + sum % 2;
 }
 
+/// The output channel to pack into a column, so that a lane's sums of one row come in runs of that many
+/// consecutive channels: 2, 4 or 8. The columns must be a multiple of four runs.
+inline ir::Expr channel_of_column(const ir::Expr& column, int run) {
+  const int span = kQuad * run;
+  return column / span * span + column % 8 / 2 * run + column % span / 8 * 2 + column % 2;
+}
+
 }  // namespace nnpass::codegen::mma

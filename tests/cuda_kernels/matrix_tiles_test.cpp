@@ -60,6 +60,7 @@ TEST(MatrixTiles, Convolution) {
     const std::string x =
         t.m.input({t.rng.between(1, 2), inputs, t.rng.between(5, 19), t.rng.between(5, 21)});
     t.setup.options.set("knob", fmt::format("direct={}", t.rng.between(0, 1)));
+    t.setup.options.set("knob", fmt::format("store_from_registers={}", t.rng.between(0, 1)));
     return t.m.finish({t.m.relu(t.m.same_conv(x, inputs, t.rng.among({8, 37, 64})))});
   });
 }

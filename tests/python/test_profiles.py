@@ -60,7 +60,10 @@ def test_targets_come_from_the_files():
                 for name in {path.stem, section.get("stands_for", path.stem)}:
                     assert plan("--target", f"{api}:{name}")["profile"] == path.stem
     assert plan("--target", "cuda:sm_90a") == plan("--target", "cuda:h200")
-    assert plan("--target", "vulkan:nvidia") == plan("--target", "vulkan:h200")
+    assert (
+        plan("--target", "vulkan:nvidia")["kernels"]
+        == plan("--target", "vulkan:h200", "-O", "profile=nvidia")["kernels"]
+    )
     assert "is not one of baseline, nvidia" in refusal("explain", "model.onnx", "--target", "vulkan:software")
 
 

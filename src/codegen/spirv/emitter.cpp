@@ -321,19 +321,16 @@ class SpirvEmitter {
     write(product.accumulator, m_.value(kOpMultiplyMatrices, fragment_type(product.accumulator), operands));
   }
 
-  /// A right factor is two of mma's, of 8 columns each, and a cooperative matrix lists one after the other.
-  uint32_t component_of(Fragment fragment, uint32_t element) const {
-    static const int swaps = getenv("NNPASS_SWAP") ? atoi(getenv("NNPASS_SWAP")) : 2;  // TEMP
-    const uint32_t pair = element / 2;
-    const bool is_swapped = (swaps >> static_cast<int>(function_.fragments.at(fragment.number)) & 1) != 0;
-    return is_swapped ? pair % 2 * 4 + pair / 2 * 2 + element % 2 : element;
+  /// NVIDIA's driver lists a lane's pairs line by line, where mma has the lines alternate.
+  static uint32_t component_of(uint32_t element) {
+    return element / 2 % 2 * 4 + element / 4 * 2 + element % 2;
   }
 
   void emit(const GetFragment& get) {
     const Id matrix = read(get.fragment);
     for (uint32_t i = 0; i < get.names.size(); ++i) {
-      value_.add(get.names[i], m_.value(SpvOpCompositeExtract, m_.scalar_type(DataType::f32),
-                                        {matrix, component_of(get.fragment, i)}));
+      value_.add(get.names[i],
+                 m_.value(SpvOpCompositeExtract, m_.scalar_type(DataType::f32), {matrix, component_of(i)}));
     }
   }
 
@@ -351,7 +348,7 @@ class SpirvEmitter {
     const Id type = fragment_type(set.fragment);
     Id matrix = m_.value(SpvOpCompositeConstruct, type, {elements[0]});
     for (uint32_t i = 1; i < elements.size(); ++i)
-      matrix = m_.value(SpvOpCompositeInsert, type, {elements[i], matrix, component_of(set.fragment, i)});
+      matrix = m_.value(SpvOpCompositeInsert, type, {elements[i], matrix, component_of(i)});
     write(set.fragment, matrix);
   }
 

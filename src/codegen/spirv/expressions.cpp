@@ -123,11 +123,10 @@ Id Expressions::operator()(const Call& call) {
       return sum;
     }
     case Callee::quick_max: return m_.standard(GLSLstd450NMax, type, args);
-    case Callee::spread_f16: {
+    case Callee::swap_f16: {
       const Id halves = halves_of(args[0]);
-      const auto half = static_cast<uint32_t>(*call.args[1].as_int());
       return m_.value(SpvOpBitcast, type,
-                      {m_.value(SpvOpVectorShuffle, pair_of(DataType::f16), {halves, halves, half, half})});
+                      {m_.value(SpvOpVectorShuffle, pair_of(DataType::f16), {halves, halves, 1, 0})});
     }
     case Callee::fma_f16: {
       round_to_nearest(m_);

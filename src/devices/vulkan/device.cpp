@@ -30,9 +30,6 @@ Device::Device(Handles handles)
   target.has_mma_layout = has_layout_for(DataType::f16);
   target.has_bfloat16_matrices = target.has_mma_layout && context_.properties.has_bfloat16_of_that_shape &&
                                  has_layout_for(DataType::bf16);
-  if (getenv("NNPASS_SWAP"))
-    fprintf(stderr, "layout %d bf16 %d %d\n", target.has_mma_layout,
-            context_.properties.has_bfloat16_of_that_shape, target.has_bfloat16_matrices);  // TEMP
 }
 
 std::unique_ptr<runtime::Allocation> Device::allocate(int64_t bytes) {

@@ -174,8 +174,14 @@ void Properties::require_usable() const {
 }
 
 Target target_named(std::string_view architecture) {
-  return in_chosen_language(described_by(built_in_profiles().for_target(architecture, Api::vulkan, "Vulkan"),
-                                         {.api = Api::vulkan}));
+  Target target = in_chosen_language(described_by(
+      built_in_profiles().for_target(architecture, Api::vulkan, "Vulkan"), {.api = Api::vulkan}));
+  // So that DXC's requests for a device without matrices can be collected without the device.
+  if (target.shader_model != 0 && unwanted_features()[kCooperativeMatrix]) {
+    target.matrix_tile = {};
+    target.byte_tile = {.type = DataType::i8};
+  }
+  return target;
 }
 
 }  // namespace nnpass::devices::vulkan

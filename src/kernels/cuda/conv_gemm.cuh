@@ -205,14 +205,14 @@ struct GemmBlock {
   }
 
   template <class Refill>
-  NNPASS_INLINE void multiply_stage_in_parts(float* acc, unsigned& rest, Matrix input, Matrix filter,
+  NNPASS_INLINE void multiply_stage_in_parts(float* acc, unsigned* rests, Matrix input, Matrix filter,
                                              Refill refill) const {
     constexpr int kStepsOfTap = SliceChunks / kInputChunksInStep;
     const auto chunk_of = [&](int step) {
       return k_slice * SliceChunks + step % kStepsOfTap * kInputChunksInStep;
     };
     multiply_parts<C, RowTiles, WarpTileColumns, C::SharedTaps * kStepsOfTap>(
-        acc, rest,
+        acc, rests,
         [&](int step) {
           return input.from(chunk_of(step), warp_tile_row + first_row_of(step / kStepsOfTap));
         },
@@ -252,7 +252,7 @@ struct GemmBlock {
   NNPASS_INLINE void multiply(Accumulator (&acc)[AccumulatorCount]) const {
 #pragma unroll
     for (int i = 0; i < AccumulatorCount; ++i) acc[i] = 0;
-    [[maybe_unused]] unsigned rest = 0;
+    [[maybe_unused]] unsigned rests[RowTiles * 2] = {};
 #pragma unroll 1
     for (unsigned k_tile = 0; k_tile < C::KTiles; ++k_tile) {
       const int stage = k_tile % C::Stages;
@@ -274,14 +274,14 @@ struct GemmBlock {
       const Matrix input = {first_stage + stage * StageBytes, LineBytes};
       const Matrix filter = {input.start + InputBytes, C::TileColumns * kChunkBytes};
       if constexpr (C::InParts) {
-        multiply_stage_in_parts(acc, rest, input, filter, refill);
+        multiply_stage_in_parts(acc, rests, input, filter, refill);
       } else {
         multiply_stage(acc, input, filter, refill);
       }
     }
     if constexpr (C::InParts) {
       recompute_unsure_sums<RowTiles, WarpTileColumns>(
-          acc, rest, C::LeastSureSum, [&](int eight) { return place(row_of(eight), 0).valid; },
+          acc, rests, C::LeastSureSum, [&](int eight) { return place(row_of(eight), 0).valid; },
           [&](int eight, int column) {
             return plain_sum(row_of(eight) + lane / 4, warp_tile_column + column);
           });

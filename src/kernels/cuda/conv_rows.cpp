@@ -64,8 +64,7 @@ struct CopiedRows {
     return fits(target);
   }
 
-  /// Prefers a wide N, then a third warpgroup, then a fourth stage. More warpgroups or stages measured
-  /// slower.
+  /// Prefers a wide N, then a third warpgroup, then more stages. More warpgroups measured slower.
   void schedule(plan::Site& site) {
     const Target& target = site.target;
     // Padding each line to a multiple of 128 bytes measured up to 3% faster.
@@ -90,9 +89,12 @@ struct CopiedRows {
     rows.warpgroups =
         site.knob("teams", has_room && (rows.uses_wgmma || rows.columns() < 64) ? 3 : 2, {1, 2, 3, 4, 5, 6});
     make_fit(target);
-    stages = 4;
+    // Short rows need more stages to keep enough bytes in flight: six made a layer of 32 channels a quarter
+    // faster than four did.
+    constexpr int64_t kBytesInFlight = 64 << 10;
+    stages = std::clamp<int64_t>(ceil_div(kBytesInFlight, rows.warpgroups * rows.stage_bytes()) + 1, 4, 8);
     while (stages > 2 && !fits(target)) --stages;
-    stages = site.knob("stages", stages, {2, 3, 4, 5, 6});
+    stages = site.knob("stages", stages, {2, 3, 4, 5, 6, 7, 8});
     make_fit(target);
   }
 

@@ -182,10 +182,4 @@ ir::Index place_in_picture(KernelWriter& writer, const ir::Shape& domain) {
 
 int run_for(int64_t columns) { return columns % 32 == 0 ? 8 : columns % 16 == 0 ? 4 : 2; }
 
-ir::Expr channel_of_column(const ir::Expr& column, int run) {
-  // In every 8 columns of an mma tile, lane t of a quad holds columns 2t and 2t + 1.
-  const int span = 4 * run;
-  return column / span * span + column % 8 / 2 * run + column % span / 8 * 2 + column % 2;
-}
-
 }  // namespace nnpass::kernels::cuda

@@ -1,9 +1,12 @@
 // Generates the epilogue struct that epilogue.cuh describes, from a node's stores.
 #pragma once
 
+#include "codegen/mma_layout.h"
 #include "kernels/cuda/kernel_writer.h"
 
 namespace nnpass::kernels::cuda {
+
+using codegen::mma::channel_of_column;
 
 struct Epilogue {
   std::string name = "Epilogue";
@@ -29,9 +32,5 @@ ir::Index place_in_picture(KernelWriter& writer, const ir::Shape& domain);
 
 /// The longest run that tensor-core tiles of that many columns can give a thread.
 int run_for(int64_t columns);
-
-/// The output channel to pack into a column of such a tile, so that each thread's accumulators are
-/// consecutive channels.
-ir::Expr channel_of_column(const ir::Expr& column, int run);
 
 }  // namespace nnpass::kernels::cuda

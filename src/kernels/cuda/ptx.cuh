@@ -74,14 +74,6 @@ NNPASS_INLINE unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
   return a;
 }
 
-/// That member of a pair, as both members. The assembler makes it part of the instruction that uses it.
-NNPASS_INLINE unsigned spread_of_pair(unsigned pair, int member) {
-  unsigned short low, high;
-  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
-  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(member == 0 ? low : high));
-  return pair;
-}
-
 // These return NaN if either argument is NaN.
 
 NNPASS_INLINE float min_or_nan(float a, float b) {

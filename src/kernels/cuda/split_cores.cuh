@@ -16,9 +16,9 @@ struct InputParts {
   unsigned words[kParts][4];
 };
 
-/// `rest` gathers the bits of the last parts. Its low half stays zero while every input is the sum of its
-/// parts.
-NNPASS_INLINE void load_and_split(InputParts& to, Matrix rows, unsigned& rest) {
+/// For each of the lane's two rows, `rests` gathers the bits of the last parts. Their low half stays zero
+/// while every input is the sum of its parts.
+NNPASS_INLINE void load_and_split(InputParts& to, Matrix rows, unsigned* rests) {
   const int lane = threadIdx.x % 32;
   const auto without_upper_half = [](unsigned bits) {
     return __float_as_uint(__uint_as_float(bits) - __uint_as_float(bits & 0xffff0000));
@@ -35,7 +35,7 @@ NNPASS_INLINE void load_and_split(InputParts& to, Matrix rows, unsigned& rest) {
         if (part > 0) low = without_upper_half(low), high = without_upper_half(high);
         to.words[part][2 * half + eight] = __byte_perm(low, high, 0x7632);
       }
-      rest |= low | high;
+      rests[eight] |= low | high;
     }
   }
 }
@@ -49,7 +49,7 @@ NNPASS_INLINE void for_each_small_product(Multiply multiply) {
 /// Adds `Steps` steps to `acc`, for `Tiles` tiles of rows. `inputs(step)` and `weights(step)` give their
 /// places. `meanwhile` is called once, where the tensor cores hide it best.
 template <class C, int Tiles, int Columns, int Steps, class Inputs, class Weights, class Meanwhile>
-NNPASS_INLINE void multiply_parts_by_mma(float* acc, unsigned& rest, Inputs inputs, Weights weights,
+NNPASS_INLINE void multiply_parts_by_mma(float* acc, unsigned* rests, Inputs inputs, Weights weights,
                                          Meanwhile meanwhile) {
   const int lane = threadIdx.x % 32;
   meanwhile();
@@ -58,7 +58,7 @@ NNPASS_INLINE void multiply_parts_by_mma(float* acc, unsigned& rest, Inputs inpu
     InputParts rows[Tiles];
 #pragma unroll
     for (int tile = 0; tile < Tiles; ++tile)
-      load_and_split(rows[tile], inputs(step).from(0, tile * 16), rest);
+      load_and_split(rows[tile], inputs(step).from(0, tile * 16), rests + 2 * tile);
 #pragma unroll
     for (int column = 0; column < Columns; column += 16) {
       const bool has_second = column + 8 < Columns;
@@ -91,7 +91,7 @@ NNPASS_INLINE void multiply_parts_by_mma(float* acc, unsigned& rest, Inputs inpu
 /// The same with wgmma, which sums `C::StepsInSum` steps at a time. With `C::SplitsAhead`, the next steps'
 /// inputs are split while it runs.
 template <class C, int Tiles, int Columns, int Steps, class Inputs, class Weights, class Meanwhile>
-NNPASS_INLINE void multiply_parts_by_wgmma(float* acc, unsigned& rest, Inputs inputs, Weights weights,
+NNPASS_INLINE void multiply_parts_by_wgmma(float* acc, unsigned* rests, Inputs inputs, Weights weights,
                                            Meanwhile meanwhile) {
   using Cores = TensorCores<Element::bf16, true>;
   constexpr int kSumsOfTile = (Steps + C::StepsInSum - 1) / C::StepsInSum;
@@ -107,7 +107,8 @@ NNPASS_INLINE void multiply_parts_by_wgmma(float* acc, unsigned& rest, Inputs in
   const auto split = [&](int sum) {
     if (sum == Tiles * kSumsOfTile) return;
     for_each_step(sum, [&](int step, InputParts& parts) {
-      load_and_split(parts, inputs(step).from(0, sum / kSumsOfTile * 64 + threadIdx.x / 32 % 4 * 16), rest);
+      load_and_split(parts, inputs(step).from(0, sum / kSumsOfTile * 64 + threadIdx.x / 32 % 4 * 16),
+                     rests + sum / kSumsOfTile * 2);
 #pragma unroll
       for (int i = 0; i < kParts * 4; ++i) pin(parts.words[i / 4][i % 4]);
     });
@@ -141,37 +142,41 @@ NNPASS_INLINE void multiply_parts_by_wgmma(float* acc, unsigned& rest, Inputs in
 #endif
 
 template <class C, int Tiles, int Columns, int Steps, class... Arguments>
-NNPASS_INLINE void multiply_parts(float* acc, unsigned& rest, Arguments... arguments) {
+NNPASS_INLINE void multiply_parts(float* acc, unsigned* rests, Arguments... arguments) {
 #if __CUDA_ARCH__ >= 900
-  if constexpr (C::UsesWgmma) multiply_parts_by_wgmma<C, Tiles, Columns, Steps>(acc, rest, arguments...);
+  if constexpr (C::UsesWgmma) multiply_parts_by_wgmma<C, Tiles, Columns, Steps>(acc, rests, arguments...);
 #endif
-  if constexpr (!C::UsesWgmma) multiply_parts_by_mma<C, Tiles, Columns, Steps>(acc, rest, arguments...);
+  if constexpr (!C::UsesWgmma) multiply_parts_by_mma<C, Tiles, Columns, Steps>(acc, rests, arguments...);
 }
 
 /// Replaces each sum that an input which did not split may have spoilt with `plain_sum(eight, column)`, if
 /// `is_wanted(eight)`. `eight` counts the lane's rows, and `column` the columns of the warp's tile.
 template <int Tiles, int Columns, class IsWanted, class PlainSum>
-NNPASS_INLINE void recompute_unsure_sums(float* acc, unsigned rest, float least_sure, IsWanted is_wanted,
-                                         PlainSum plain_sum) {
+NNPASS_INLINE void recompute_unsure_sums(float* acc, const unsigned* rests, float least_sure_sum,
+                                         IsWanted is_wanted, PlainSum plain_sum) {
   static_assert(Columns / 4 <= 32);
-  rest |= shuffle_xor(rest, 1);
-  rest |= shuffle_xor(rest, 2);
-  if ((rest & 0xffff) == 0) least_sure = 0;
+  unsigned lossy_rows = 0;
+#pragma unroll
+  for (int eight = 0; eight < Tiles * 2; ++eight)
+    lossy_rows |= unsigned((rests[eight] & 0xffff) != 0) << eight;
+  lossy_rows |= shuffle_xor(lossy_rows, 1);
+  lossy_rows |= shuffle_xor(lossy_rows, 2);
   float nan_unless_finite = 0;
 #pragma unroll
   for (int i = 0; i < Tiles * Columns / 2; ++i) nan_unless_finite += acc[i] * 0;
-  if (least_sure == 0 && nan_unless_finite == 0) return;
+  if (lossy_rows == 0 && nan_unless_finite == 0) return;
 
 #pragma unroll
   for (int eight = 0; eight < Tiles * 2; ++eight) {
     const auto sum = [&](int i) -> float& {
       return acc[eight / 2 * Columns / 2 + i / 2 * 4 + eight % 2 * 2 + i % 2];
     };
+    if (!is_wanted(eight)) continue;
+    const float least_sure = (lossy_rows >> eight & 1) != 0 ? least_sure_sum : 0;
     unsigned unsure = 0;
 #pragma unroll
     for (int i = 0; i < Columns / 4; ++i)
       unsure |= unsigned(!(fabsf(sum(i)) >= least_sure && sum(i) * 0 == 0)) << i;
-    if (!is_wanted(eight)) unsure = 0;
 #pragma unroll 1
     for (int number = 0; unsure != 0; ++number, unsure >>= 1) {
       if ((unsure & 1) == 0) continue;

@@ -16,6 +16,7 @@
 #include "base/integers.h"
 #include "codegen/coalesce.h"
 #include "ir/rewrite.h"
+#include "ir/shape.h"
 #include "kernels/portable/attention/attention_parts.h"
 #include "kernels/portable/attention/mma_attention.h"
 #include "kernels/portable/gemm/gemm.h"
@@ -285,9 +286,9 @@ struct AttentionKernel {
   int queries;
   int keys;
   int threads;
-  /// The prices of a multiply-add and of a key tile.
-  const char* multiply_adds;
-  const char* serial;
+  const char* multiply_adds;  ///< The name of their price.
+  bool is_in_registers;
+  int products;  ///< For each multiply-add.
   std::function<void(codegen::Writer&, const Target&, const Attention&)> write;
 };
 
@@ -338,7 +339,9 @@ std::optional<AttentionKernel> choose_attention_kernel(plan::Site& site, const A
     const auto write = [block](codegen::Writer& w, const Target&, const Attention& flat) {
       write_mma_attention(w, flat, *block);
     };
-    return {{block->queries, block->keys, threads_of(*block), "mma_multiply_adds", "mma_serial", write}};
+    return {{block->queries, block->keys, threads_of(*block),
+             block->parts > 1 ? "multiply_adds_of_parts" : "mma_multiply_adds", true,
+             block->parts * (block->parts + 1) / 2, write}};
   }
   const auto block = choose_attention_block(site, attention);
   if (!block) return std::nullopt;
@@ -346,7 +349,43 @@ std::optional<AttentionKernel> choose_attention_kernel(plan::Site& site, const A
     AttentionWriter(w, target, flat, *block).write();
   };
   return {{block->queries, block->keys, block->threads(),
-           block->uses_matrices ? "matrix_multiply_adds" : "multiply_adds", "serial", write}};
+           block->uses_matrices ? "matrix_multiply_adds" : "multiply_adds", false, 1, write}};
+}
+
+plan::Work attention_work(const Target& target, const Attention& attention, const AttentionKernel& kernel,
+                          int splits) {
+  const double groups = plan::groups_per_processor(
+      plan::count_of({attention.batches(), ceil_div(attention.queries(), kernel.queries), splits}), target);
+  const double key_tiles = plan::count_of({ceil_div(attention.keys(), kernel.keys * splits)});
+  const double keys = groups * key_tiles * kernel.keys;
+  const double width = attention.features() + attention.value_features();
+  const double partial_sums =
+      plan::count_of({attention.batches(), attention.queries(), attention.value_features(), splits});
+  plan::Work work = {.steps = splits > 1 ? 2 : 1,
+                     .bytes = splits > 1 ? 2 * partial_sums * sizeof(float) : 0,
+                     .counts = {{"staged", keys * width}, {"groups", groups}}};
+  work.counts[kernel.multiply_adds] = keys * kernel.queries * width * kernel.products;
+  work.counts[kernel.is_in_registers ? "mma_serial" : "serial"] = key_tiles;
+  if (!kernel.is_in_registers) work.counts["scores"] = keys * kernel.queries;
+  return work;
+}
+
+/// Splitting the keys can also even out a last wave of workgroups that leaves most processors idle.
+int usual_splits(const Target& target, const Attention& attention, const AttentionKernel& kernel) {
+  const int64_t groups =
+      attention.batches().bounds().max * ceil_div(attention.queries().bounds().max, kernel.queries);
+  int best = usual_key_pieces(target, attention, groups);
+  if (best > 1 || groups > 2 * int64_t{target.processors} || !fixed_sizes(attention.key.shape)) return best;
+  const plan::Prices prices(target, "shared.attention");
+  const auto seconds = [&](int splits) {
+    return prices.seconds_for(attention_work(target, attention, kernel, splits));
+  };
+  constexpr double kLeastGain = 0.85;
+  double least = kLeastGain * seconds(1);
+  for (int splits = 2; splits <= 8 && attention.keys().bounds().max >= 128 * splits; splits *= 2) {
+    if (seconds(splits) < least) least = seconds(best = splits);
+  }
+  return best;
 }
 
 }  // namespace
@@ -354,27 +393,17 @@ std::optional<AttentionKernel> choose_attention_kernel(plan::Site& site, const A
 plan::Answer offer_attention(plan::Site& site) {
   const std::optional<Attention> attention = match::attention_from(site.graph, site.uses, site.id);
   if (!attention) return plan::Decline{"not the first product of an attention"};
-  const auto block = choose_attention_kernel(site, *attention);
-  if (!block) return plan::Decline{"its heads are too wide for the shared memory"};
-  const int64_t groups =
-      attention->batches().bounds().max * ceil_div(attention->queries().bounds().max, block->queries);
+  const auto kernel = choose_attention_kernel(site, *attention);
+  if (!kernel) return plan::Decline{"its heads are too wide for the shared memory"};
   const auto splits = static_cast<int>(
-      site.knob("key_pieces", usual_key_pieces(site.target, *attention, groups), {1, 2, 4, 8, 16, 32}));
-  const auto build = [attention = *attention, block = *block, splits](plan::Builder& builder) {
+      site.knob("key_pieces", usual_splits(site.target, *attention, *kernel), {1, 2, 4, 8, 16, 32}));
+  const auto build = [attention = *attention, kernel = *kernel, splits](plan::Builder& builder) {
     add_in_key_pieces(builder, attention, splits,
-                      [&](const Attention& part) { add_attention_step(builder, part, block); });
+                      [&](const Attention& part) { add_attention_step(builder, part, kernel); });
   };
-  const double key_tiles = plan::count_of({ceil_div(attention->keys(), block->keys * splits)});
-  const double scores = plan::groups_per_processor(static_cast<double>(groups) * splits, site.target) *
-                        key_tiles * block->queries * block->keys;
-  const double width = attention->features() + attention->value_features();
-  const plan::Work work = {
-      .steps = splits > 1 ? 2 : 1,
-      .counts = {{block->multiply_adds, scores * width},
-                 {"staged", scores / block->queries * width},
-                 {"groups", plan::groups_per_processor(static_cast<double>(groups) * splits, site.target)},
-                 {block->serial, key_tiles}}};
-  return plan::Offer{.also_covers = attention->later_nodes, .build = build, .work = work};
+  return plan::Offer{.also_covers = attention->later_nodes,
+                     .build = build,
+                     .work = attention_work(site.target, *attention, *kernel, splits)};
 }
 
 }  // namespace nnpass::portable

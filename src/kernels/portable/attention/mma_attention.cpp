@@ -1,11 +1,14 @@
 #include "kernels/portable/attention/mma_attention.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "base/integers.h"
 #include "codegen/mma_layout.h"
 #include "kernels/portable/attention/attention_parts.h"
+#include "kernels/portable/attention/scaled_parts.h"
+#include "kernels/portable/parts/float32_parts.h"
 #include "kernels/portable/parts/shared_rows.h"
 #include "kernels/portable/parts/step_builder.h"
 
@@ -16,19 +19,40 @@ using ir::Expr;
 using match::Attention;
 namespace mma = codegen::mma;
 
-SharedRows key_tile_of(const Attention& attention, int keys, int features) {
-  return {attention.type(), keys, static_cast<int>(round_up(features, mma::kSide))};
+/// Of one part. The others follow it in the same memory.
+SharedRows key_tile_of(const Attention& attention, const MmaAttentionBlock& block, int features) {
+  return {block.parts > 1 ? DataType::bf16 : attention.type(), block.keys,
+          static_cast<int>(round_up(features, mma::kSide))};
 }
 
 bool mma_block_fits(const Attention& attention, const MmaAttentionBlock& block, const Target& target) {
   constexpr int kMostRegisters = 232;
-  const SharedRows keys = key_tile_of(attention, block.keys, attention.features());
-  const SharedRows values = key_tile_of(attention, block.keys, attention.value_features());
-  const int fetched = block.keys * (keys.width + values.width) / 2 / threads_of(block);
-  const int registers = 36 + fetched + block.row_tiles * (keys.width / 4 + values.width / 2 + block.keys / 2);
-  return keys.bytes() + values.bytes() <= target.max_shared_bytes &&
+  const SharedRows keys = key_tile_of(attention, block, attention.features());
+  const SharedRows values = key_tile_of(attention, block, attention.value_features());
+  const int fetched =
+      block.keys * (keys.width + values.width) * byte_size(attention.type()) / 4 / threads_of(block);
+  const int factors = block.parts * keys.width / 4 + (block.parts - 1) * (block.keys / 4 + 2 * mma::kSums);
+  const int registers = 36 + fetched + block.row_tiles * (factors + values.width / 2 + block.keys / 2);
+  return block.parts * (keys.bytes() + values.bytes()) <= target.max_shared_bytes &&
          registers <= std::min(kMostRegisters, profile_of(target).registers / threads_of(block));
 }
+
+/// Stages keys or values, and splits them if they are float32.
+class KeyStager : public RowStager {
+ public:
+  KeyStager(codegen::Writer& writer, const ir::Operand& operand, const SharedRows& to, int parts)
+      : RowStager(writer, operand, to, operand.type), parts_(parts) {}
+
+ private:
+  void store(const Vector& vector, std::vector<Expr> words) const override {
+    if (parts_ == 1) return RowStager::store(vector, std::move(words));
+    const auto split = split_into_words(w_.unpack(type_, words, to_.vector_width()), parts_);
+    for (int part = 0; part < parts_; ++part)
+      w_.store_words(to_.chunk(part * to_.rows + vector.row, vector.column), split[part]);
+  }
+
+  int parts_;
+};
 
 class MmaAttentionWriter {
  public:
@@ -37,17 +61,17 @@ class MmaAttentionWriter {
         attention_(attention),
         block_(block),
         place_(writer, attention, block.queries),
-        keys_(key_tile_of(attention, block.keys, attention.features())),
-        values_(key_tile_of(attention, block.keys, attention.value_features())),
+        keys_(key_tile_of(attention, block, attention.features())),
+        values_(key_tile_of(attention, block, attention.value_features())),
         lane_(w_.let_below(w_.thread() % mma::kLanes, mma::kLanes)) {
-    for (SharedRows* tile : {&keys_, &values_}) tile->memory = w_.shared(tile->bytes());
+    for (SharedRows* tile : {&keys_, &values_}) tile->memory = w_.shared(block.parts * tile->bytes());
   }
 
   void write() {
-    RowStager keys(w_, attention_.key, keys_);
-    RowStager values(w_, attention_.value, values_);
+    KeyStager keys(w_, attention_.key, keys_, block_.parts);
+    KeyStager values(w_, attention_.value, values_, block_.parts);
     const auto fetch = [&](const Expr& key_tile) {
-      for (RowStager* rows : {&keys, &values})
+      for (KeyStager* rows : {&keys, &values})
         rows->fetch(place_.batch, key_tile * block_.keys, place_.key_end);
     };
     fetch(0);
@@ -67,12 +91,14 @@ class MmaAttentionWriter {
  private:
   using Exprs = std::vector<Expr>;
   using Fragments = std::vector<codegen::Fragment>;
+  /// A left factor of 16 rows, by tile along K and then by part.
+  using Factor = std::vector<Fragments>;
   using Role = codegen::Fragment::Role;
 
   /// 16 queries. A lane has a part in two of them.
   struct RowTile {
     Expr first_query;
-    Fragments queries;
+    Factor queries;
     Fragments outputs;
     std::array<codegen::Variable, 2> largest;
     /// The softmax denominators, over this lane's keys only.
@@ -82,11 +108,20 @@ class MmaAttentionWriter {
   static Expr real(double value) { return ir::number(DataType::f32, value); }
   static size_t half_of(size_t sum) { return sum / 2 % 2; }
 
-  Fragments new_fragments(Role role, int length) const {
-    Fragments fragments(length / mma::kSide);
+  Fragments new_fragments(Role role, size_t count) const {
+    Fragments fragments(count);
     for (codegen::Fragment& fragment : fragments)
-      fragment = w_.fragment(role, {mma::kSide, mma::kSide, mma::kSide, attention_.type()});
+      fragment = w_.fragment(role, {mma::kSide, mma::kSide, mma::kSide, keys_.type});
     return fragments;
+  }
+
+  /// The parts of one tile of a left factor, given the lane's elements in the order of its words.
+  Fragments left_tile_of(const Exprs& elements, bool are_finite) const {
+    Fragments parts = new_fragments(Role::left, block_.parts);
+    const std::vector<Exprs> words = block_.parts == 1 ? std::vector<Exprs>{w_.pack(keys_.type, elements)}
+                                                       : split_into_words(elements, block_.parts, are_finite);
+    for (int part = 0; part < block_.parts; ++part) w_.set(parts[part], words[part]);
+    return parts;
   }
 
   /// A query past the end repeats the last.
@@ -97,39 +132,62 @@ class MmaAttentionWriter {
   RowTile start_row_tile(int number) const {
     const Expr subgroup = w_.let_below(w_.thread() / mma::kLanes, w_.threads() / mma::kLanes);
     RowTile tile = {place_.first_query + (subgroup * block_.row_tiles + number) * mma::kSide,
-                    new_fragments(Role::left, keys_.width),
-                    new_fragments(Role::accumulator, values_.width),
+                    {},
+                    new_fragments(Role::accumulator, values_.width / mma::kSide),
                     {w_.variable(real(-INFINITY)), w_.variable(real(-INFINITY))},
                     {w_.variable(real(0)), w_.variable(real(0))}};
-    for (size_t i = 0; i < tile.queries.size(); ++i) {
-      Exprs words;
-      for (int word = 0; word < mma::kWords; ++word) {
-        Exprs pair;
-        for (const int member : {0, 1}) {
-          const Expr feature = i * mma::kSide + mma::place_of<Expr>(lane_, word) + member;
-          pair.push_back(guarded(lt(feature, attention_.features()),
-                                 attention_.query.at({place_.batch, query_at(tile, word % 2), feature})));
-        }
-        words.push_back(load_packed(w_, attention_.type(), pair)[0]);
+    for (int first = 0; first < keys_.width; first += mma::kSide) {
+      Exprs elements;
+      for (int i = 0; i < mma::kSums; ++i) {
+        const Expr feature = first + mma::column_of_sum(lane_, i);
+        elements.push_back(guarded(lt(feature, attention_.features()),
+                                   attention_.query.at({place_.batch, query_at(tile, half_of(i)), feature})));
       }
-      w_.set(tile.queries[i], words);
+      tile.queries.push_back(left_tile_of(load_together(w_, std::move(elements)), false));
     }
     return tile;
   }
 
-  /// sums[tile][column] += lefts[tile][k] * right, for all of the subgroup's row tiles.
-  void multiply(const std::vector<Fragments>& sums, const std::vector<Fragments>& lefts,
-                const SharedRows& right, bool rows_are_columns) const {
-    const codegen::Fragment factor = new_fragments(Role::right, mma::kSide)[0];
-    for (size_t k = 0; k < lefts[0].size(); ++k) {
-      for (size_t column = 0; column < sums[0].size(); ++column) {
-        const codegen::Chunk first = rows_are_columns ? right.chunk(column * mma::kSide, k * mma::kSide)
-                                                      : right.chunk(k * mma::kSide, column * mma::kSide);
-        w_.load_fragment(factor, first, right.pitch(), rows_are_columns);
-        for (size_t tile = 0; tile < sums.size(); ++tile)
-          w_.multiply(sums[tile][column], lefts[tile][k], factor);
+  /// Adds the products for one tile of columns to `orders`, which go by row tile and then by order.
+  void multiply_column(const std::vector<Fragments>& orders, const std::vector<Factor>& lefts,
+                       const SharedRows& right, bool rows_are_columns, int column) const {
+    const codegen::Fragment factor = new_fragments(Role::right, 1)[0];
+    for (int k = 0; k < std::ssize(lefts[0]); ++k) {
+      for (int part = 0; part < block_.parts; ++part) {
+        const int row = part * right.rows + (rows_are_columns ? column : k) * mma::kSide;
+        w_.load_fragment(factor, right.chunk(row, (rows_are_columns ? k : column) * mma::kSide),
+                         right.pitch(), rows_are_columns);
+        for (size_t tile = 0; tile < lefts.size(); ++tile) {
+          for (int order = part; order < block_.parts; ++order)
+            w_.multiply(orders[tile][order], lefts[tile][k][order - part], factor);
+        }
       }
     }
+  }
+
+  /// sums[tile] += lefts[tile] * right, for all of the subgroup's row tiles.
+  void multiply(const std::vector<Fragments>& sums, const std::vector<Factor>& lefts, const SharedRows& right,
+                bool rows_are_columns) const {
+    for (int column = 0; column < std::ssize(sums[0]); ++column) {
+      std::vector<Fragments> orders;
+      for (const Fragments& row : sums)
+        orders.push_back(block_.parts == 1 ? Fragments{row[column]}
+                                           : new_fragments(Role::accumulator, block_.parts));
+      multiply_column(orders, lefts, right, rows_are_columns, column);
+      for (size_t tile = 0; block_.parts > 1 && tile < sums.size(); ++tile)
+        add_orders(sums[tile][column], orders[tile]);
+    }
+  }
+
+  void add_orders(codegen::Fragment accumulator, const Fragments& orders) const {
+    std::vector<Exprs> by_sum(mma::kSums);
+    for (const codegen::Fragment order : orders) {
+      const Exprs sums = w_.sums_of(order);
+      for (int i = 0; i < mma::kSums; ++i) by_sum[i].push_back(sums[i]);
+    }
+    Exprs sums = w_.sums_of(accumulator);
+    for (int i = 0; i < mma::kSums; ++i) sums[i] = sums[i] + w_.let(sum_of_orders(by_sum[i]));
+    w_.set(accumulator, sums);
   }
 
   /// With a plain scale these are the products, and the exponential applies the scale.
@@ -156,7 +214,7 @@ class MmaAttentionWriter {
 
   /// One update of the online softmax. It gives the unnormalised probabilities, and rescales what came
   /// before.
-  Fragments update_softmax(const RowTile& tile, Exprs scores) const {
+  Factor update_softmax(const RowTile& tile, Exprs scores) const {
     // This maximum may drop a NaN, since the NaN reaches the result through the denominator anyway.
     const auto larger = [&](const Expr& a, const Expr& b) {
       return w_.call(codegen::Call::Callee::quick_max, {a, b});
@@ -189,24 +247,23 @@ class MmaAttentionWriter {
       for (size_t i = 0; i < sums.size(); ++i) sums[i] = sums[i] * rescale.at(half_of(i));
       w_.set(output, sums);
     }
-    Fragments probabilities = new_fragments(Role::left, block_.keys);
-    for (size_t i = 0; i < probabilities.size(); ++i)
-      w_.set(probabilities[i],
-             w_.pack(attention_.type(), std::span(scores).subspan(i * mma::kSums, mma::kSums)));
+    Factor probabilities;
+    for (auto first = scores.begin(); first != scores.end(); first += mma::kSums)
+      probabilities.push_back(left_tile_of({first, first + mma::kSums}, true));
     return probabilities;
   }
 
   void add_key_tile(const Expr& first_key) const {
-    std::vector<Fragments> queries;
+    std::vector<Factor> queries;
     std::vector<Fragments> products;
     std::vector<Fragments> outputs;
     for (const RowTile& tile : tiles_) {
       queries.push_back(tile.queries);
-      products.push_back(new_fragments(Role::accumulator, block_.keys));
+      products.push_back(new_fragments(Role::accumulator, block_.keys / mma::kSide));
       outputs.push_back(tile.outputs);
     }
     multiply(products, queries, keys_, true);
-    std::vector<Fragments> probabilities;
+    std::vector<Factor> probabilities;
     for (size_t i = 0; i < tiles_.size(); ++i)
       probabilities.push_back(update_softmax(tiles_[i], scores_of(tiles_[i], products[i], first_key)));
     multiply(outputs, probabilities, values_, false);
@@ -257,14 +314,23 @@ std::optional<MmaAttentionBlock> choose_mma_attention_block(plan::Site& site, co
   const Target& target = site.target;
   const bool has_type = attention.type() == DataType::f16 ||
                         (attention.type() == DataType::bf16 && target.has_bfloat16_matrices);
-  if (!target.has_mma_layout || !has_type || site.knob("in_registers", 1, {0, 1}) == 0) return std::nullopt;
+  // Two parts have more bits than TF32.
+  const bool splits = attention.type() == DataType::f32 && splits_float32(target);
+  const auto needs_float32 = [&](ir::NodeId id) { return site.graph.nodes[id].needs_float32; };
+  const bool may_round = site.allows_tf32 && std::ranges::none_of(attention.later_nodes, needs_float32);
+  const int parts = !splits ? 1 : may_round ? 2 : kFloat32Parts;
+  if (!target.has_mma_layout || !(has_type || splits)) return std::nullopt;
 
   const int64_t all_queries = attention.queries().bounds().max;
   const auto groups_with = [&](int queries) {
     return attention.batches().bounds().max * ceil_div(all_queries, queries);
   };
+  // In parts it needs 256 threads to hold a key tile, and a short attention leaves most of the device idle.
+  const bool pays = !splits || (all_queries > 64 && groups_with(128) * attention.keys().bounds().max >=
+                                                        128 * int64_t{target.processors});
+  if (site.knob("in_registers", pays ? 1 : 0, {0, 1}) == 0) return std::nullopt;
   const int usual_queries =
-      all_queries > 64 && 4 * groups_with(128) >= 3 * int64_t{target.processors} ? 128 : 64;
+      splits || (all_queries > 64 && 2 * groups_with(128) >= target.processors) ? 128 : 64;
   const auto queries = static_cast<int>(site.knob("queries", usual_queries, {16, 32, 64, 128, 256}));
   // Two row tiles halve the reads of shared memory, but leave fewer subgroups to hide the softmax.
   const int usual_tiles =
@@ -273,8 +339,8 @@ std::optional<MmaAttentionBlock> choose_mma_attention_block(plan::Site& site, co
   const auto most_keys =
       static_cast<int>(site.knob("keys", attention.keys().bounds().max <= 32 ? 32 : 64, {16, 32, 64, 128}));
   for (int row_tiles = std::min(most_tiles, queries / mma::kSide); row_tiles >= 1; --row_tiles) {
-    for (int keys = most_keys; keys >= std::min(most_keys, 32); keys /= 2) {
-      const MmaAttentionBlock block = {queries, keys, row_tiles};
+    for (int keys = most_keys; keys >= std::min(most_keys, row_tiles == 1 ? 16 : 32); keys /= 2) {
+      const MmaAttentionBlock block = {queries, keys, row_tiles, parts};
       if (mma_block_fits(attention, block, target)) return block;
     }
   }

@@ -17,6 +17,8 @@ struct MmaAttentionBlock {
   int queries;
   int keys;       ///< In one key tile.
   int row_tiles;  ///< Of one subgroup, with 16 queries each.
+  /// Above 1, float32 is multiplied as that many parts; see scaled_parts.h.
+  int parts = 1;
 };
 
 /// Nothing if the target, the type or the width of the heads rules the kernel out. It declares the knobs.

@@ -31,9 +31,10 @@ struct BlockContext {
 struct KStep {
   /// Vertical taps come innermost: each then needs only one row of the left operand that the tap before did
   /// not.
-  static ir::Shape all_in(const BlockContext& context);
+  static ir::Shape all_in(const BlockedGemm& product, const MatrixBlock& block);
   /// `slice` is the subgroup's, with sliced-K.
-  KStep(const BlockContext& context, const ir::Expr& number, const ir::Expr& slice = 0);
+  KStep(const BlockedGemm& product, const MatrixBlock& block, const ir::Expr& number,
+        const ir::Expr& slice = 0);
 
   ir::Expr shift;  ///< Of the left operand's lines.
   ir::Expr left_k;

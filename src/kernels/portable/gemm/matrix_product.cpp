@@ -92,6 +92,8 @@ plan::Answer offer_matrix_product(plan::Site& site) {
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
 
   ir::Node whole = int8_gemm ? int8_gemm->node : match::with_channels_in_stored_order(site.graph, node);
+  if (!int8_gemm && site.target.has_mma_layout && has_fixed_filters(site.graph, node))
+    multiplier.may_store_from_registers = site.knob("store_from_registers", 1, {0, 1}) != 0;
   const auto pool = int8_gemm ? std::nullopt : match::max_pool_after(site.graph, site.uses, site.id);
   const bool could_pool = pool && multiplier.stages_right() && !too_much_for_one_kernel(site, {pool->node});
   GemmCandidate candidate = choose_candidate(site, multiplier, direct_form_for(whole), could_pool);

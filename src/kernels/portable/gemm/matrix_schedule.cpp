@@ -105,9 +105,10 @@ MatrixProblem::StepCycles MatrixProblem::step_cycles(const MatrixBlock& block,
   }
   if (block.arithmetic == Arithmetic::split_matrices) {
     const double products = tiles * kProductsOfParts.size();
-    return {products * costs_.tile_product + block.row_tiles * costs_.split_tile,
-            (2 * block.row_tiles + kFloat32Parts * block.column_tiles) * costs_.tile_load,
-            products * costs_.multiply_latency + costs_.unstaged_latency};
+    return {
+        products * costs_.part_product + block.row_tiles * costs_.split_tile,
+        2 * block.row_tiles * costs_.tile_load + kFloat32Parts * block.column_tiles * costs_.streamed_tile,
+        products * costs_.part_latency + costs_.unstaged_latency};
   }
   const ThreadInstructions instructions(block, tile_sizes.taps > 1);
   const double all = instructions.arithmetic + instructions.loads;
@@ -209,6 +210,7 @@ std::vector<MatrixBlock> MatrixProblem::shapes_of_threads() const {
   const int most_rows = schedule_figure(*target_, "tiled_product/rows_per_thread");
   std::vector<MatrixBlock> all;
   MatrixBlock block = {multiplier_};
+  block.unrolls_taps = schedule_figure(*target_, "unroll_outer_loops") != 0;
   for (const int columns : kThreadColumnChoices) {
     if (columns % block.tile.columns != 0) continue;
     set_thread_columns(block, columns, most_columns < 32 ? 4 : 8);
@@ -258,8 +260,10 @@ bool MatrixProblem::searches() const {
 MatrixBlock MatrixProblem::best_block() const {
   Best best = {short_block(), INFINITY};
   if (!searches()) return best.block;
-  const int most_k_steps =
-      multiplier_.uses_matrices() ? 16 : schedule_figure(*target_, "tiled_product/tile_k") / 4;
+  const int most_k_steps = !multiplier_.uses_matrices()
+                               ? schedule_figure(*target_, "tiled_product/tile_k") / 4
+                           : multiplier_.stages_right() ? 16
+                                                        : 4;
   for (MatrixBlock block : multiplier_.uses_matrices() ? shapes_of_matrices() : shapes_of_threads()) {
     const int k_step = block.tile.depth;
     const int64_t largest_tile_k = std::min<int64_t>(int64_t{most_k_steps} * k_step,

@@ -38,6 +38,9 @@ struct MatrixCosts {
   double split_k_reduction = read("split_k_reduction");
   double partial_sum = read("partial_sum");
   // With float32 in parts.
+  double part_product = read("part_product");
+  double part_latency = read("part_latency");
+  double streamed_tile = read("streamed_tile");
   double split_tile = read("split_tile");
   double unstaged_latency = read("unstaged_latency");
   // Without matrices, for one thread.

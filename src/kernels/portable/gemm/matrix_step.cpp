@@ -49,14 +49,18 @@ struct SharedMemoryPlan {
 
 std::unique_ptr<Accumulators> new_accumulators(const BlockContext& context) {
   if (!context.block.uses_matrices()) return std::make_unique<ThreadAccumulators>(context);
-  if (context.block.arithmetic == Arithmetic::matrices)
-    return std::make_unique<SubgroupAccumulators>(context);
+  if (context.block.stages_right()) return std::make_unique<SubgroupAccumulators>(context);
   return std::make_unique<SplitAccumulators>(context);
 }
 
 /// Constant weights are packed K tile by K tile, as they are read.
-ir::Operand packed_weights(plan::Builder& builder, const ir::Operand& right, const MatrixBlock& block) {
-  if (!block.stages_right()) return SplitAccumulators::packed(builder, right);
+ir::Operand packed_weights(plan::Builder& builder, BlockedGemm product, const MatrixBlock& block) {
+  if (block.stores_from_registers())
+    product.right = SubgroupAccumulators::with_permuted_columns(product.right, block);
+  if (block.arithmetic == Arithmetic::short_sums)
+    product.right = ThreadAccumulators::with_crossed_pairs(product.right);
+  if (!block.stages_right()) return StreamedAccumulators::packed(builder, product, block);
+  const ir::Operand& right = product.right;
   if (!builder.graph().is_constant(right.element) || !fixed_sizes(right.shape)) return right;
   plan::MemoryFormat format = plan::MemoryFormat::row_major(right.shape.size());
   const bool multiplies_floats = block.arithmetic == Arithmetic::words && block.tile.type == DataType::f32;
@@ -69,7 +73,7 @@ int registers_to_multiply(const MatrixBlock& block) {
   const int tiles = block.row_tiles * block.column_tiles;
   switch (block.arithmetic) {
     case Arithmetic::matrices: return 8 * tiles + 6 * (block.row_tiles + block.column_tiles);
-    case Arithmetic::split_matrices: return 8 * tiles + 28 * block.row_tiles + 36;
+    case Arithmetic::split_matrices: return 8 * tiles + 22 * block.row_tiles + 44;
     case Arithmetic::short_sums: return tiles * block.tile.columns * 3 / 2 + 4 * block.row_tiles + 8;
     default: return tiles * block.tile.columns + 4 * block.row_tiles + 8;
   }
@@ -223,7 +227,7 @@ int resident_workgroups(const Target& target, const MatrixBlock& block, const Sh
 
 void add_matrix_step(plan::Builder& builder, BlockedGemm product, const MatrixBlock& block) {
   const SharedTileSizes tile_sizes = shared_tile_sizes_of(product);
-  product.right = packed_weights(builder, product.right, block);
+  product.right = packed_weights(builder, product, block);
   if (block.arithmetic == Arithmetic::words && block.tile.type == DataType::f32)
     product.left.type = product.right.type = DataType::f32;
   StepBuilder step(builder);

@@ -16,15 +16,16 @@ enum class Arithmetic : uint8_t {
   short_sums,      ///< Packed float16 multiply-adds, whose sums move to float32 every `kShortSumTerms` terms.
 };
 
-/// The error of a short sum grows with the root of this. At 16 it is about that of rounding its factors
-/// twice.
-inline const int kShortSumTerms = getenv("NNPASS_TERMS") ? atoi(getenv("NNPASS_TERMS")) : 16;  // TEMP
+/// The most terms in a short sum. Its error grows with their root, and at 24 is twice that of its factors.
+#define kShortSumTerms (getenv("NNPASS_TERMS") ? atoi(getenv("NNPASS_TERMS")) : 24)
 
 /// What multiplies. Without matrices, `tile.rows` threads stand for a subgroup: each has one row of the tile,
 /// and K steps by one vector.
 struct Multiplier {
   Target::MatrixTile tile;
   Arithmetic arithmetic = Arithmetic::matrices;
+  /// The weights are constant and the layout is mma's, so their columns can be permuted for the epilogue.
+  bool may_store_from_registers = false;
 
   bool uses_matrices() const { return arithmetic <= Arithmetic::split_matrices; }
   /// Otherwise the weights go from their buffer straight to fragments.
@@ -52,7 +53,10 @@ struct MatrixBlock : Multiplier {
   /// row. Each row of matrix tiles is then one row of the picture.
   bool pools = false;
   bool unrolls_stores = false;
+  /// Without matrices: the code has each tap of a short column of the filter, so that they share their rows.
+  bool unrolls_taps = false;
 
+  bool stores_from_registers() const { return may_store_from_registers && k_slices == 1 && !pools; }
   int tiles_down() const { return row_tiles * subgroups_down; }
   int rows() const { return tiles_down() * tile.rows; }
   int columns() const { return column_tiles * subgroups_across * tile.columns; }

@@ -18,30 +18,10 @@ constexpr float kLeastThatSplits = 0x1p-102F;
 constexpr int kInputsInLane = mma::kSide / mma::kQuad;
 constexpr int kMostUnrolledSplitSteps = 9;
 
-Expr upper_half(const Expr& bits) { return bits & ir::number(DataType::u32, 0xffff0000); }
-
 }  // namespace
 
-// A lane reads four neighbouring inputs of a row as one vector, so the weights' K is permuted to match.
-ir::Operand SplitAccumulators::packed(plan::Builder& builder, const ir::Operand& right) {
-  ir::Shape shape(right.shape.begin(), right.shape.begin() + SharedTile::kLineAxis);
-  shape.insert(shape.end(), {right.shape[SharedTile::kKAxis] / mma::kSide,
-                             right.shape[SharedTile::kLineAxis] / mma::kSide});
-  // A fragment's axes follow its part: the lane's line and place in its quad, and the word's K, line and
-  // half.
-  const size_t part_axis = shape.size();
-  shape.insert(shape.end(), {8, mma::kQuad, 2, 2, 2});
-  const ir::Index at = axes(shape);
-  const Expr column = at[5] * mma::kSide + at[9] * 8 + at[6];
-  const Expr k = at[4] * mma::kSide + at[7] * kInputsInLane + at[8] * 2 + at[10];
-  const ir::Operand whole = {DataType::f32, shape, right.at({at[0], at[1], at[2], at[3], column, k})};
-  return builder.graph().operand(store_in_parts(builder, whole, part_axis));
-}
-
 SplitAccumulators::SplitAccumulators(const BlockContext& context)
-    : SubgroupAccumulators(context),
-      lane_(w_.let_below(w_.thread() % mma::kLanes, mma::kLanes)),
-      least_input_(w_.variable(ir::number(DataType::u32, UINT32_MAX))) {}
+    : StreamedAccumulators(context), least_input_(w_.variable(ir::number(DataType::u32, UINT32_MAX))) {}
 
 SplitAccumulators::Parts SplitAccumulators::split_inputs(const Expr& line, const Expr& k) const {
   std::array<std::vector<Expr>, 2> rows;
@@ -49,7 +29,10 @@ SplitAccumulators::Parts SplitAccumulators::split_inputs(const Expr& line, const
   for (int half = 0; half < 2; ++half) {
     rows.at(half) =
         context_.left.read(line + mma::line_of<Expr>(lane_, half), k + lane_ % mma::kQuad * kInputsInLane);
-    for (const Expr& bits : rows.at(half)) least = min(least, bits * 2 - 1);
+    for (Expr& input : rows.at(half)) {
+      least = min(least, input * 2 - 1);
+      input = bitcast(DataType::f32, input);
+    }
   }
   w_.set(least_input_, least);
 
@@ -58,45 +41,25 @@ SplitAccumulators::Parts SplitAccumulators::split_inputs(const Expr& line, const
     std::vector<Expr> words;
     for (int i = 0; i < mma::kWords; ++i) {
       const auto pair = std::span(rows.at(i % 2)).subspan(i / 2 * size_t{2});
-      words.push_back(make(ir::Op::shift_right, {pair[0], 16}) | upper_half(pair[1]));
+      words.push_back(first_parts_of(pair[0], pair[1]));
     }
     part = new_fragment(codegen::Fragment::Role::left);
     w_.set(part, words);
-    for (std::vector<Expr>& row : rows) {
-      for (Expr& bits : row)
-        bits =
-            bitcast(DataType::u32, bitcast(DataType::f32, bits) - bitcast(DataType::f32, upper_half(bits)));
-    }
-  }
-  return parts;
-}
-
-SplitAccumulators::Parts SplitAccumulators::load_weights(const Expr& k_tile, const Expr& k,
-                                                         const Expr& column) const {
-  Parts parts;
-  for (int part = 0; part < kFloat32Parts; ++part) {
-    std::vector<Expr> elements;
-    for (int i = 0; i < 2 * mma::kWords; ++i) {
-      elements.push_back(context_.product.right.at(
-          {context_.at[0], context_.column_block, 0, k_tile, k / mma::kSide, column / mma::kSide, part,
-           lane_ / mma::kQuad, lane_ % mma::kQuad, i / 4, i / 2 % 2, i % 2}));
-    }
-    parts.at(part) = new_fragment(codegen::Fragment::Role::right);
-    w_.set(parts.at(part), load_packed(w_, DataType::bf16, std::move(elements)));
+    for (std::vector<Expr>& row : rows) std::ranges::transform(row, row.begin(), without_first_part);
   }
   return parts;
 }
 
 void SplitAccumulators::multiply_k_tile(const Expr& k_tile) {
   const auto multiply = [&](const Expr& number) {
-    const KStep step(context_, number, k_slice());
+    const KStep step(context_.product, block_, number, k_slice());
     std::vector<Parts> inputs;
     for (int i = 0; i < block_.row_tiles; ++i) {
       inputs.push_back(split_inputs((first_row_tile_ + i) * context_.product.lines_between_tiles + step.shift,
                                     step.left_k));
     }
     for (int j = 0; j < block_.column_tiles; ++j) {
-      const Parts weights = load_weights(k_tile, step.right_k, first_column_ + j * mma::kSide);
+      const std::vector<codegen::Fragment> weights = take_weights(first_tile_of(k_tile, number), j);
       std::vector<codegen::Fragment> products(inputs.size());
       for (codegen::Fragment& product : products)
         product = new_fragment(codegen::Fragment::Role::accumulator);
@@ -111,7 +74,7 @@ void SplitAccumulators::multiply_k_tile(const Expr& k_tile) {
       }
     }
   };
-  const Expr steps = element_count(KStep::all_in(context_));
+  const Expr steps = element_count(KStep::all_in(context_.product, block_));
   w_.loop(steps, multiply, *steps.as_int() <= kMostUnrolledSplitSteps);
 }
 
@@ -121,24 +84,22 @@ Expr SplitAccumulators::plain_sum(const Expr& number) const {
   const ir::Index which = unravel(number, {block_.row_tiles, block_.column_tiles, mma::kWords, 2});
   const Expr line =
       w_.let((first_row_tile_ + which[0]) * product.lines_between_tiles + mma::line_of(lane_, which[2]));
-  const Expr column =
-      w_.let(first_column_ + which[1] * mma::kSide + mma::place_of(lane_, which[2]) + which[3]);
+  const Expr column = w_.let(mma::place_of(lane_, which[2]) + which[3]);
   const Expr k_tiles = product.left.shape[SharedTile::kKTileAxis] / block_.k_splits;
-  const Expr steps = element_count(KStep::all_in(context_));
+  const Expr steps = element_count(KStep::all_in(context_.product, block_));
 
   const codegen::Variable sum = w_.variable(ir::number(DataType::f32, 0));
   w_.loop(k_tiles * steps, [&](const Expr& turn) {
     const Expr k_tile = context_.at[3] * k_tiles + turn / steps;
-    const KStep step(context_, turn % steps, k_slice());
+    const KStep step(context_.product, block_, turn % steps, k_slice());
     const auto add_term = [&](const Expr& k) {
-      const auto weight = [&](int part) {
-        return product.right.at({context_.at[0], context_.column_block, 0, k_tile, step.right_k / mma::kSide,
-                                 column / mma::kSide, part, column % 8, k / kInputsInLane, k / 2 % 2,
-                                 column / 8 % 2, k % 2});
+      const auto part = [&](int which_part) {
+        return weight(first_tile_of(k_tile, turn % steps) + which[1],
+                      {which_part, column % 8, k / kInputsInLane, k / 2 % 2, column / 8, k % 2});
       };
       const Expr input = product.left.at(
           {context_.at[0], context_.at[1], context_.at[2], k_tile, line + step.shift, step.left_k + k});
-      w_.set(sum, w_.get(sum) + input * (weight(2) + weight(1) + weight(0)));
+      w_.set(sum, w_.get(sum) + input * (part(2) + part(1) + part(0)));
     };
     // An input that is all NaNs would otherwise take a hundred times as long.
     const Expr so_far = w_.get(sum);
@@ -192,7 +153,7 @@ void SplitAccumulators::recompute_unsure_sums() const {
 
 void SplitAccumulators::store() {
   recompute_unsure_sums();
-  SubgroupAccumulators::store();
+  StreamedAccumulators::store();
 }
 
 }  // namespace nnpass::portable

@@ -1,19 +1,16 @@
 // float32 on cooperative matrices of bfloat16, as parts/float32_parts.h describes. The input is staged as
-// float32, and the weights come from their buffer, through the cache, in the order of a fragment's registers.
+// float32, and each subgroup splits it in its registers.
 #pragma once
 
 #include <array>
 
-#include "kernels/portable/gemm/subgroup_accumulators.h"
+#include "kernels/portable/gemm/streamed_accumulators.h"
 #include "kernels/portable/parts/float32_parts.h"
 
 namespace nnpass::portable {
 
-class SplitAccumulators : public SubgroupAccumulators {
+class SplitAccumulators : public StreamedAccumulators {
  public:
-  /// What takes the place of a BlockedGemm's right operand. Its first four axes stay.
-  static ir::Operand packed(plan::Builder& builder, const ir::Operand& right);
-
   explicit SplitAccumulators(const BlockContext& context);
 
   void multiply_k_tile(const ir::Expr& k_tile) override;
@@ -23,11 +20,9 @@ class SplitAccumulators : public SubgroupAccumulators {
   using Parts = std::array<codegen::Fragment, kFloat32Parts>;
 
   Parts split_inputs(const ir::Expr& line, const ir::Expr& k) const;
-  Parts load_weights(const ir::Expr& k_tile, const ir::Expr& k, const ir::Expr& column) const;
   ir::Expr plain_sum(const ir::Expr& number) const;
   void recompute_unsure_sums() const;
 
-  ir::Expr lane_;
   /// The bits of the least input but zero, shifted up past the sign, less one.
   codegen::Variable least_input_;
 };

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/integers.h"
 #include "codegen/coalesce.h"
+#include "codegen/mma_layout.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "kernels/portable/parts/early_loads.h"
@@ -14,6 +16,8 @@
 namespace nnpass::portable {
 namespace {
 
+namespace mma = codegen::mma;
+
 constexpr int kWords = 4;
 constexpr int kRowAxis = 3;
 
@@ -21,9 +25,22 @@ int accumulator_pitch(const MatrixBlock& block) {
   return static_cast<int>(odd_pitch(block.column_tiles * block.tile.columns / kWords));
 }
 
+/// The consecutive channels that a lane gets: a vector of the operands' type, if its columns allow.
+int channel_run(const MatrixBlock& block) {
+  return block.column_tiles % 2 == 0 ? vector_width_for(block.tile) : 4;
+}
+
 }  // namespace
 
+ir::Operand SubgroupAccumulators::with_permuted_columns(ir::Operand right, const MatrixBlock& block) {
+  ir::Index at = axes(right.shape);
+  at[SharedTile::kLineAxis] = mma::channel_of_column(at[SharedTile::kLineAxis], channel_run(block));
+  right.element = right.at(at);
+  return right;
+}
+
 int64_t SubgroupAccumulators::vectors_needed(const MatrixBlock& block) {
+  if (block.stores_from_registers()) return 0;
   return int64_t{block.subgroups()} * block.tile.rows * accumulator_pitch(block);
 }
 
@@ -51,7 +68,7 @@ codegen::Fragment SubgroupAccumulators::new_fragment(codegen::Fragment::Role rol
 
 void SubgroupAccumulators::multiply_k_tile(const ir::Expr& /*k_tile*/) {
   const auto multiply = [&](const ir::Expr& number) {
-    const KStep step(context_, number, k_slice());
+    const KStep step(context_.product, block_, number, k_slice());
     std::vector<codegen::Fragment> lefts;
     for (int i = 0; i < block_.row_tiles; ++i) {
       lefts.push_back(new_fragment(codegen::Fragment::Role::left));
@@ -64,7 +81,7 @@ void SubgroupAccumulators::multiply_k_tile(const ir::Expr& /*k_tile*/) {
       for (int i = 0; i < block_.row_tiles; ++i) w_.multiply(accumulators_[i][j], lefts[i], right);
     }
   };
-  w_.loop(element_count(KStep::all_in(context_)), multiply, true);
+  w_.loop(element_count(KStep::all_in(context_.product, block_)), multiply, true);
 }
 
 std::vector<SubgroupAccumulators::Strip> SubgroupAccumulators::own_strips(bool rows_are_adjacent) const {
@@ -129,7 +146,32 @@ std::vector<ir::Expr> SubgroupAccumulators::exchange(codegen::Memory memory, con
   return sums;
 }
 
+void SubgroupAccumulators::store_from_registers() const {
+  const ir::Expr lane = w_.thread() % mma::kLanes;
+  const std::vector<ir::Store>& stores = context_.product.stores;
+  std::vector<ir::Store> all;
+  for (int i = 0; i < block_.row_tiles; ++i) {
+    for (int j = 0; j < block_.column_tiles; ++j) {
+      const std::vector<ir::Expr> sums = w_.sums_of(accumulators_[i][j]);
+      for (int number = 0; number < mma::kSums; ++number) {
+        const ir::Expr row = (first_row_tile_ + i) * mma::kSide + mma::row_of_sum(lane, number);
+        const ir::Expr column =
+            mma::channel_of_column(j * mma::kSide + mma::column_of_sum(0, number), channel_run(block_)) +
+            lane % mma::kQuad * channel_run(block_);
+        append_stores_at(all, stores, context_.point(row, first_column_ + column), {sums[number]});
+      }
+    }
+    if ((i + 1) % block_.stores_together != 0 && i + 1 < block_.row_tiles) continue;
+    if (can_load_ahead(stores)) load_ahead(w_, all);
+    store_together(w_, std::exchange(all, {}));
+  }
+}
+
 void SubgroupAccumulators::store() {
+  block_.stores_from_registers() ? store_from_registers() : store_by_exchange();
+}
+
+void SubgroupAccumulators::store_by_exchange() const {
   const std::vector<ir::Store>& stores = context_.product.stores;
   const std::vector<Strip> strips = own_strips(
       mean_stride(stores[0].index[0], ir::Shape(context_.point(0, 0).size(), 3), kRowAxis) <= strip_);

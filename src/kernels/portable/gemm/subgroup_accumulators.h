@@ -1,5 +1,7 @@
-// The accumulator fragments of one subgroup, and the GEMM's epilogue. A fragment's layout is opaque, so the
-// epilogue passes it through shared memory, where each thread reads neighbouring columns of one row.
+// The accumulator fragments of one subgroup, and the GEMM's epilogue. A fragment's layout is usually opaque,
+// so the epilogue passes it through shared memory, where each thread reads neighbouring columns of one row.
+// With mma's layout, the weights' columns are permuted instead, and a thread has those in its registers
+// already.
 #pragma once
 
 #include <vector>
@@ -12,6 +14,9 @@ class SubgroupAccumulators : public Accumulators {
  public:
   /// The shared memory that `store` needs, in vectors.
   static int64_t vectors_needed(const MatrixBlock& block);
+
+  /// The right operand of a block that stores from registers.
+  static ir::Operand with_permuted_columns(ir::Operand right, const MatrixBlock& block);
 
   explicit SubgroupAccumulators(const BlockContext& context);
 
@@ -39,6 +44,8 @@ class SubgroupAccumulators : public Accumulators {
     ir::Expr exists;
   };
 
+  void store_from_registers() const;
+  void store_by_exchange() const;
   std::vector<Strip> own_strips(bool rows_are_adjacent) const;
   int window() const { return block_.pools ? 2 : 1; }
   void stage(codegen::Memory memory, const ir::Expr& row_tile) const;

@@ -1,5 +1,8 @@
 #include "kernels/portable/gemm/thread_accumulators.h"
 
+#include <map>
+
+#include "base/integers.h"
 #include "ir/shape.h"
 #include "kernels/portable/parts/step_builder.h"
 
@@ -10,7 +13,7 @@ using ir::Expr;
 
 constexpr int kWordsInVector = kVectorBytes / 4;
 /// A longer K tile is unrolled only in part, to stay in the instruction cache.
-constexpr int kMostUnrolledSteps = 9;
+constexpr int kMostUnrolledSteps = 5;
 
 }  // namespace
 
@@ -21,6 +24,14 @@ ThreadInstructions::ThreadInstructions(const MatrixBlock& block, bool shares_row
   const double joining = has_short_sums ? 2.0 * block.tile.depth / kShortSumTerms : 0;
   arithmetic = block.row_tiles * columns * (kWordsInVector + joining);
   loads = columns + (shares_rows ? (block.row_tiles + 2) / 3.0 : block.row_tiles);
+}
+
+ir::Operand ThreadAccumulators::with_crossed_pairs(ir::Operand right) {
+  ir::Index at = axes(right.shape);
+  Expr& k = at[SharedTile::kKAxis];
+  k = k / 2 * 2 + (k + at[SharedTile::kLineAxis]) % 2;
+  right.element = right.at(at);
+  return right;
 }
 
 ThreadAccumulators::ThreadAccumulators(const BlockContext& context)
@@ -38,15 +49,6 @@ ThreadAccumulators::ThreadAccumulators(const BlockContext& context)
   }
 }
 
-std::vector<ThreadAccumulators::Words> ThreadAccumulators::read_rows(const KStep& step) const {
-  std::vector<Words> rows;
-  for (int i = 0; i < block_.row_tiles; ++i) {
-    const Expr line = (first_row_tile_ + i) * context_.product.lines_between_tiles + lane_ + step.shift;
-    rows.push_back(context_.left.read(line, step.left_k));
-  }
-  return rows;
-}
-
 Expr ThreadAccumulators::multiply_add(const Expr& left, const Expr& right, const Expr& sum) const {
   if (block_.arithmetic == Arithmetic::pair_dots)
     return w_.call(codegen::Call::Callee::add_f16_dot_product, {left, right, sum});
@@ -54,8 +56,7 @@ Expr ThreadAccumulators::multiply_add(const Expr& left, const Expr& right, const
   return w_.let(sum + bitcast(DataType::f32, left) * bitcast(DataType::f32, right));
 }
 
-void ThreadAccumulators::multiply_words(const KStep& step) const {
-  const std::vector<Words> rows = read_rows(step);
+void ThreadAccumulators::multiply_words(std::span<const Words> rows, const Expr& first_k) const {
   std::vector<Expr> sums;
   for (const codegen::Variable sum : sums_) sums.push_back(w_.get(sum));
   // Each vector of the right operand is used up before the next is read.
@@ -64,7 +65,7 @@ void ThreadAccumulators::multiply_words(const KStep& step) const {
   for (int vector = 0; vector < columns(); ++vector) {
     const int column = is_across ? vector % vectors_across * kWordsInVector : vector;
     const int k = is_across ? vector / vectors_across : 0;
-    const Words right = context_.right->read(first_column_ + column, step.right_k + k);
+    const Words right = context_.right->read(first_column_ + column, first_k + k);
     for (int word = 0; word < kWordsInVector; ++word) {
       for (int row = 0; row < block_.row_tiles; ++row) {
         Expr& sum = sums[row * columns() + column + (is_across ? word : 0)];
@@ -75,15 +76,14 @@ void ThreadAccumulators::multiply_words(const KStep& step) const {
   for (size_t i = 0; i < sums.size(); ++i) w_.set(sums_[i], sums[i]);
 }
 
-void ThreadAccumulators::multiply_in_short_sums(const KStep& step) const {
+void ThreadAccumulators::multiply_in_short_sums(std::span<const Words> rows, const Expr& first_k) const {
   using Callee = codegen::Call::Callee;
-  const std::vector<Words> rows = read_rows(step);
   std::vector<Expr> sums;
   for (const codegen::Variable sum : short_sums_) sums.push_back(w_.get(sum));
   for (int k = 0; k < block_.tile.depth; ++k) {
-    const Words right = context_.right->read(first_column_, step.right_k + k);
+    const Words right = context_.right->read(first_column_, first_k + k);
     for (int row = 0; row < block_.row_tiles; ++row) {
-      const Expr left = w_.call(Callee::spread_f16, {rows[row][k / 2], k % 2});
+      const Expr& left = rows[row][k / 2 + k % 2 * kWordsInVector];
       for (int word = 0; word < kWordsInVector; ++word) {
         Expr& sum = sums[row * kWordsInVector + word];
         sum = w_.call(Callee::fma_f16, {left, right[word], sum});
@@ -99,28 +99,55 @@ void ThreadAccumulators::join_short_sums() const {
     const std::vector<Expr> halves = w_.unpack(DataType::f16, {&word, 1}, 2);
     for (size_t half = 0; half < 2; ++half)
       w_.set(sums_[2 * i + half], w_.get(sums_[2 * i + half]) + halves[half]);
-    w_.set(short_sums_[i], ir::number(DataType::u32, 0));
+  }
+}
+
+/// That many steps, which are the taps of one column of the filter, and read mostly the same rows.
+void ThreadAccumulators::multiply_taps(const Expr& first_step, int taps) const {
+  const BlockedGemm& product = context_.product;
+  const bool has_short_sums = block_.arithmetic == Arithmetic::short_sums;
+  const KStep first(product, block_, first_step);
+  const Expr first_line = w_.let(first_row_tile_ * product.lines_between_tiles + lane_ + first.shift);
+  std::map<int, Words> by_line;
+  for (int tap = 0; tap < taps; ++tap) {
+    std::vector<Words> rows;
+    for (int i = 0; i < block_.row_tiles; ++i) {
+      const int line = i * product.lines_between_tiles + tap * product.lines_between_taps[0];
+      const auto [entry, is_new] = by_line.try_emplace(line);
+      Words& words = entry->second;
+      if (is_new) words = context_.left.read(first_line + line, first.left_k);
+      // For short sums the words follow again, with their halves exchanged.
+      for (int word = 0; is_new && has_short_sums && word < kWordsInVector; ++word)
+        words.push_back(w_.call(codegen::Call::Callee::swap_f16, {words[word]}));
+      rows.push_back(words);
+    }
+    const Expr k = first.right_k + tap * product.taps[1] * block_.tile_k;
+    has_short_sums ? multiply_in_short_sums(rows, k) : multiply_words(rows, k);
   }
 }
 
 void ThreadAccumulators::multiply_k_tile(const Expr& /*k_tile*/) {
   const bool has_short_sums = block_.arithmetic == Arithmetic::short_sums;
-  short_sums_.resize(has_short_sums ? sums_.size() / 2 : 0);
-  for (codegen::Variable& sum : short_sums_) sum = w_.variable(ir::number(DataType::u32, 0));
+  const ir::Shape shape = KStep::all_in(context_.product, block_);
+  const auto steps = static_cast<int>(*element_count(shape).as_int());
+  // A turn of the loop takes up to three steps, which is as long as a short sum may be.
+  const int taps_down = context_.product.taps[0];
+  const int taps = block_.unrolls_taps && taps_down <= kShortSumTerms / kFloat16VectorWidth ? taps_down : 1;
+  const int turns = steps / taps;
+  const auto turns_in_sum =
+      static_cast<int>(ceil_div(turns, ceil_div(turns, kShortSumTerms / kFloat16VectorWidth / taps)));
 
-  const ir::Shape steps = KStep::all_in(context_);
-  const int64_t count = *element_count(steps).as_int();
-  const int64_t inner = count <= kMostUnrolledSteps ? count : *steps.back().as_int();
-  const int steps_in_sum = kShortSumTerms / kFloat16VectorWidth;
-  w_.loop(count / inner, [&](const Expr& outer) {
-    const auto multiply = [&](const Expr& i) {
-      const KStep step(context_, outer * inner + i);
-      if (!has_short_sums) return multiply_words(step);
-      multiply_in_short_sums(step);
-      w_.when(eq(i % steps_in_sum, steps_in_sum - 1) | eq(i, inner - 1), [&] { join_short_sums(); });
-    };
-    w_.loop(inner, multiply, true);
-  });
+  short_sums_.resize(has_short_sums ? sums_.size() / 2 : 0);
+  const auto sum_of_turns = [&](const Expr& first, int count) {
+    for (codegen::Variable& sum : short_sums_) sum = w_.variable(ir::number(DataType::u32, 0));
+    w_.loop(
+        count, [&](const Expr& turn) { multiply_taps((first + turn) * taps, taps); }, true);
+    join_short_sums();
+  };
+  w_.loop(
+      turns / turns_in_sum, [&](const Expr& sum) { sum_of_turns(sum * turns_in_sum, turns_in_sum); },
+      steps <= (getenv("UNROLL") ? atoi(getenv("UNROLL")) : kMostUnrolledSteps));
+  if (turns % turns_in_sum != 0) sum_of_turns(turns - turns % turns_in_sum, turns % turns_in_sum);
 }
 
 void ThreadAccumulators::store() {

@@ -2,6 +2,7 @@
 // which in a direct convolution is a column of pixels, and stores it from its registers.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "kernels/portable/gemm/accumulators.h"
@@ -18,6 +19,11 @@ struct ThreadInstructions {
 
 class ThreadAccumulators : public Accumulators {
  public:
+  /// The right operand for short sums: in odd columns, each two neighbours along K change places. A word of
+  /// it then goes with a word of the left operand as that is, or with its halves exchanged. Repeating one
+  /// half in both would be simpler, but that halves the rate of an H100.
+  static ir::Operand with_crossed_pairs(ir::Operand right);
+
   explicit ThreadAccumulators(const BlockContext& context);
 
   void multiply_k_tile(const ir::Expr& k_tile) override;
@@ -27,10 +33,10 @@ class ThreadAccumulators : public Accumulators {
   using Words = std::vector<ir::Expr>;
 
   int columns() const { return block_.column_tiles * block_.tile.columns; }
-  std::vector<Words> read_rows(const KStep& step) const;
   ir::Expr multiply_add(const ir::Expr& left, const ir::Expr& right, const ir::Expr& sum) const;
-  void multiply_words(const KStep& step) const;
-  void multiply_in_short_sums(const KStep& step) const;
+  void multiply_words(std::span<const Words> rows, const ir::Expr& first_k) const;
+  void multiply_in_short_sums(std::span<const Words> rows, const ir::Expr& first_k) const;
+  void multiply_taps(const ir::Expr& first_step, int taps) const;
   void join_short_sums() const;
 
   const BlockContext& context_;

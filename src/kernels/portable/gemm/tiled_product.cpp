@@ -4,6 +4,7 @@
 // Tiling: a workgroup computes a block of up to 64 columns, and each thread up to 8x8 outputs of it. The
 // forms, the schedule and the main loop are those of shared.matrix_product.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "ir/rewrite.h"
@@ -59,7 +60,9 @@ std::optional<ir::Node> scaled_for_short_sums(plan::Builder& builder, ir::Node n
     // A filter that has all but died away has few bits too.
     const bool is_alive = largest >= kLeastNormalHalf;
     may_round = may_round && largest <= 65504 && !(is_alive && passes::has_few_bits(filter));
-    scales.push_back(std::ldexp(2.0F * kShortSumTerms, std::ilogb(std::clamp(largest, 0x1p-64F, 0x1p64F))));
+    scales.push_back(
+        std::ldexp(2.0F * static_cast<float>(std::bit_ceil(static_cast<unsigned>(kShortSumTerms))),
+                   std::ilogb(std::clamp(largest, 0x1p-64F, 0x1p64F))));
   });
   if (!may_round) return std::nullopt;
 

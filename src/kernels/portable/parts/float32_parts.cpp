@@ -13,6 +13,10 @@
 namespace nnpass::portable {
 namespace {
 
+ir::Expr upper_half_of(const ir::Expr& value) {
+  return bitcast(DataType::u32, value) & ir::number(DataType::u32, 0xffff0000);
+}
+
 uint16_t take_part(float& rest) {
   const uint16_t part = float_to_bf16(rest);
   rest -= bf16_to_float(part);
@@ -27,10 +31,22 @@ bool is_sum_of_parts(float weight) {
 
 }  // namespace
 
+bool splits_float32(const Target& target) {
+  return target.has_bfloat16_matrices && schedule_figure(target, "split_float32") != 0;
+}
+
 bool may_split_float32(const plan::Site& site) {
   const ir::Node& node = site.node();
-  return site.target.has_bfloat16_matrices && schedule_figure(site.target, "split_float32") != 0 &&
-         !node.needs_float32 && weights_of(node).type == DataType::f32 && has_fixed_filters(site.graph, node);
+  return splits_float32(site.target) && !node.needs_float32 && weights_of(node).type == DataType::f32 &&
+         has_fixed_filters(site.graph, node);
+}
+
+ir::Expr first_parts_of(const ir::Expr& low, const ir::Expr& high) {
+  return make(ir::Op::shift_right, {bitcast(DataType::u32, low), 16}) | upper_half_of(high);
+}
+
+ir::Expr without_first_part(const ir::Expr& value) {
+  return value - bitcast(DataType::f32, upper_half_of(value));
 }
 
 ir::ValueId store_in_parts(plan::Builder& builder, const ir::Operand& weights, size_t axis) {

@@ -23,8 +23,14 @@ inline constexpr int kFloat32Parts = 3;
 inline constexpr std::array<std::pair<int, int>, 6> kProductsOfParts = {
     {{2, 0}, {0, 2}, {1, 1}, {1, 0}, {0, 1}, {0, 0}}};
 
-/// Whether the site's node is a float32 product with constant weights, on a device where splitting pays.
+/// Whether its profile says that splitting pays there.
+bool splits_float32(const Target& target);
+/// Whether the site's node is a float32 product with constant weights, on such a device.
 bool may_split_float32(const plan::Site& site);
+
+/// For an input: the word of two values' first parts, and what is left of a value without that.
+ir::Expr first_parts_of(const ir::Expr& low, const ir::Expr& high);
+ir::Expr without_first_part(const ir::Expr& value);
 
 /// Stores constant float32 weights as bfloat16, with a new axis of their parts before `axis`.
 ir::ValueId store_in_parts(plan::Builder& builder, const ir::Operand& weights, size_t axis);

@@ -40,14 +40,18 @@ void multiply_in_shared_memory(codegen::Writer& w, const Target& target, const S
 class RowStager : public Stager {
  public:
   RowStager(codegen::Writer& writer, const ir::Operand& operand, const SharedRows& to)
-      : Stager(writer, to.type), operand_(operand), to_(to) {
+      : RowStager(writer, operand, to, to.type) {}
+
+  /// Elements are held as `fetched` until they are stored.
+  RowStager(codegen::Writer& writer, const ir::Operand& operand, const SharedRows& to, DataType fetched)
+      : Stager(writer, fetched), to_(to), operand_(operand) {
     const int across = to.width / to.vector_width();
     const int count = to.rows * across;
     for (int first = 0; first < count; first += w_.threads()) {
       const ir::Expr number = min(w_.thread() + first, count - 1);
       const ir::Expr row = w_.let_below(number / across, to.rows);
       const ir::Expr column = w_.let_below(number % across, across) * to.vector_width();
-      assign(lt(w_.thread() + first, count), row, column, kVectorBytes / 4);
+      assign(lt(w_.thread() + first, count), row, column, to.vector_width() * byte_size(fetched) / 4);
     }
   }
 
@@ -61,13 +65,15 @@ class RowStager : public Stager {
     });
   }
 
- private:
+ protected:
   void store(const Vector& vector, std::vector<ir::Expr> words) const override {
     w_.store_words(to_.chunk(vector.row, vector.column), std::move(words));
   }
 
-  const ir::Operand& operand_;
   const SharedRows& to_;
+
+ private:
+  const ir::Operand& operand_;
 };
 
 }  // namespace nnpass::portable

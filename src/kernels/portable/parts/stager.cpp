@@ -15,8 +15,13 @@ void Stager::fetch_vectors(int width, const std::function<ir::Expr(const Vector&
     if (vector.variables.empty()) {
       vector.pending.emplace(w_, type_, std::move(elements));
     } else {
-      const std::vector<ir::Expr> words = load_packed(w_, type_, std::move(elements));
-      for (size_t i = 0; i < words.size(); ++i) w_.set(vector.variables.at(i), words[i]);
+      // A vector of float32 that will be stored as 16-bit floats takes two loads.
+      auto variable = vector.variables.begin();
+      const int in_load = std::min(width, kVectorBytes / byte_size(type_));
+      for (auto first = elements.begin(); first != elements.end(); first += in_load) {
+        for (const ir::Expr& word : load_packed(w_, type_, {first, first + in_load}))
+          w_.set(*variable++, word);
+      }
     }
   }
 }

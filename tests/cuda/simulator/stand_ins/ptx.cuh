@@ -32,8 +32,6 @@ unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
   return (E == Element::f16 ? f16_pair : bf16_pair)(result(0), result(1));
 }
 
-inline unsigned spread_of_pair(unsigned pair, int member) { return (pair >> 16 * member & 0xffff) * 0x10001; }
-
 inline float min_or_nan(float a, float b) { return a != a || a < b ? a : b; }
 inline float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
 inline float quick_divide(float a, float b) { return a / b; }
