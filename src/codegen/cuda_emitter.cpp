@@ -160,7 +160,6 @@ class CudaEmitter {
       case Call::Callee::add_f16_dot_product:
         return define(call.name, fmt::format("scalar::add_f16_dot_product({})", args));
       case Call::Callee::quick_max: return define(call.name, fmt::format("fmaxf({})", args));
-      case Call::Callee::swap_f16: return define(call.name, fmt::format("__byte_perm({}, 0, 0x1032)", args));
       case Call::Callee::fma_f16:
         return define(call.name, fmt::format("fma_of_pairs<Element::f16>({})", args));
       default: fail(Fault::internal, "a bug in nnpass: {} was legalised for CUDA", function_.name);

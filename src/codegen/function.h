@@ -92,9 +92,8 @@ struct Call {
     /// (word, word, sum): the float32 sum and the products of the words' float16 halves.
     add_f16_dot_product,
     quick_max,  ///< Of two float32. If one is NaN, it gives either.
-    // These need Target::has_float16_arithmetic.
-    swap_f16,  ///< The word with its halves exchanged.
-    fma_f16,   ///< (a, b, c): a * b + c for each half of the words, rounded once.
+    /// (a, b, c): a * b + c for each half of the words, rounded once. Needs Target::has_float16_arithmetic.
+    fma_f16,
     // Only `legalize` makes these.
     pack_f64,  ///< The float64 with these two words, the first one low.
     low_word,  ///< Of a float64.

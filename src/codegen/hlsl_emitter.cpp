@@ -357,7 +357,6 @@ class Emitter {
                  ? "dot2add(halves_of({}), halves_of({}), {})"
                  : "mad(f16tof32({0} >> 16u), f16tof32({1} >> 16u), mad(f16tof32({0}), f16tof32({1}), {2}))";
     }
-    if (is_for_dxc_ && callee == Callee::swap_f16) return "word_of(halves_of({}).yx)";
     if (is_for_dxc_ && callee == Callee::fma_f16)
       return "word_of(mad(halves_of({}), halves_of({}), halves_of({})))";
     // f32tof16 rounds toward zero, so without 16-bit types `legalize` does the packing.

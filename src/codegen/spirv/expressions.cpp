@@ -123,11 +123,6 @@ Id Expressions::operator()(const Call& call) {
       return sum;
     }
     case Callee::quick_max: return m_.standard(GLSLstd450NMax, type, args);
-    case Callee::swap_f16: {
-      const Id halves = halves_of(args[0]);
-      return m_.value(SpvOpBitcast, type,
-                      {m_.value(SpvOpVectorShuffle, pair_of(DataType::f16), {halves, halves, 1, 0})});
-    }
     case Callee::fma_f16: {
       round_to_nearest(m_);
       const Operands halves = {halves_of(args[0]), halves_of(args[1]), halves_of(args[2])};

@@ -25,7 +25,6 @@ struct SharedMemoryPlan {
         sizes.line_k == block.tile_k && std::min(block.tile.rows, block.tile.columns) >= vector_width) {
       left_direction = right_direction = Direction::as_in_buffer;
     }
-    if (block.arithmetic == Arithmetic::short_sums) right_direction = Direction::across_lines;
     if (block.arithmetic == Arithmetic::words && block.tile.type == DataType::f32)
       right_direction = Direction::as_in_buffer;
 
@@ -34,10 +33,8 @@ struct SharedMemoryPlan {
                      block.right_is_resident ? epilogue : 0);
     const int64_t right_k = block.stages_right() ? sizes.taps * block.tile_k : 0;
     const int64_t right_lines = block.stages_right() ? block.columns() : 0;
-    // Dot products may take the place of short sums after the block is chosen, so there is room for either.
-    const Direction room =
-        block.arithmetic == Arithmetic::short_sums ? Direction::as_in_buffer : right_direction;
-    end = std::max(right + shared_tile_vectors(right_lines, right_k, vector_width, room), epilogue);
+    end =
+        std::max(right + shared_tile_vectors(right_lines, right_k, vector_width, right_direction), epilogue);
   }
 
   int vector_width;
@@ -57,14 +54,11 @@ std::unique_ptr<Accumulators> new_accumulators(const BlockContext& context) {
 ir::Operand packed_weights(plan::Builder& builder, BlockedGemm product, const MatrixBlock& block) {
   if (block.stores_from_registers())
     product.right = SubgroupAccumulators::with_permuted_columns(product.right, block);
-  if (block.arithmetic == Arithmetic::short_sums)
-    product.right = ThreadAccumulators::with_crossed_pairs(product.right);
   if (!block.stages_right()) return StreamedAccumulators::packed(builder, product, block);
   const ir::Operand& right = product.right;
   if (!builder.graph().is_constant(right.element) || !fixed_sizes(right.shape)) return right;
   plan::MemoryFormat format = plan::MemoryFormat::row_major(right.shape.size());
-  const bool multiplies_floats = block.arithmetic == Arithmetic::words && block.tile.type == DataType::f32;
-  if (multiplies_floats || block.arithmetic == Arithmetic::short_sums)
+  if (block.arithmetic == Arithmetic::words && block.tile.type == DataType::f32)
     std::swap(format.order[SharedTile::kLineAxis], format.order[SharedTile::kKAxis]);
   return builder.graph().operand(builder.materialize(right, format));
 }
@@ -74,7 +68,7 @@ int registers_to_multiply(const MatrixBlock& block) {
   switch (block.arithmetic) {
     case Arithmetic::matrices: return 8 * tiles + 6 * (block.row_tiles + block.column_tiles);
     case Arithmetic::split_matrices: return 8 * tiles + 22 * block.row_tiles + 44;
-    case Arithmetic::short_sums: return tiles * block.tile.columns * 3 / 2 + 4 * block.row_tiles + 8;
+    case Arithmetic::short_sums: return tiles * block.tile.columns * 2 + 4 * block.row_tiles + 8;
     default: return tiles * block.tile.columns + 4 * block.row_tiles + 8;
   }
 }

@@ -9,7 +9,7 @@
 namespace nnpass::portable {
 
 int64_t shared_tile_vectors(int64_t lines, int64_t tile_k, int vector_width, Direction direction) {
-  return std::max(direction == Direction::across_lines ? 0 : lines * odd_pitch(tile_k / vector_width),
+  return std::max(lines * odd_pitch(tile_k / vector_width),
                   direction == Direction::along_k ? 0 : tile_k * odd_pitch(ceil_div(lines, vector_width)));
 }
 
@@ -19,8 +19,7 @@ SharedTile::SharedTile(codegen::Writer& writer, const ir::Operand& operand, cons
       vector_width_(placement.vector_width),
       element_(operand.element),
       memory_(memory),
-      start_(placement.start),
-      is_transposed_(placement.direction == Direction::across_lines) {
+      start_(placement.start) {
   bool outer_is_adjacent = false;
   if (const auto load = largest_load({&element_}, operand.shape)) {
     const auto run = [&](int axis) { return run_length(load->arg(1), operand.shape, axis, vector_width_); };

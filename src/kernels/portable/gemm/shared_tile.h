@@ -20,7 +20,7 @@ inline int vector_width_for(const Target::MatrixTile& tile) {
 }
 
 /// Which way a tile's vectors run. Across the lines, fragments must start at whole vectors.
-enum class Direction : uint8_t { along_k, across_lines, as_in_buffer };
+enum class Direction : uint8_t { along_k, as_in_buffer };
 
 /// The size of a SharedTile, in vectors.
 int64_t shared_tile_vectors(int64_t lines, int64_t tile_k, int vector_width, Direction direction);

@@ -14,24 +14,18 @@ using ir::Expr;
 constexpr int kWordsInVector = kVectorBytes / 4;
 /// A longer K tile is unrolled only in part, to stay in the instruction cache.
 constexpr int kMostUnrolledSteps = 5;
+constexpr int kMostUnrolledTaps = 3;
 
 }  // namespace
 
 ThreadInstructions::ThreadInstructions(const MatrixBlock& block, bool shares_rows) {
   const double columns = block.column_tiles * block.tile.columns;
   const bool has_short_sums = block.arithmetic == Arithmetic::short_sums;
-  // A short sum takes a conversion and an addition to join.
-  const double joining = has_short_sums ? 2.0 * block.tile.depth / kShortSumTerms : 0;
+  // Each of a word's two short sums takes a conversion and an addition to join.
+  const int steps_in_sum = shares_rows ? kShortSumTerms / kWordsInVector : block.tile_k / block.tile.depth;
+  const double joining = has_short_sums ? 4.0 / steps_in_sum : 0;
   arithmetic = block.row_tiles * columns * (kWordsInVector + joining);
   loads = columns + (shares_rows ? (block.row_tiles + 2) / 3.0 : block.row_tiles);
-}
-
-ir::Operand ThreadAccumulators::with_crossed_pairs(ir::Operand right) {
-  ir::Index at = axes(right.shape);
-  Expr& k = at[SharedTile::kKAxis];
-  k = k / 2 * 2 + (k + at[SharedTile::kLineAxis]) % 2;
-  right.element = right.at(at);
-  return right;
 }
 
 ThreadAccumulators::ThreadAccumulators(const BlockContext& context)
@@ -50,6 +44,8 @@ ThreadAccumulators::ThreadAccumulators(const BlockContext& context)
 }
 
 Expr ThreadAccumulators::multiply_add(const Expr& left, const Expr& right, const Expr& sum) const {
+  if (block_.arithmetic == Arithmetic::short_sums)
+    return w_.call(codegen::Call::Callee::fma_f16, {left, right, sum});
   if (block_.arithmetic == Arithmetic::pair_dots)
     return w_.call(codegen::Call::Callee::add_f16_dot_product, {left, right, sum});
   if (block_.tile.type == DataType::i8) return w_.add_dot_product(left, right, sum);
@@ -57,8 +53,9 @@ Expr ThreadAccumulators::multiply_add(const Expr& left, const Expr& right, const
 }
 
 void ThreadAccumulators::multiply_words(std::span<const Words> rows, const Expr& first_k) const {
+  const std::vector<codegen::Variable>& variables = short_sums_.empty() ? sums_ : short_sums_;
   std::vector<Expr> sums;
-  for (const codegen::Variable sum : sums_) sums.push_back(w_.get(sum));
+  for (const codegen::Variable sum : variables) sums.push_back(w_.get(sum));
   // Each vector of the right operand is used up before the next is read.
   const bool is_across = context_.right->is_transposed();
   const int vectors_across = columns() / kWordsInVector;
@@ -73,39 +70,20 @@ void ThreadAccumulators::multiply_words(std::span<const Words> rows, const Expr&
       }
     }
   }
-  for (size_t i = 0; i < sums.size(); ++i) w_.set(sums_[i], sums[i]);
-}
-
-void ThreadAccumulators::multiply_in_short_sums(std::span<const Words> rows, const Expr& first_k) const {
-  using Callee = codegen::Call::Callee;
-  std::vector<Expr> sums;
-  for (const codegen::Variable sum : short_sums_) sums.push_back(w_.get(sum));
-  for (int k = 0; k < block_.tile.depth; ++k) {
-    const Words right = context_.right->read(first_column_, first_k + k);
-    for (int row = 0; row < block_.row_tiles; ++row) {
-      const Expr& left = rows[row][k / 2 + k % 2 * kWordsInVector];
-      for (int word = 0; word < kWordsInVector; ++word) {
-        Expr& sum = sums[row * kWordsInVector + word];
-        sum = w_.call(Callee::fma_f16, {left, right[word], sum});
-      }
-    }
-  }
-  for (size_t i = 0; i < sums.size(); ++i) w_.set(short_sums_[i], sums[i]);
+  for (size_t i = 0; i < sums.size(); ++i) w_.set(variables[i], sums[i]);
 }
 
 void ThreadAccumulators::join_short_sums() const {
   for (size_t i = 0; i < short_sums_.size(); ++i) {
     const Expr word = w_.get(short_sums_[i]);
     const std::vector<Expr> halves = w_.unpack(DataType::f16, {&word, 1}, 2);
-    for (size_t half = 0; half < 2; ++half)
-      w_.set(sums_[2 * i + half], w_.get(sums_[2 * i + half]) + halves[half]);
+    w_.set(sums_[i], w_.get(sums_[i]) + halves[0] + halves[1]);
   }
 }
 
 /// That many steps, which are the taps of one column of the filter, and read mostly the same rows.
 void ThreadAccumulators::multiply_taps(const Expr& first_step, int taps) const {
   const BlockedGemm& product = context_.product;
-  const bool has_short_sums = block_.arithmetic == Arithmetic::short_sums;
   const KStep first(product, block_, first_step);
   const Expr first_line = w_.let(first_row_tile_ * product.lines_between_tiles + lane_ + first.shift);
   std::map<int, Words> by_line;
@@ -114,15 +92,10 @@ void ThreadAccumulators::multiply_taps(const Expr& first_step, int taps) const {
     for (int i = 0; i < block_.row_tiles; ++i) {
       const int line = i * product.lines_between_tiles + tap * product.lines_between_taps[0];
       const auto [entry, is_new] = by_line.try_emplace(line);
-      Words& words = entry->second;
-      if (is_new) words = context_.left.read(first_line + line, first.left_k);
-      // For short sums the words follow again, with their halves exchanged.
-      for (int word = 0; is_new && has_short_sums && word < kWordsInVector; ++word)
-        words.push_back(w_.call(codegen::Call::Callee::swap_f16, {words[word]}));
-      rows.push_back(words);
+      if (is_new) entry->second = context_.left.read(first_line + line, first.left_k);
+      rows.push_back(entry->second);
     }
-    const Expr k = first.right_k + tap * product.taps[1] * block_.tile_k;
-    has_short_sums ? multiply_in_short_sums(rows, k) : multiply_words(rows, k);
+    multiply_words(rows, first.right_k + tap * product.taps[1] * block_.tile_k);
   }
 }
 
@@ -130,14 +103,13 @@ void ThreadAccumulators::multiply_k_tile(const Expr& /*k_tile*/) {
   const bool has_short_sums = block_.arithmetic == Arithmetic::short_sums;
   const ir::Shape shape = KStep::all_in(context_.product, block_);
   const auto steps = static_cast<int>(*element_count(shape).as_int());
-  // A turn of the loop takes up to three steps, which is as long as a short sum may be.
   const int taps_down = context_.product.taps[0];
-  const int taps = block_.unrolls_taps && taps_down <= kShortSumTerms / kFloat16VectorWidth ? taps_down : 1;
+  const int taps = block_.unrolls_taps && taps_down <= kMostUnrolledTaps ? taps_down : 1;
   const int turns = steps / taps;
-  const auto turns_in_sum =
-      static_cast<int>(ceil_div(turns, ceil_div(turns, kShortSumTerms / kFloat16VectorWidth / taps)));
+  const int most_turns = has_short_sums ? kShortSumTerms / kWordsInVector / taps : kMostUnrolledTaps / taps;
+  const auto turns_in_sum = static_cast<int>(ceil_div(turns, ceil_div(turns, most_turns)));
 
-  short_sums_.resize(has_short_sums ? sums_.size() / 2 : 0);
+  short_sums_.resize(has_short_sums ? sums_.size() : 0);
   const auto sum_of_turns = [&](const Expr& first, int count) {
     for (codegen::Variable& sum : short_sums_) sum = w_.variable(ir::number(DataType::u32, 0));
     w_.loop(
@@ -146,7 +118,7 @@ void ThreadAccumulators::multiply_k_tile(const Expr& /*k_tile*/) {
   };
   w_.loop(
       turns / turns_in_sum, [&](const Expr& sum) { sum_of_turns(sum * turns_in_sum, turns_in_sum); },
-      steps <= (getenv("UNROLL") ? atoi(getenv("UNROLL")) : kMostUnrolledSteps));
+      steps <= kMostUnrolledSteps);
   if (turns % turns_in_sum != 0) sum_of_turns(turns - turns % turns_in_sum, turns % turns_in_sum);
 }
 

@@ -19,11 +19,6 @@ struct ThreadInstructions {
 
 class ThreadAccumulators : public Accumulators {
  public:
-  /// The right operand for short sums: in odd columns, each two neighbours along K change places. A word of
-  /// it then goes with a word of the left operand as that is, or with its halves exchanged. Repeating one
-  /// half in both would be simpler, but that halves the rate of an H100.
-  static ir::Operand with_crossed_pairs(ir::Operand right);
-
   explicit ThreadAccumulators(const BlockContext& context);
 
   void multiply_k_tile(const ir::Expr& k_tile) override;
@@ -35,7 +30,6 @@ class ThreadAccumulators : public Accumulators {
   int columns() const { return block_.column_tiles * block_.tile.columns; }
   ir::Expr multiply_add(const ir::Expr& left, const ir::Expr& right, const ir::Expr& sum) const;
   void multiply_words(std::span<const Words> rows, const ir::Expr& first_k) const;
-  void multiply_in_short_sums(std::span<const Words> rows, const ir::Expr& first_k) const;
   void multiply_taps(const ir::Expr& first_step, int taps) const;
   void join_short_sums() const;
 
@@ -45,7 +39,8 @@ class ThreadAccumulators : public Accumulators {
   ir::Expr lane_;
   ir::Expr first_row_tile_;
   ir::Expr first_column_;
-  /// Both go row by row. A short sum's word holds two columns.
+  /// Both go row by row. A word of short sums has the even terms in one half and the odd ones in the other.
+  /// Two columns to a word would need each input in both halves, which halves the rate of an H100.
   std::vector<codegen::Variable> sums_;
   std::vector<codegen::Variable> short_sums_;
 };
