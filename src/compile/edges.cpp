@@ -68,7 +68,8 @@ void drop_fed_outputs(ir::Graph& graph, const ops::Model& model, const Options& 
 
 ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, const Options& options,
                            const ops::Extension* extension) {
-  if (options.textures.empty() && options.feedback.empty()) return ops::lower(model, shapes, {}, extension);
+  if (options.textures.empty() && options.feedback.empty()) 
+    return ops::lower(model, shapes, {}, extension, options.padded);
   ops::Model with_motion = model;
   io::add_motion_inputs(with_motion, shapes, options.feedback);
   io::check_texture_names(with_motion, options.textures);
@@ -88,7 +89,7 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
       std::ranges::transform(extents.at(name), shape.begin(), &io::Padding::padded);
   };
   ir::Graph graph =
-      ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension);
+      ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, options.padded);
   io::add_feedback(graph, options.feedback, extents);
   drop_fed_outputs(graph, model, options);
   io::add_textures(graph, options.textures, extents);

@@ -141,6 +141,8 @@ void set_by_value(Options& options, Text value) { options.plan.by_value.emplace(
 
 void set_input(Options& options, Text value) { options.inputs.emplace(value); }
 
+void set_padded(Options& options, Text value) { options.padded.emplace(value); }
+
 void set_seed(Options& options, Text value) { options.plan.seed = parse_number<uint64_t>(value); }
 
 void set_without(Options& options, Text value) {
@@ -221,6 +223,7 @@ constexpr auto kSetters = std::to_array<Setter>({
     {"feedback", set_feedback},
     {"by-value", set_by_value},
     {"input", set_input},
+    {"padded", set_padded},
     {"seed", set_seed},
     {"without", set_without},
     {"disable-kernel", set_disabled},

@@ -38,6 +38,8 @@ struct Options {
   std::vector<io::FeedbackOption> feedback;
   /// Inputs that are bound in place of their defaults.
   std::set<std::string> inputs;
+  /// Outputs whose sizes depend on data, and that are given at their largest, beside their sizes.
+  std::set<std::string> padded;
 
   /// Sets one option from text, or throws an Error that says what is wrong with it.
   ///
@@ -48,6 +50,7 @@ struct Options {
   ///     feedback        INPUT=OUTPUT[,KEY=VALUE]...
   ///     by-value        INPUT
   ///     input           INPUT
+  ///     padded          OUTPUT
   ///     seed            NUMBER
   ///     without         OPTIMISATION,... | all
   ///     disable-kernel  KERNEL,...

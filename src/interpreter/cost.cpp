@@ -1,6 +1,7 @@
 #include "interpreter/cost.h"
 
 #include <algorithm>
+#include <bit>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -18,6 +19,16 @@ int64_t steps_in(const ir::Expr& expr, std::unordered_map<ir::Expr, int64_t>& kn
   for (const ir::Expr& arg : expr.args()) steps = std::max(steps, steps_in(arg, known));
   if (expr.op() == ir::Op::fold) steps = saturating_mul(steps, saturating_add(expr.arg(0).bounds().max, 1));
   return known[expr] = steps;
+}
+
+/// Of the largest operand or result.
+int64_t steps_for_each_element(const ir::Node& node, const ir::Routine& routine) {
+  if (node.runs<ir::Sort>() != nullptr)
+    return std::bit_width(static_cast<uint64_t>(routine.inputs[0].shape.back().bounds().max));
+  if (node.runs<ir::Suppression>() != nullptr || node.runs<ir::Recurrence>() != nullptr)
+    return std::max<int64_t>(node.domain.back().bounds().max, 1);
+  const auto* loop = node.runs<ir::Loop>();
+  return loop != nullptr ? std::max<int64_t>(loop->turns.bounds().max, 1) : 1;
 }
 
 }  // namespace
@@ -43,6 +54,10 @@ int64_t work_of(const ir::Node& node) {
     for (const int64_t size : ir::largest_sizes(space)) work = saturating_mul(work, size);
     most = std::max(most, work);
   };
+  if (const auto* routine = node.as<ir::Routine>()) {
+    ir::for_each_expr(node, count);
+    return saturating_mul(most, steps_for_each_element(node, *routine));
+  }
   if (node.as<ir::Map>() != nullptr) {
     ir::for_each_expr(node, count);
   } else {

@@ -1,5 +1,6 @@
 #include "interpreter/interpreter.h"
 
+#include <algorithm>
 #include <array>
 #include <unordered_map>
 
@@ -7,6 +8,8 @@
 #include "base/integers.h"
 #include "interpreter/cost.h"
 #include "interpreter/node_runner.h"
+#include "interpreter/routines.h"
+#include "ir/loop_body.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 
@@ -36,9 +39,10 @@ class Tensors {
 
   /// A store to the value one past the graph's last goes to `extra`.
   void run(const ir::Node& node, const ir::Value& extra = {}) {
+    if (node.as<ir::Routine>() != nullptr) return run_routine(node);
     Setting setting = {.sizes = sizes_};
     const auto describe = [&](ir::ValueId id) -> const ir::Value& {
-      return id == std::ssize(graph_.values) ? extra : graph_.values.at(id);
+      return id == extra_value() ? extra : graph_.values.at(id);
     };
     const auto bind = [&](ir::ValueId id) {
       const ir::Value& value = describe(id);
@@ -54,7 +58,56 @@ class Tensors {
     run_node(node, std::move(setting));
   }
 
+  Bytes evaluate(const ir::Operand& operand) {
+    run({.domain = operand.shape, .stores = {{extra_value(), ir::axes(operand.shape), operand.element}}},
+        {operand.type, operand.shape});
+    return std::move(contents_.extract(extra_value()).mapped());
+  }
+
  private:
+  ir::ValueId extra_value() const { return static_cast<ir::ValueId>(graph_.values.size()); }
+
+  /// All its results.
+  std::vector<Bytes> run_loop(const ir::Loop& loop, std::vector<Bytes> inputs) const {
+    const int64_t turns = ir::evaluate(loop.turns, sizes_);
+    std::vector<Bytes> results(inputs.begin(), inputs.begin() + loop.states);
+    for (const ir::Port& output : std::span(loop.body->outputs).subspan(loop.states))
+      results.push_back(Bytes::allocate(turns * bytes_of(loop.body->values[output.value])));
+    std::vector<int64_t> sizes(sizes_.begin(), sizes_.end());
+    sizes.resize(loop.body->sizes.size());
+    for (int64_t turn = 0; turn < turns; ++turn) {
+      sizes.back() = turn;
+      const std::vector<Bytes> outputs = interpreter::run(*loop.body, inputs, sizes);
+      for (int i = 0; i < loop.states; ++i) results[i] = inputs[i] = outputs[i];
+      for (size_t i = loop.states; i < outputs.size(); ++i)
+        std::ranges::copy(outputs[i].span(), results[i].data() + turn * outputs[i].size());
+    }
+    return results;
+  }
+
+  void run_routine(const ir::Node& node) {
+    if (node.runs<ir::Recurrence>() != nullptr) return run_routine(ir::as_loop(graph_, node));
+    std::vector<Array> inputs;
+    for (const ir::Operand& input : node.as<ir::Routine>()->inputs)
+      inputs.push_back({input.type, ir::sizes_for(input.shape, sizes_), evaluate(input)});
+    std::vector<Bytes> results;
+    if (const auto* loop = node.runs<ir::Loop>()) {
+      for (const Array& input : inputs) results.push_back(input.content);
+      results = run_loop(*loop, std::move(results));
+    } else {
+      const DataType type = ir::result_type(node, 0);
+      results = {Bytes::allocate(bytes_of({type, node.domain}))};
+      run_algorithm(node.as<ir::Routine>()->algorithm, inputs, {type, ir::sizes_for(node.domain, sizes_), results[0]});
+    }
+    for (const ir::Store& store : node.stores) {
+      const ir::Value result = {ir::result_type(node, store.element.id()), graph_.values[store.value].shape};
+      set(extra_value(), results[store.element.id()]);
+      const ir::Expr element = ir::load(extra_value(), result.type, ir::axes(result.shape));
+      run({.domain = result.shape, .stores = {{store.value, store.index, element}}}, result);
+      release(extra_value());
+    }
+  }
+
   const ir::Graph& graph_;
   std::span<const int64_t> sizes_;
   std::unordered_map<ir::ValueId, Bytes> contents_;
@@ -104,15 +157,12 @@ std::vector<Bytes> fold(const ir::Graph& graph, const ir::Node& node) {
 }
 
 Bytes fold(const ir::Graph& graph, const ir::Operand& operand) {
-  const auto id = static_cast<ir::ValueId>(graph.values.size());
   Tensors tensors(graph, {});
   int64_t original = 0;
   for (const ir::Expr& load : ir::loads_in(operand.element))
     original += std::ssize(tensors.content(load.id()).span());
   check_computed_bytes(static_cast<int64_t>(tensors.bytes_of({operand.type, operand.shape})), original);
-  tensors.run({.domain = operand.shape, .stores = {{id, ir::axes(operand.shape), operand.element}}},
-              {operand.type, operand.shape});
-  return tensors.content(id);
+  return tensors.evaluate(operand);
 }
 
 }  // namespace nnpass::interpreter

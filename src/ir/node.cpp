@@ -22,6 +22,8 @@ void for_each_operand(CoreType& core, const Visitor& visitor) {
     visitor(product->b);
   } else if (auto* concat = std::get_if<Concat>(&core)) {
     for (auto& part : concat->parts) visitor(part);
+  } else if (auto* routine = std::get_if<Routine>(&core)) {
+    for (auto& input : routine->inputs) visitor(input);
   } else if (auto* opaque = std::get_if<Opaque>(&core)) {
     for (auto& input : opaque->inputs) visitor(input);
   }
@@ -124,7 +126,11 @@ Operand Concat::joined() const {
 
 std::string_view kind_of(const Node& node) {
   constexpr auto kNames = std::to_array<std::string_view>({"Map", "Reduce", "Conv", "MatMul", "Concat"});
-  static_assert(kNames.size() + 1 == std::variant_size_v<Core>);
+  constexpr auto kAlgorithms = std::to_array<std::string_view>(
+      {"Sort", "Scan", "Scatter", "Compaction", "Suppression", "Recurrence", "Loop"});
+  static_assert(kNames.size() + 2 == std::variant_size_v<Core>);
+  static_assert(kAlgorithms.size() == std::variant_size_v<Algorithm>);
+  if (const auto* routine = node.as<Routine>()) return kAlgorithms.at(routine->algorithm.index());
   if (const auto* opaque = node.as<Opaque>()) return opaque->op->name;
   return kNames.at(node.core.index());
 }
@@ -148,7 +154,10 @@ std::vector<ValueId> inputs_of(const Node& node) {
   return inputs;
 }
 
+bool has_definition(const Node& node) { return node.as<Routine>() == nullptr && node.as<Opaque>() == nullptr; }
+
 Node definition_of(const Node& node) {
+  NNPASS_ASSERT(node.as<Routine>() == nullptr);
   if (node.as<Opaque>() != nullptr) {
     fail(Fault::unsupported, "what a custom kernel gives for {} cannot be known while compiling",
          quote(kind_of(node)));

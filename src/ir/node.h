@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/expr.h"
+#include "ir/routine.h"
 
 namespace nnpass::ir {
 
@@ -76,6 +77,14 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
+/// One of the algorithms of routine.h. It takes no epilogue: each store writes a result as it is.
+struct Routine {
+  Algorithm algorithm;
+  std::vector<Operand> inputs;
+
+  bool operator==(const Routine&) const = default;
+};
+
 /// An operator that only the application's own kernels can compute. The domain is that of its first output,
 /// and output i is `result(i)`. Unless it takes an epilogue, store i writes that output as it is.
 struct Opaque {
@@ -98,7 +107,7 @@ struct Opaque {
 };
 
 /// Conv, MatMul and Concat give `result(0)`, in the compute type of their operands.
-using Core = std::variant<Map, Reduce, Conv, MatMul, Concat, Opaque>;
+using Core = std::variant<Map, Reduce, Conv, MatMul, Concat, Routine, Opaque>;
 
 /// `if (when) value[index] = element`, each an expression of the domain's axes and the core's results.
 /// Over the whole domain, a store writes each element of its value exactly once.
@@ -124,6 +133,11 @@ struct Node {
   const Kind* as() const {
     return std::get_if<Kind>(&core);
   }
+  /// Null unless it is a Routine with that algorithm.
+  template <class Kind>
+  const Kind* runs() const {
+    return as<Routine>() != nullptr ? std::get_if<Kind>(&as<Routine>()->algorithm) : nullptr;
+  }
 };
 
 /// "Map", "Conv", ..., or the name of an opaque operator.
@@ -136,6 +150,8 @@ void for_each_expr(const Node& node, const std::function<void(const Expr&, const
 /// The values that the node reads, each once, in a fixed order.
 std::vector<ValueId> inputs_of(const Node& node);
 
+/// False for a Routine and an Opaque node.
+bool has_definition(const Node& node);
 /// The same computation as a Map or a Reduce: what the interpreter and the last-resort kernels run.
 Node definition_of(const Node& node);
 

@@ -85,7 +85,7 @@ int64_t PixelChain::Member::term_count() const { return ir::element_count(terms)
 
 std::optional<PixelChain> PixelChain::from(const ir::Graph& graph, const ir::Uses& uses, ir::NodeId first,
                                            const std::function<bool(const PixelChain&)>& fits) {
-  if (graph.nodes[first].as<ir::Opaque>() != nullptr) return std::nullopt;
+  if (!has_definition(graph.nodes[first])) return std::nullopt;
   // Of two chains of one length, prefer the one whose threads share most among their channels.
   const auto merit = [](const PixelChain& chain) {
     return std::pair(chain.members_.size(), chain.members_[0].channel_count() > 1);
@@ -166,7 +166,7 @@ void PixelChain::grow(const ir::Graph& graph, const ir::Uses& uses,
 
 bool PixelChain::take_reader(const ir::Graph& graph, ir::NodeId id) {
   const ir::Node& node = graph.nodes[id];
-  if (node.as<ir::Opaque>() != nullptr) return false;
+  if (!has_definition(node)) return false;
   if (is_gemm(node) && !fits_in_pixel(terms_of(gemm_shape_of(node)))) return false;
   for (const Expr& load : loads_of(definition_of(node))) {
     const auto writer = writer_of(load.id());
@@ -203,7 +203,7 @@ void PixelChain::take_writers(const ir::Graph& graph, const ir::Uses& uses) {
     below = next.first;
     if (below == members_[0].id) return;
     const ir::Node& node = graph.nodes[below];
-    if (node.as<ir::Opaque>() != nullptr || !std::ranges::all_of(node.stores, can_wait)) continue;
+    if (!has_definition(node) || !std::ranges::all_of(node.stores, can_wait)) continue;
     if (PixelChain wider = *this; wider.take_writer(graph, below, next.second)) *this = std::move(wider);
   }
 }

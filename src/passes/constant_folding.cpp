@@ -87,7 +87,7 @@ class ConstantFolder {
   }
 
   bool is_foldable(const ir::Node& node) const {
-    if (node.as<ir::Opaque>() != nullptr) return false;
+    if (node.as<ir::Opaque>() != nullptr || node.runs<ir::Loop>() != nullptr) return false;
     bool foldable = std::ranges::all_of(node.stores, [&](const ir::Store& store) {
       const ir::Shape& shape = graph_.values[store.value].shape;
       return !uses_.is_output[store.value] && fixed_sizes(shape) && count_of(shape) <= kMostFoldedElements;

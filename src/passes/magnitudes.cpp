@@ -101,6 +101,11 @@ double Magnitudes::estimate(const ir::Node& node) {
   } else if (const auto* concat = node.as<ir::Concat>()) {
     of_result_ = 0;
     for (const ir::Operand& part : concat->parts) of_result_ = std::max(of_result_, of(part.element));
+  } else if (const auto* routine = node.as<ir::Routine>()) {
+    of_result_ = 1;
+    for (const ir::Operand& input : routine->inputs) {
+      if (is_float(input.type)) of_result_ = std::max(of_result_, of(input.element));
+    }
   }
 
   double before = 1;

@@ -67,6 +67,8 @@ std::vector<ir::Operand*> operands_in(ir::Node& node) {
     operands = {&product->a, &product->b};
   } else if (auto* concat = std::get_if<ir::Concat>(&node.core)) {
     for (ir::Operand& part : concat->parts) operands.push_back(&part);
+  } else if (auto* routine = std::get_if<ir::Routine>(&node.core)) {
+    for (ir::Operand& input : routine->inputs) operands.push_back(&input);
   }
   return operands;
 }
@@ -90,7 +92,7 @@ void inline_views_into(ir::Editor& editor, ir::NodeId id) {
   const bool is_concat = node.as<ir::Concat>() != nullptr;
   std::vector<ir::ValueId> bypassed;
   for (ir::Operand* operand : operands_in(node)) {
-    const auto load = through_view(editor, *operand, !is_concat);
+    const auto load = through_view(editor, *operand, !is_concat && node.as<ir::Routine>() == nullptr);
     if (!load) continue;
     const ir::ValueId view = operand->element.id();
     const bool is_only_source =

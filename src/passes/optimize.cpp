@@ -32,6 +32,14 @@ void run(ir::Graph& graph, const Options& options, Precision precision, bool has
   }
   if (options.constant_folding) hoist_constants(graph);
   if (options.dead_code) remove_dead_code(graph);
+
+  for (ir::Node& node : graph.nodes) {
+    if (node.runs<ir::Loop>() == nullptr) continue;
+    std::shared_ptr<const ir::Graph>& body = std::get<ir::Loop>(std::get<ir::Routine>(node.core).algorithm).body;
+    ir::Graph optimised = *body;
+    run(optimised, options, precision, has_winograd);
+    body = std::make_shared<const ir::Graph>(std::move(optimised));
+  }
 }
 
 }  // namespace nnpass::passes

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "ir/loop_body.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "match/quantized_values.h"
@@ -120,7 +121,13 @@ Provenance Provenances::of_result(ir::NodeId node, int member) {
     const Provenance element = of(node, reduce->elements[member]);
     return element.source == Source::product ? Provenance{Source::product} : element;
   }
-  if (whole.as<ir::Opaque>() != nullptr) return {Source::product};
+  if (const auto* routine = whole.as<ir::Routine>()) {
+    const std::vector<ir::Operand>& inputs = routine->inputs;
+    if (whole.runs<ir::Scan>() != nullptr) return of_parts(node, inputs);
+    if (whole.runs<ir::Scatter>() != nullptr) return of_parts(node, {inputs[0], inputs[2]});
+    if (!is_float(ir::result_type(whole, member))) return {Source::position, Term::grid};
+  }
+  if (!has_definition(whole)) return {Source::product};
   const auto [a, b] = of_factors(node);
   if (averages_coordinates(node)) return {Source::product, Term::grid};
   const bool is_of_positions = std::max(a.source, b.source) == Source::position && !is_learned(node);

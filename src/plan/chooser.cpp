@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "interpreter/cost.h"
 #include "ir/shape.h"
 #include "plan/cost.h"
 #include "plan/problem.h"
@@ -59,12 +60,14 @@ std::string reasons_in(const std::vector<Candidate>& candidates) {
 /// The application's kernels are asked about opaque nodes alone, where one built-in kernel stands for all.
 bool is_candidate_for(const Kernel& kernel, const ir::Node& node) {
   const auto* opaque = node.as<ir::Opaque>();
-  if (opaque == nullptr) return kernel.op.empty();
+  if (opaque == nullptr)
+    return kernel.op.empty() && kernel.is_for_routines == (node.as<ir::Routine>() != nullptr);
   return kernel.op == opaque->op->name || kernel.name == opaque->op->rival;
 }
 
 double operations_in(const ir::Node& node) {
   if (const auto* reduce = node.as<ir::Reduce>()) return count_of(node.domain) * count_of(reduce->over);
+  if (node.as<ir::Routine>() != nullptr) return static_cast<double>(interpreter::work_of(node));
   return std::max(2 * multiply_adds_in(node), count_of(node.domain));
 }
 
@@ -208,7 +211,7 @@ bool Chooser::may_cover(ir::NodeId first, const Offer& offer, const Ranked& rank
   };
   return !is_needed_early(first) && std::ranges::none_of(offer.also_covers, [&](ir::NodeId id) {
     NNPASS_ASSERT(id > first);
-    return covered_[id] || graph_.nodes[id].as<ir::Opaque>() != nullptr || is_needed_early(id) ||
+    return covered_[id] || !has_definition(graph_.nodes[id]) || is_needed_early(id) ||
            is_wanted_elsewhere(id);
   });
 }

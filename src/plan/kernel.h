@@ -67,6 +67,10 @@ class Builder {
   virtual void add_step(const Signature& signature, Launch launch) = 0;
   /// Leaves part of the work to whichever kernel takes this node.
   virtual void add_node(ir::Node node) = 0;
+  /// Plans the body once, and adds its steps for each turn that there can be. The values are row-major, one
+  /// for each port of the body. A state's two values take each other's place after every turn.
+  virtual void add_loop(const ir::Loop& loop, std::vector<ir::ValueId> inputs,
+                        std::vector<ir::ValueId> outputs) = 0;
 
  protected:
   ~Builder() = default;
@@ -142,6 +146,8 @@ struct Kernel {
   std::string version;
   /// For the application's kernels, which are asked about the Opaque nodes of this operator and no others.
   std::string op;
+  /// It is asked about Routine nodes and no others.
+  bool is_for_routines = false;
 };
 
 }  // namespace nnpass::plan

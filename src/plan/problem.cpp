@@ -61,6 +61,8 @@ void add_attributes(ProblemHasher& hasher, const ir::Node& node) {
     hasher.add_exprs({static_cast<int>(product->a.type), static_cast<int>(product->b.type)});
   } else if (const auto* reduce = node.as<ir::Reduce>()) {
     hasher.add_exprs(reduce->combine);
+  } else if (const auto* routine = node.as<ir::Routine>()) {
+    for (const ir::Operand& input : routine->inputs) hasher.add_number(static_cast<uint64_t>(input.type));
   } else if (const auto* opaque = node.as<ir::Opaque>()) {
     hasher.add_number(opaque->op->attributes_hash);
     for (const ir::Operand& input : opaque->inputs) hasher.add_number(static_cast<uint64_t>(input.type));

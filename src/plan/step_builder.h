@@ -29,6 +29,8 @@ class StepBuilder final : public Builder {
   ir::ValueId workspace(DataType type, const ir::Shape& shape) override;
   void add_step(const Signature& signature, Launch launch) override;
   void add_node(ir::Node node) override;
+  void add_loop(const ir::Loop& loop, std::vector<ir::ValueId> inputs,
+                std::vector<ir::ValueId> outputs) override;
 
  private:
   struct Materialized {

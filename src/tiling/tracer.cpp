@@ -136,7 +136,7 @@ void Tracer::define_needed() {
       const ValueId value = node->stores[i].value;
       if (!needed.contains(value)) continue;
       const std::string name = node->names.empty() ? "" : node->names[0];
-      if (node->as<ir::Opaque>() != nullptr || node->stores[i].index != ir::axes(node->domain) ||
+      if (!has_definition(*node) || node->stores[i].index != ir::axes(node->domain) ||
           !node->stores[i].when.is(1))
         fail(Fault::unsupported, "tiles might show: what node {} reads cannot be known", quote(name));
       const ir::Node plain = ir::definition_of(*node);

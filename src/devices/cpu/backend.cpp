@@ -10,6 +10,8 @@
 #include "base/parallel.h"
 #include "devices/cpu/device.h"
 #include "kernels/cpu/kernels.h"
+#include "plan/dense.h"
+#include "plan/loops.h"
 
 namespace nnpass::cpu {
 namespace {
@@ -47,6 +49,13 @@ std::vector<plan::Kernel> host_kernels() {
       {"cpu.matmul", plan::priority::kTuned, offer_matmul},
       {"cpu.map", plan::priority::kLastResort, offer_map},
       {"cpu.reduce", plan::priority::kLastResort, offer_reduce},
+      plan::routine_kernel("cpu.sort", plan::priority::kLastResort, offer_sort),
+      plan::routine_kernel("cpu.scan", plan::priority::kLastResort, offer_scan),
+      plan::routine_kernel("cpu.scatter", plan::priority::kLastResort, offer_scatter),
+      plan::routine_kernel("cpu.compaction", plan::priority::kLastResort, offer_compaction),
+      plan::routine_kernel("cpu.suppression", plan::priority::kLastResort, offer_suppression),
+      plan::routine_kernel("cpu.recurrence", plan::priority::kTuned, offer_recurrence),
+      plan::routine_kernel("cpu.loop", plan::priority::kLastResort, plan::offer_loop),
   };
 }
 

@@ -41,6 +41,7 @@ std::vector<ir::ValueId> values_read_by(const Expr& expr) {
 
 /// What the node stores, as an expression of its axes alone.
 std::optional<Expr> unrolled(const ir::Node& node) {
+  if (node.as<ir::Routine>() != nullptr) return std::nullopt;
   const ir::Node plain = ir::definition_of(node);
   const auto* reduce = plain.as<ir::Reduce>();
   if (reduce == nullptr) return plain.stores[0].element;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,9 @@ using ShapeChange = std::function<void(std::map<std::string, ir::Shape>&)>;
 
 /// Checks each operation and rewrites it in primitives. Every input with a free dimension needs an entry
 /// in `shapes`. Each named size of the result is, by itself, a dimension of some input, before `change`.
+/// For the outputs that are `padded`, see counts.h.
 ir::Graph lower(const Model& model, const InputShapes& shapes = {}, const ShapeChange& change = {},
-                const Extension* extension = nullptr);
+                const Extension* extension = nullptr, const std::set<std::string>& padded = {});
 
 /// Refuses an unknown operator or attribute, or a wrong number of inputs. `lower` does this too.
 void check_operation(const Operation& operation);

@@ -22,6 +22,14 @@ plan::Answer offer_matmul(plan::Site& site);
 plan::Answer offer_map(plan::Site& site);
 plan::Answer offer_reduce(plan::Site& site);
 
+// For routines.
+plan::Answer offer_compaction(plan::Site& site);
+plan::Answer offer_recurrence(plan::Site& site);
+plan::Answer offer_scan(plan::Site& site);
+plan::Answer offer_scatter(plan::Site& site);
+plan::Answer offer_sort(plan::Site& site);
+plan::Answer offer_suppression(plan::Site& site);
+
 /// Null unless the node is a convolution that computes in float32 and has weights.
 const ir::Conv* as_float_conv(const ir::Node& node);
 /// The layout preferences for every tensor that a convolution reads or writes.

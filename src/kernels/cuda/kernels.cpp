@@ -1,6 +1,7 @@
 #include "kernels/cuda/kernels.h"
 
 #include "kernels/cuda/offers.h"
+#include "plan/dense.h"
 
 namespace nnpass::kernels::cuda {
 
@@ -21,6 +22,7 @@ std::vector<plan::Kernel> tuned_kernels() {
        [](plan::Site& site) { return offer_conv_gemm(site, true); }},
       {"cuda.conv_rows_mma", kSpecialised + 4, [](plan::Site& site) { return offer_conv_rows(site, false); }},
       {"cuda.conv_gemm_mma", kTuned, [](plan::Site& site) { return offer_conv_gemm(site, false); }},
+      plan::routine_kernel("cuda.recurrence", kTuned, offer_recurrence),
   };
 }
 

@@ -12,6 +12,7 @@ plan::Answer offer_conv_stem(plan::Site& site);
 plan::Answer offer_depthwise(plan::Site& site);
 plan::Answer offer_expand_depthwise(plan::Site& site);
 plan::Answer offer_few_rows(plan::Site& site);
+plan::Answer offer_recurrence(plan::Site& site);
 plan::Answer offer_stem_rows(plan::Site& site, bool uses_wgmma);
 plan::Answer offer_separable(plan::Site& site);
 

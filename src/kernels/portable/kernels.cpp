@@ -1,5 +1,8 @@
 #include "kernels/portable/kernels.h"
 
+#include "plan/dense.h"
+#include "plan/loops.h"
+
 namespace nnpass::portable {
 
 std::vector<plan::Kernel> kernels() {
@@ -18,6 +21,13 @@ std::vector<plan::Kernel> kernels() {
       // These accept almost any node, so they win on cost alone, and take none from a custom kernel.
       {"shared.pixel_chain", plan::priority::kLastResort + 1, offer_pixel_chain},
       {"shared.moments", plan::priority::kLastResort + 1, offer_moments},
+      plan::routine_kernel("shared.sort", plan::priority::kLastResort, offer_sort),
+      plan::routine_kernel("shared.scan", plan::priority::kLastResort, offer_scan),
+      plan::routine_kernel("shared.scatter", plan::priority::kLastResort, offer_scatter),
+      plan::routine_kernel("shared.compaction", plan::priority::kLastResort, offer_compaction),
+      plan::routine_kernel("shared.suppression", plan::priority::kLastResort, offer_suppression),
+      plan::routine_kernel("shared.recurrence", plan::priority::kShared, offer_recurrence),
+      plan::routine_kernel("shared.loop", plan::priority::kLastResort, plan::offer_loop),
   };
 }
 

@@ -23,6 +23,16 @@ plan::Answer offer_matrix_product(plan::Site& site);
 plan::Answer offer_reduce(plan::Site& site);
 plan::Answer offer_tiled_product(plan::Site& site);
 
+// For routines.
+plan::Answer offer_compaction(plan::Site& site);
+plan::Answer offer_recurrence(plan::Site& site);
+plan::Answer offer_scan(plan::Site& site);
+plan::Answer offer_scatter(plan::Site& site);
+plan::Answer offer_sort(plan::Site& site);
+plan::Answer offer_suppression(plan::Site& site);
+
+/// Adds the step for a Map. Its stores may write any part of a value.
+void add_map(plan::Builder& builder, const ir::Node& node);
 /// Adds the steps for a node whose core is a Reduce.
 void add_reduce(plan::Builder& builder, const ir::Node& node);
 /// What they do, where that node stands for the site's.

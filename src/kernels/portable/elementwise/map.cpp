@@ -56,6 +56,8 @@ Tiling tiling_for_map(const StepBuilder& step, ir::Shape space, std::vector<ir::
   return tiling;
 }
 
+}  // namespace
+
 void add_map(plan::Builder& builder, const ir::Node& node) {
   if (node.stores.empty() || element_count(node.domain).is(0)) return;
   StepBuilder step(builder);
@@ -80,8 +82,6 @@ void add_map(plan::Builder& builder, const ir::Node& node) {
   });
   step.finish(std::move(w));
 }
-
-}  // namespace
 
 plan::Answer offer_map(plan::Site& site) {
   ir::Node node = definition_of(site.node());
