@@ -245,6 +245,7 @@ typedef struct nnpass_program_info {
   uint64_t persistent_bytes; /**< Device memory for the program. */
   uint64_t scratch_bytes;    /**< Device memory for each of its bindings. */
   uint64_t allocated_bytes;  /**< What nnpass holds on the device now, for it and all its bindings. */
+  uint64_t compiles;         /**< The plans that have been compiled for it so far. Saved code is none. */
 } nnpass_program_info;
 
 /** If the graph has free sizes that are not declared, or sizes or branches that depend on data, the program

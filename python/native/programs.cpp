@@ -1,3 +1,5 @@
+#include <nanobind/stl/tuple.h>
+
 #include "client/lanes.h"
 #include "native.h"
 
@@ -183,6 +185,13 @@ void add_programs(nb::module_& module) {
       .def_static("compile", &compile, WithoutGil())
       .def("inputs", [](const Compiled& self) { return describe_ports(self.lanes.inputs); })
       .def("outputs", [](const Compiled& self) { return describe_ports(self.lanes.outputs); })
+      .def(
+          "info",
+          [](const Compiled& self) {
+            const nnpass_program_info info = self.lanes.program.info();
+            return std::tuple(info.compiles, info.persistent_bytes, info.scratch_bytes, info.allocated_bytes);
+          },
+          WithoutGil())
       .def("share_draws",
            [](Compiled& self, const Compiled& other) { self.lanes.program.share_draws(other.lanes.program); })
       .def("run", &run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())

@@ -18,7 +18,7 @@ from nnpass._device import Array, Device, device_for, devices
 from nnpass._errors import Error
 from nnpass._graph import Graph, Model, Value, graph_of
 from nnpass._kernels import Buffer, Kernel, Launch, Operator, Options, Site, Spec
-from nnpass._program import Port, Program, report_of
+from nnpass._program import Info, Port, Program, report_of
 
 __version__: str = _core.version()
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "Device",
     "Error",
     "Graph",
+    "Info",
     "Kernel",
     "Launch",
     "Operator",

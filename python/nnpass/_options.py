@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 
 def size_text(size: Any) -> str:
     if not isinstance(size, Sequence) or isinstance(size, str):
@@ -13,7 +15,20 @@ def size_text(size: Any) -> str:
     return f"{size[0]}..{size[1]}"
 
 
+def named_size_text(size: Any) -> str:
+    """A list is of parts, and a third number in a tuple is the step."""
+    if isinstance(size, list) and not all(isinstance(part, int) for part in size):
+        return ",".join(map(size_text, size))
+    if isinstance(size, tuple) and len(size) == 3:
+        return f"{size_text(size[:2])}:{size[2]}"
+    return size_text(size)
+
+
 def text_of(key: str, value: Any) -> str:
+    if key == "size":
+        return named_size_text(value)
+    if key == "constant" and not isinstance(value, str):
+        return ",".join(map(repr, np.asarray(value, np.float64).ravel().tolist()))
     if isinstance(value, bool):
         return "on" if value else "off"
     if key == "shape" and not isinstance(value, str):

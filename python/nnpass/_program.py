@@ -25,6 +25,15 @@ class Port(NamedTuple):
     shape: tuple[int | None, ...] | None
 
 
+class Info(NamedTuple):
+    """The plans compiled so far, and device memory in bytes. A deferred program gives 0 for the memory."""
+
+    compiles: int
+    persistent_bytes: int
+    scratch_bytes: int
+    allocated_bytes: int
+
+
 def port_of(name: str, number: int, sizes: Shape | None, _: bool) -> Port:
     shape = None if sizes is None else tuple(size if size >= 0 else None for size in sizes)
     return Port(name, _types.NAMES.get(number), shape)
@@ -107,6 +116,14 @@ class Program:
             require_apart(out)
         program = self._taking(inputs) if self.defaults else self
         return dict(zip(names, program._run(program._in_order((), inputs), given), strict=True))
+
+    def info(self) -> Info:
+        own = Info(*self._native.info())
+        others = [variant.info() for variant in list(self._variants.values())]
+        return own._replace(
+            compiles=own.compiles + sum(info.compiles for info in others),
+            allocated_bytes=own.allocated_bytes + sum(info.allocated_bytes for info in others),
+        )
 
     def explain(self, format: str = "table", **options: Any) -> Any:
         """The kernel that each group of nodes got. "json" gives a dictionary."""

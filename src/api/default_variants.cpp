@@ -47,6 +47,13 @@ void DefaultVariants::for_each_loaded(const std::function<void(runtime::LoadedPr
   }
 }
 
+int64_t DefaultVariants::compiles() {
+  const std::lock_guard lock(mutex_);
+  int64_t count = 0;
+  for (const auto& [names, program] : compiled_) count += compiles_of(program);
+  return count;
+}
+
 std::shared_ptr<runtime::RandomStreams> random_streams_of(const nnpass_program& program) {
   return program.deferred != nullptr ? program.deferred->random_streams()
                                      : loaded_program(&program)->random_streams();

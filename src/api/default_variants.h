@@ -24,6 +24,7 @@ class DefaultVariants {
   const nnpass_program& with_inputs(const std::set<std::string>& names);
   /// Of those compiled so far.
   void for_each_loaded(const std::function<void(runtime::LoadedProgram&)>& visit);
+  int64_t compiles();
 
  private:
   const nnpass_device device_;

@@ -9,10 +9,12 @@
 #include "api/saved.h"
 #include "api/targets.h"
 #include "compile/compile.h"
+#include "compile/declared_sizes.h"
 #include "compile/defaults.h"
 #include "compile/deferred_program.h"
 #include "custom/registry.h"
 #include "frontend/ops/stages.h"
+#include "plan/parts.h"
 #include "report/report.h"
 #include "runtime/debug_layer.h"
 
@@ -92,6 +94,8 @@ nnpass_program deferred_handle(const nnpass_device& device, const ops::Model& wh
     fail(Fault::unsupported, "feedback and by-value need a model that is compiled ahead: {}", reason);
   options.shapes = compile::named_shapes(whole, options);
   const ops::Model model = compile::with_defaults_as_inputs(whole, options).value_or(whole);
+  for (const auto& [name, elements] : std::exchange(options.constants, {})) options.inputs.erase(name);
+  const ops::GivenSizes named = compile::declared_sizes_of(model, options);
   const auto outline = std::make_shared<plan::Program>(
       plan::Program{.target = options.profile.applied_to(device.device->target()), .notes = {reason}});
   nnpass_program result = {.program = outline};
@@ -102,6 +106,11 @@ nnpass_program deferred_handle(const nnpass_device& device, const ops::Model& wh
       if (name != model.inputs[i].name) continue;
       sizes.resize(ranges.size());
       std::ranges::transform(ranges, sizes.begin(), &ir::Interval::max);
+    }
+    if (const auto given = named.extents.find(model.inputs[i].name); given != named.extents.end()) {
+      for (size_t axis = 0; axis < std::min(sizes.size(), given->second.size()); ++axis) {
+        if (given->second[axis].defined()) sizes[axis] = given->second[axis].bounds().max;
+      }
     }
     result.largest_inputs.push_back({model.inputs[i].type, sizes});
   }
@@ -124,8 +133,11 @@ nnpass_program loaded_handle(const std::shared_ptr<runtime::LoadedProgram>& load
 nnpass_program device_handle(const nnpass_device& device, const nnpass_graph& graph,
                              const nnpass_options* options, const compile::Options& settings) {
   std::string note;
-  if (const auto loaded = load_saved_code(device, graph, options, settings, note))
-    return loaded_handle(loaded);
+  if (const auto loaded = load_saved_code(device, graph, options, settings, note)) {
+    nnpass_program result = loaded_handle(loaded);
+    result.is_saved_code = true;
+    return result;
+  }
   if (note.empty()) return compiled_handle(device, graph.model, settings, note);
   return with_context(note, [&] { return compiled_handle(device, graph.model, settings, note); });
 }
@@ -166,9 +178,16 @@ nnpass_program compiled_handle(const nnpass_device& device, const ops::Model& mo
     if (!note.empty()) program.notes.push_back(note);
   };
   return loaded_handle(
-      options.extensions != nullptr
+      options.extensions != nullptr || !compile::options_of_parts(options).empty()
           ? compile::for_device(model, options, device.device, kernels, add_note)
           : compile::for_device(std::move(lowered), options, device.device, kernels, add_note));
+}
+
+int64_t compiles_of(const nnpass_program& program) {
+  const int64_t own = program.deferred != nullptr ? program.deferred->compile_count()
+                      : program.is_saved_code     ? 0
+                                                  : std::ssize(plan::plans_of(*program.program));
+  return own + (program.variants != nullptr ? program.variants->compiles() : 0);
 }
 
 const std::shared_ptr<runtime::LoadedProgram>& loaded_program(const nnpass_program* program) {
@@ -230,7 +249,8 @@ nnpass_status nnpass_compile_for_target(const char* target, const nnpass_graph* 
 nnpass_status nnpass_program_get_info(const nnpass_program* program, nnpass_program_info* info) {
   return guard([&] {
     const auto& plan = *given(program, "program").program;
-    given_struct(info, "info").input_count = plan.inputs.size();
+    given_struct(info, "info", offsetof(nnpass_program_info, compiles)).input_count = plan.inputs.size();
+    if (info->struct_size >= sizeof(*info)) info->compiles = static_cast<uint64_t>(compiles_of(*program));
     info->output_count = plan.outputs.size();
     info->persistent_bytes = static_cast<uint64_t>(plan.persistent_bytes);
     info->scratch_bytes = static_cast<uint64_t>(plan.scratch_bytes);
@@ -269,6 +289,8 @@ nnpass_status nnpass_program_explain(const nnpass_program* program, const nnpass
     if (program->deferred == nullptr) return report_on(*program->program, options, device);
     nnpass::plan::Program outline = *program->program;
     std::ranges::move(program->deferred->notes(), std::back_inserter(outline.notes));
+    for (const auto& variant : program->deferred->latest())
+      outline.parts.emplace_back(variant->program->program()).notes.clear();
     return report_on(outline, options);
   });
 }

@@ -21,4 +21,7 @@ std::optional<std::string> lower_or_defer(const ops::Model& model, const compile
 nnpass_program compiled_handle(const nnpass_device& device, const ops::Model& model,
                                const compile::Options& options, const std::string& note = {});
 
+/// For nnpass_program_info.
+int64_t compiles_of(const nnpass_program& program);
+
 }  // namespace nnpass::api

@@ -273,6 +273,7 @@ nnpass_status nnpass_profile(nnpass_bindings* bindings, const nnpass_options* op
   return create(report, [&] {
     const auto ready = ready_to_run(given(bindings, "bindings"));
     auto& inner = ready != nullptr ? *ready : *bindings->deferred->with_inputs();
-    return report_on(inner.program().program(), options, &inner.program().device(), &inner);
+    inner.runner();
+    return report_on(inner.plan(), options, &inner.program().device(), &inner);
   });
 }

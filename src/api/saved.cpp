@@ -107,12 +107,11 @@ plan::Program precompiled(const Target& target, bool is_present, const ops::Mode
                           const compile::Options& options) {
   const devices::Backend& backend = backend_named(to_string(target.api));
   const auto precompile = backend.precompiler != nullptr ? backend.precompiler(target, is_present) : nullptr;
-  compile::Planner planner(model, options, target, backend.kernels());
-  const auto accept = [&](compile::Planner::Plan& plan) {
-    Progress::begin(CompilePhase::loading);
-    if (precompile) precompile(plan.program);
-  };
-  return planner.plan(options.plan, {}, compile::Planner::Weights::remember, accept).program;
+  return compile::in_parts(model, options, target, backend.kernels(),
+                           [&](const compile::Planner&, plan::Program& program) {
+                             Progress::begin(CompilePhase::loading);
+                             if (precompile) precompile(program);
+                           });
 }
 
 Bytes compile_and_save(const nnpass_device* device, const nnpass_graph& graph,
@@ -206,6 +205,7 @@ std::shared_ptr<runtime::LoadedProgram> load_saved_code(const nnpass_device& dev
     program.target = target;
     program.target.shader_model = shader_model;
     program.target.profile = std::make_shared<const Profile>(std::move(profile));
+    for (plan::Program& part : program.parts) part.target = program.target;
     Progress::begin(CompilePhase::loading);
     return std::make_shared<runtime::LoadedProgram>(device.device, std::move(program));
   } catch (const Error& error) {

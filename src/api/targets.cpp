@@ -4,7 +4,7 @@
 
 #include "api/common/device_ids.h"
 #include "base/parallel.h"
-#include "compile/planner.h"
+#include "compile/compile.h"
 
 namespace nnpass::api {
 namespace {
@@ -34,11 +34,10 @@ plan::Program plan_for_target(std::string_view name, const ops::Model& model,
   const auto [api, architecture] = split_at_colon(name);
   const devices::Backend& backend = backend_named(api);
   const Target target = backend.target_named(architecture);
-  compile::Planner planner(model, options, target, backend.kernels());
-  const auto accept = [&](compile::Planner::Plan& plan) {
-    require_loadable(backend, plan.program, planner.kernels());
-  };
-  return planner.plan(options.plan, {}, compile::Planner::Weights::remember, accept).program;
+  return compile::in_parts(model, options, target, backend.kernels(),
+                           [&](const compile::Planner& planner, const plan::Program& program) {
+                             require_loadable(backend, program, planner.kernels());
+                           });
 }
 
 }  // namespace nnpass::api

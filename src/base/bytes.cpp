@@ -30,6 +30,13 @@ Bytes Bytes::copy_of(std::span<const std::byte> source) {
   return bytes;
 }
 
+Bytes Bytes::view_of(std::span<std::byte> memory, const std::shared_ptr<void>& owner) {
+  Bytes bytes;
+  bytes.data_ = {owner, memory.data()};
+  bytes.size_ = memory.size();
+  return bytes;
+}
+
 Bytes Bytes::slice(size_t offset, size_t size) const {
   NNPASS_ASSERT(offset <= size_ && size <= size_ - offset);
   Bytes part;

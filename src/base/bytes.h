@@ -19,6 +19,9 @@ class Bytes {
   static Bytes allocate(size_t size);
   static Bytes copy_of(std::span<const std::byte> source);
 
+  /// Memory that `owner` keeps alive.
+  static Bytes view_of(std::span<std::byte> memory, const std::shared_ptr<void>& owner);
+
   template <class T>
   static Bytes of(std::span<const T> elements) {
     return copy_of(std::as_bytes(elements));

@@ -76,11 +76,13 @@ class Lane {
 
   /// Waits, and gives outputs that no later run writes to.
   std::vector<Tensor> run_and_take_outputs() {
-    const Bindings fresh(callee_.program);
-    for (size_t i = 0; i < inputs_.size(); ++i) fresh.set(callee_.inputs[i].name, inputs_[i].tensor.value());
-    fresh.run().wait();
+    // Stages make new outputs in each run, and the others only in their first.
+    if (!unbound_ || passes_an_input_through_) unbound_.emplace(callee_.program);
+    for (size_t i = 0; i < inputs_.size(); ++i)
+      unbound_->set(callee_.inputs[i].name, inputs_[i].tensor.value());
+    unbound_->run().wait();
     std::vector<Tensor> results;
-    for (const Port& port : callee_.outputs) results.push_back(fresh.output(port.name));
+    for (const Port& port : callee_.outputs) results.push_back(unbound_->output(port.name));
     return results;
   }
 
@@ -108,7 +110,7 @@ class Lane {
 
   std::vector<TensorDesc> described() const {
     std::vector<TensorDesc> result;
-    if (callee_.passes_an_input_through()) return result;
+    if (passes_an_input_through_) return result;
     try {
       for (const Port& port : callee_.outputs) result.push_back(bindings_.describe_output(port.name));
     } catch (const Exception& error) {
@@ -120,7 +122,10 @@ class Lane {
   }
 
   const Callee& callee_;
+  const bool passes_an_input_through_ = callee_.passes_an_input_through();
   Bindings bindings_;
+  /// With no output bound.
+  std::optional<Bindings> unbound_;
   std::vector<Input> inputs_;
   std::optional<std::vector<TensorDesc>> outputs_;
   std::vector<Staging> staging_;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "compile/options.h"
+#include "compile/planner.h"
 #include "frontend/ops/model.h"
 #include "ir/graph.h"
 #include "plan/kernel.h"
@@ -32,10 +33,16 @@ plan::Program for_target(ir::Graph graph, const Options& options, const Target& 
 plan::Program for_target(const ops::Model& model, const Options& options, const Target& target,
                          std::span<const plan::Kernel> kernels);
 
+/// Plans the model, in parts if the options' sizes have them. `accept` gets each plan, as for Planner::plan.
+plan::Program in_parts(const ops::Model& model, const Options& options, const Target& target,
+                       std::span<const plan::Kernel> kernels,
+                       const std::function<void(const Planner&, plan::Program&)>& accept);
+
 /// Plans for the device and loads the result. A kernel whose code fails to compile passes to the next.
 std::shared_ptr<runtime::LoadedProgram> for_device(
     ir::Graph graph, const Options& options, const std::shared_ptr<runtime::Device>& device,
-    std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading = {});
+    std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading = {},
+    const Planner::Pack& pack = {});
 std::shared_ptr<runtime::LoadedProgram> for_device(
     const ops::Model& model, const Options& options, const std::shared_ptr<runtime::Device>& device,
     std::span<const plan::Kernel> kernels, const std::function<void(plan::Program&)>& before_loading = {});

@@ -3,8 +3,52 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/integers.h"
+#include "frontend/ops/limits.h"
 
 namespace nnpass::compile {
+namespace {
+
+/// A free size is 1, but for the last, which takes all the elements that are given.
+ops::Tensor tensor_of(const ops::Input& input, const std::vector<double>& elements) {
+  ops::Tensor tensor = {input.type};
+  int64_t count = 1;
+  std::optional<size_t> last_free;
+  for (const ops::Dimension& dimension :
+       input.shape.value_or(std::vector<ops::Dimension>(elements.size() > 1))) {
+    if (!dimension.size) last_free = tensor.sizes.size();
+    count = saturating_mul(count, tensor.sizes.emplace_back(dimension.size.value_or(1)));
+  }
+  if (last_free && count > 0 && std::ssize(elements) > count)
+    count *= tensor.sizes[*last_free] = std::ssize(elements) / count;
+  require(elements.size() == 1 || std::ssize(elements) == count, "it has {} elements, but {} are given",
+          count, elements.size());
+  require(count <= ops::kMaxFoldedElements, "it is above the limit of {} elements", ops::kMaxFoldedElements);
+  std::vector<ir::Scalar> typed;
+  for (const double element : elements) {
+    const ir::Expr number = ir::number(input.type, element);
+    require(is_float(input.type) || ir::cast(DataType::f64, number).as_real() == element,
+            "{} is not of its type, {}", element, to_string(input.type));
+    typed.push_back(number.scalar());
+  }
+  tensor.content = Bytes::allocate(count * byte_size(input.type));
+  for (int64_t i = 0; i < count; ++i)
+    ir::write_element(input.type, tensor.content.data(), i, typed[i % typed.size()]);
+  return tensor;
+}
+
+void fix_to_constant(ops::Model& model, const std::string& name, const std::vector<double>& elements) {
+  for (std::vector<ops::Input>* inputs : {&model.inputs, &model.defaults}) {
+    const auto input = std::ranges::find(*inputs, name, &ops::Input::name);
+    if (input == inputs->end()) continue;
+    with_context("input " + quote(name), [&] { model.constants[name] = tensor_of(*input, elements); });
+    inputs->erase(input);
+    return;
+  }
+  fail(Fault::invalid, "the model has no input {}", quote(name));
+}
+
+}  // namespace
 
 std::optional<ops::Model> with_defaults_as_inputs(const ops::Model& model, const Options& options) {
   for (const std::string& name : options.inputs) {
@@ -18,7 +62,7 @@ std::optional<ops::Model> with_defaults_as_inputs(const ops::Model& model, const
            options.plan.by_value.contains(name) || options.plan.fed_by.contains(name) ||
            std::ranges::count(options.textures, name, &io::TextureOption::port) != 0;
   };
-  if (std::ranges::none_of(model.defaults, is_named)) return std::nullopt;
+  if (std::ranges::none_of(model.defaults, is_named) && options.constants.empty()) return std::nullopt;
   ops::Model opened = model;
   for (const ops::Input& input : model.defaults) {
     if (!is_named(input)) continue;
@@ -26,6 +70,7 @@ std::optional<ops::Model> with_defaults_as_inputs(const ops::Model& model, const
     opened.constants.erase(input.name);
   }
   std::erase_if(opened.defaults, is_named);
+  for (const auto& [name, elements] : options.constants) fix_to_constant(opened, name, elements);
   return opened;
 }
 

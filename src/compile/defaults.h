@@ -7,8 +7,8 @@
 
 namespace nnpass::compile {
 
-/// The model in which each input with a default that an option names is an input like any other, after those.
-/// None if the options name no such input.
+/// The model in which each input with a default that an option names is an input like any other, after those,
+/// and each that the option `constant` names is a constant. None if the options name no such input.
 std::optional<ops::Model> with_defaults_as_inputs(const ops::Model& model, const Options& options);
 
 }  // namespace nnpass::compile

@@ -9,53 +9,9 @@
 namespace nnpass::compile {
 namespace {
 
-HeldTensor allocate_tensor(runtime::Device& device, const runtime::TensorDescription& description) {
-  const std::shared_ptr<runtime::Allocation> allocation =
-      device.allocate(std::max(description.bytes(), kAlignment));
-  return {{description, allocation->region()}, allocation};
-}
-
-class OnDevice final : public ops::Resident {
- public:
-  OnDevice(runtime::Device& device, HeldTensor held)
-      : Resident(held.tensor.description.type, held.tensor.description.sizes),
-        device_(device),
-        held_(std::move(held)) {}
-
-  static const HeldTensor& of(const Resident& resident) {
-    return dynamic_cast<const OnDevice&>(resident).held_;
-  }
-
-  Bytes read() const override {
-    runtime::Region region = held_.tensor.memory;
-    region.bytes = held_.tensor.description.bytes();
-    Bytes bytes = Bytes::allocate(static_cast<size_t>(region.bytes));
-    if (region.bytes > 0) device_.download(region, bytes.span());
-    return bytes;
-  }
-
- private:
-  runtime::Device& device_;
-  HeldTensor held_;
-};
-
-ops::Residents run_stage(DeferredProgram& program, const ir::Graph& stage, const ops::Residents& inputs,
-                         const DeferredBindings::StageObserver& observer) {
-  const auto bindings = bindings_for(program.for_stage(stage));
-  for (size_t i = 0; i < inputs.size(); ++i) bindings->set_input(i, OnDevice::of(*inputs[i]).tensor);
-  ops::Residents outputs;
-  for (size_t i = 0; i < stage.outputs.size(); ++i) {
-    const HeldTensor output = allocate_tensor(*program.device(), bindings->describe_output(i));
-    bindings->set_output(i, output.tensor);
-    outputs.push_back(std::make_shared<OnDevice>(*program.device(), output));
-  }
-  if (observer) observer(*bindings);
-  bindings->run()->wait();
-  return outputs;
-}
-
 /// Between two tensors of one type and shape, whatever their strides.
-void copy_on_device(DeferredProgram& program, const runtime::Tensor& from, const runtime::Tensor& to) {
+void copy_on_device(DeferredProgram& program, VariantBindings& kept, const runtime::Tensor& from,
+                    const runtime::Tensor& to) {
   using Kind = plan::PortLayout::Kind;
   const DataType type = from.description.type;
   const ir::Shape shape = ir::to_shape(from.description.sizes);
@@ -64,19 +20,19 @@ void copy_on_device(DeferredProgram& program, const runtime::Tensor& from, const
   graph.outputs.push_back(
       {"to", graph.add_map(type, shape, [&](const ir::Index& at) { return graph.load(source, at); })});
   const auto bindings =
-      bindings_for(program.for_stage(graph, {{"from", {Kind::strides, from.description.full_strides()}},
-                                             {"to", {Kind::strides, to.description.full_strides()}}}));
+      kept.of(program.for_stage(graph, {{"from", {Kind::strides, from.description.full_strides()}},
+                                        {"to", {Kind::strides, to.description.full_strides()}}}));
   bindings->set_input(0, from);
   bindings->set_output(0, to);
   bindings->run()->wait();
 }
 
-HeldTensor row_major(DeferredProgram& program, const runtime::Tensor& tensor) {
+HeldTensor row_major(DeferredProgram& program, VariantBindings& kept, const runtime::Tensor& tensor) {
   const runtime::TensorDescription packed = {tensor.description.type, tensor.description.sizes};
   if (packed.bytes() == 0 || packed.full_strides() == tensor.description.full_strides())
     return {{packed, tensor.memory}, nullptr};
   HeldTensor copy = allocate_tensor(*program.device(), packed);
-  copy_on_device(program, tensor, copy.tensor);
+  copy_on_device(program, kept, tensor, copy.tensor);
   return copy;
 }
 
@@ -105,30 +61,37 @@ const runtime::Tensor& DeferredBindings::input(const std::string& name) const {
   return inputs_.at(name).tensor;
 }
 
-const std::shared_ptr<runtime::Bindings>& DeferredBindings::with_inputs() {
-  const std::vector<ops::Input>& ports = program_->model().inputs;
-  DeferredProgram::Shapes shapes;
-  for (const ops::Input& port : ports) shapes.push_back(input(port.name).description.sizes);
-  if (bindings_ == nullptr || shapes != shapes_) {
-    const auto before = std::exchange(bindings_, bindings_for(program_->for_shapes(shapes)));
+const DeferredProgram::Choice& DeferredBindings::choose() {
+  Shapes shapes;
+  for (const ops::Input& port : program_->model().inputs)
+    shapes.push_back(input(port.name).description.sizes);
+  if (choice_ && shapes == shapes_) return *choice_;
+  choice_.reset();
+  DeferredProgram::Choice choice = program_->for_shapes(shapes);
+  if (bindings_ != nullptr &&
+      (choice.variant == nullptr || &bindings_->program() != choice.variant->program.get())) {
     try {
-      if (before != nullptr) before->finish_checks();
+      std::exchange(bindings_, nullptr)->finish_checks();
     } catch (const Error&) {
       if (!untold_) untold_ = std::current_exception();
     }
-    shapes_ = std::move(shapes);
   }
+  if (choice.variant != nullptr) bindings_ = of_variants_.of(choice.variant, choice.rungs.values());
+  shapes_ = std::move(shapes);
+  return choice_.emplace(std::move(choice));
+}
+
+const std::shared_ptr<runtime::Bindings>& DeferredBindings::with_inputs() {
+  if (const auto& choice = choose(); choice.variant == nullptr)
+    throw ops::NeedsInputs({Fault::unsupported, choice.reason_for_stages});
+  const std::vector<ops::Input>& ports = program_->model().inputs;
   for (size_t i = 0; i < ports.size(); ++i) bindings_->set_input(i, input(ports[i].name));
   return bindings_;
 }
 
 std::shared_ptr<runtime::Bindings> DeferredBindings::ready() {
-  try {
-    with_inputs();
-  } catch (const ops::NeedsInputs& error) {
-    reason_for_stages_ = error.what();
-    return nullptr;
-  }
+  if (choose().variant == nullptr) return nullptr;
+  with_inputs();
   const std::vector<plan::Port>& ports = bindings_->program().program().outputs;
   for (size_t i = 0; i < ports.size(); ++i) {
     const auto own = outputs_.find(ports[i].name);
@@ -149,9 +112,11 @@ std::shared_ptr<runtime::Bindings> DeferredBindings::ready() {
 void DeferredBindings::run_in_stages(const StageObserver& observer) {
   DeferredProgram& program = *program_;
   const ops::Model& model = program.model();
+  const DeferredProgram::Choice& choice = choose();
   // A stream that is being captured refuses this, before anything is added to it.
-  with_context(reason_for_stages_, [&] {
-    OnDevice(*program.device(), allocate_tensor(*program.device(), {DataType::u8, {1}})).read();
+  with_context(choice.reason_for_stages, [&] {
+    std::byte first = {};
+    program.device()->download(program.device()->allocate(1)->region(), {&first, 1});
   });
 
   // The inputs have been read by the time that any output is written.
@@ -160,16 +125,13 @@ void DeferredBindings::run_in_stages(const StageObserver& observer) {
     footprints.add(*program.device(), {runtime::Footprint::Kind::output, name}, bound.tensor);
   footprints.require_apart();
 
-  ops::Residents inputs;
+  std::vector<HeldTensor> inputs;
   for (const ops::Input& port : model.inputs)
-    inputs.push_back(std::make_shared<OnDevice>(*program.device(), row_major(program, input(port.name))));
-  const ops::Residents results =
-      ops::run_in_stages(model, inputs, [&](const ir::Graph& stage, const ops::Residents& read) {
-        return run_stage(program, stage, read, observer);
-      });
+    inputs.push_back(row_major(program, of_stages_, input(port.name)));
+  const std::vector<HeldTensor> results = run_stages(program, choice.rungs, inputs, of_stages_, observer);
 
   std::map<std::string, HeldTensor> outputs;
-  for (size_t i = 0; i < results.size(); ++i) outputs[model.outputs[i]] = OnDevice::of(*results[i]);
+  for (size_t i = 0; i < results.size(); ++i) outputs[model.outputs[i]] = results[i];
   for (const auto& [name, bound] : bound_outputs_) {
     const std::string given = type_and_shape(bound.tensor.description);
     const std::string result = type_and_shape(outputs[name].tensor.description);
@@ -178,7 +140,7 @@ void DeferredBindings::run_in_stages(const StageObserver& observer) {
             quote(name), given, result);
   }
   for (const auto& [name, bound] : bound_outputs_) {
-    copy_on_device(program, outputs[name].tensor, bound.tensor);
+    copy_on_device(program, of_stages_, outputs[name].tensor, bound.tensor);
     outputs[name] = bound;
   }
   outputs_ = std::move(outputs);

@@ -1,20 +1,13 @@
 #pragma once
 
 #include <exception>
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 
-#include "compile/deferred_program.h"
+#include "compile/staged_run.h"
 
 namespace nnpass::compile {
-
-/// A tensor and, unless it is the application's, its memory.
-struct HeldTensor {
-  runtime::Tensor tensor;
-  std::shared_ptr<runtime::Allocation> allocation;
-};
 
 /// The tensors of one run of a DeferredProgram. An output that is not bound gets memory from the run.
 class DeferredBindings {
@@ -30,8 +23,6 @@ class DeferredBindings {
   const std::shared_ptr<runtime::Bindings>& with_inputs();
   /// With the outputs too, or null if the model has to run in stages.
   std::shared_ptr<runtime::Bindings> ready();
-  /// Gets the bindings of each stage before that runs.
-  using StageObserver = std::function<void(runtime::Bindings&)>;
   /// Returns when the outputs are written.
   void run_in_stages(const StageObserver& observer = {});
   /// As runtime::Bindings has it, for the runs of any shapes.
@@ -42,14 +33,18 @@ class DeferredBindings {
 
  private:
   const runtime::Tensor& input(const std::string& name) const;
+  /// For the inputs' shapes.
+  const DeferredProgram::Choice& choose();
 
   std::shared_ptr<DeferredProgram> program_;
+  VariantBindings of_variants_{DeferredProgram::kMostShapes};
+  VariantBindings of_stages_{DeferredProgram::kMostStages};
   std::map<std::string, HeldTensor> inputs_;
   std::map<std::string, HeldTensor> bound_outputs_;
   std::map<std::string, HeldTensor> outputs_;
-  DeferredProgram::Shapes shapes_;
+  Shapes shapes_;
+  std::optional<DeferredProgram::Choice> choice_;
   std::shared_ptr<runtime::Bindings> bindings_;
-  std::string reason_for_stages_;
   /// What bindings for earlier shapes had still to tell.
   std::exception_ptr untold_;
 };

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "compile/declared_sizes.h"
 #include "frontend/io/feedback.h"
 #include "frontend/io/textures.h"
 
@@ -42,7 +43,8 @@ io::InputExtents padded_extents(const std::map<std::string, ir::Shape>& shapes,
     const auto ranges = declared.find(name);
     for (size_t i = 0; i < shape.size(); ++i) {
       const int64_t pad = i == 2 || i == 3 ? pad_of(options, name) : 1;
-      const bool is_declared = ranges != declared.end() && shape[i].as_int();
+      const bool is_declared =
+          ranges != declared.end() && shape[i].as_int() && ranges->second[i].min == ranges->second[i].max;
       paddings.push_back(
           {is_declared ? ir::Expr(ranges->second[i].max) : shape[i], ceil_div(shape[i], pad) * pad});
     }
@@ -68,7 +70,9 @@ void drop_fed_outputs(ir::Graph& graph, const ops::Model& model, const Options& 
 
 ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, const Options& options,
                            const ops::Extension* extension) {
-  if (options.textures.empty() && options.feedback.empty()) return ops::lower(model, shapes, {}, extension);
+  const ops::GivenSizes given = options.rung ? *options.rung : declared_sizes_of(model, options);
+  if (options.textures.empty() && options.feedback.empty())
+    return ops::lower(model, shapes, {}, extension, given);
   ops::Model with_motion = model;
   io::add_motion_inputs(with_motion, shapes, options.feedback);
   io::check_texture_names(with_motion, options.textures);
@@ -88,7 +92,7 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
       std::ranges::transform(extents.at(name), shape.begin(), &io::Padding::padded);
   };
   ir::Graph graph =
-      ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension);
+      ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, given);
   io::add_feedback(graph, options.feedback, extents);
   drop_fed_outputs(graph, model, options);
   io::add_textures(graph, options.textures, extents);

@@ -22,7 +22,7 @@ using Text = std::string_view;
 
 constexpr auto kOptimisations =
     std::to_array<Text>({"constant-folding", "common-subexpressions", "dead-code", "batch-norm", "fusion",
-                         "chains", "layouts", "concat-in-place", "scratch-reuse", "branches"});
+                         "chains", "layouts", "concat-in-place", "scratch-reuse", "branches", "ladder"});
 
 /// In the order of kOptimisations.
 std::array<bool*, kOptimisations.size()> switches_of(Options& options) {
@@ -37,7 +37,8 @@ std::array<bool*, kOptimisations.size()> switches_of(Options& options) {
           &plan.layouts,
           &plan.concat_in_place,
           &plan.scratch_reuse,
-          &plan.branches};
+          &plan.branches,
+          &options.ladder};
 }
 
 Text trimmed(Text text) {
@@ -77,19 +78,46 @@ size_t position_among(Text word, std::span<const Text> words) {
   return found - words.begin();
 }
 
+ir::Interval parse_range(Text text) {
+  const size_t dots = text.find("..");
+  const auto min = parse_number<int64_t>(text.substr(0, dots));
+  const auto max = dots == Text::npos ? min : parse_number<int64_t>(text.substr(dots + 2));
+  require(min >= 0, "a size of {} is negative", min);
+  require(min <= max, "the range {}..{} is empty", min, max);
+  return {min, max};
+}
+
+void set_size(Options& options, Text value) {
+  const auto [name, text] = name_and_value(value, "NAME=LEAST..MOST, or with a step NAME=LEAST..MOST:STEP");
+  const size_t colon = text.find(':');
+  DeclaredSize size;
+  if (colon != Text::npos) size.step = parse_number<int64_t>(text.substr(colon + 1));
+  require(size.step > 0, "the step must be at least 1");
+  for (const Text part : split(text.substr(0, colon), ',')) {
+    const ir::Interval range = parse_range(part);
+    require(range.min % size.step == 0 && range.max % size.step == 0,
+            "the ends of {} are not multiples of {}", part, size.step);
+    require(size.parts.empty() || size.parts.back().max < range.min, "the parts must rise, and not overlap");
+    size.parts.push_back(range);
+  }
+  options.sizes[name] = std::move(size);
+}
+
+void set_constant(Options& options, Text value) {
+  const auto [name, text] = name_and_value(value, "INPUT=NUMBER, or INPUT=NUMBER,NUMBER,...");
+  std::vector<double> elements;
+  for (const Text element : split(text, ','))
+    elements.push_back(element == "true" ? 1 : element == "false" ? 0 : parse_number<double>(element));
+  options.constants[name] = std::move(elements);
+}
+
 void set_shape(Options& options, Text value) {
   const size_t equals = value.rfind('=');
   const Text sizes = value.substr(equals + 1);
   require(sizes.find(',') == Text::npos, "sizes are joined by x, as in 1x3x540x960");
   std::vector<ir::Interval> shape;
-  for (const Text extent : sizes == "scalar" ? std::vector<Text>() : split(sizes, 'x')) {
-    const size_t dots = extent.find("..");
-    const auto min = parse_number<int64_t>(extent.substr(0, dots));
-    const auto max = dots == Text::npos ? min : parse_number<int64_t>(extent.substr(dots + 2));
-    require(min >= 0, "a size of {} is negative", min);
-    require(min <= max, "the range {}..{} is empty", min, max);
-    shape.push_back({min, max});
-  }
+  for (const Text extent : sizes == "scalar" ? std::vector<Text>() : split(sizes, 'x'))
+    shape.push_back(parse_range(extent));
   options.shapes[std::string(equals == Text::npos ? "" : value.substr(0, equals))] = shape;
 }
 
@@ -215,6 +243,8 @@ struct Setter {
 
 constexpr auto kSetters = std::to_array<Setter>({
     {"shape", set_shape},
+    {"size", set_size},
+    {"constant", set_constant},
     {"precision", set_precision},
     {"layout", set_layout},
     {"texture", set_texture},

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -23,9 +25,26 @@ enum class Debug : uint8_t { off, on, nan };
 
 struct Extensions;
 
+/// What the option `size` says of one.
+struct DeclaredSize {
+  /// In order and apart. Both ends of each are multiples of the step.
+  std::vector<ir::Interval> parts;
+  int64_t step = 1;
+  /// The part that is being compiled, if not the whole range.
+  std::optional<size_t> part;
+};
+
 struct Options {
   /// An empty name stands for the model's only input.
   ops::InputShapes shapes;
+  /// By ONNX's name for it, or as INPUT[AXIS]. These outrank `shapes`.
+  std::map<std::string, DeclaredSize> sizes;
+  /// Set in place of those two for a rung of the ladder.
+  std::optional<ops::GivenSizes> rung;
+  /// Sizes that are not declared are compiled for ranges.
+  bool ladder = true;
+  /// Inputs that become constants, and their elements.
+  std::map<std::string, std::vector<double>> constants;
   Precision precision = Precision::f32;
   passes::Options optimize;
   plan::Options plan;
@@ -42,6 +61,8 @@ struct Options {
   /// Sets one option from text, or throws an Error that says what is wrong with it.
   ///
   ///     shape           [NAME=]1x3x360..1080x640..1920
+  ///     size            NAME=1,2..512 | NAME=64..2048:32
+  ///     constant        INPUT=NUMBER,...
   ///     precision       f32 | tf32 | f16 | f32@NODE
   ///     layout          NAME=row-major | NAME=channels-last | NAME=any | NAME=STRIDE,STRIDE,...
   ///     texture         PORT=FORMAT[,KEY=VALUE]...

@@ -137,7 +137,7 @@ Planner::Plan Planner::plan(const plan::Options& choices, plan::Failures failure
   for (;;) {
     Optimised& optimised = optimised_with(rivals);
     request.pack = [&](const ir::Graph& graph, const ir::Operand& operand) {
-      return pack(optimised, graph, operand, weights);
+      return pack_ ? pack_(graph, operand) : pack(optimised, graph, operand, weights);
     };
     Plan plan = {.graph = &optimised.graph, .failures = failures};
     const std::pair before(request.failures.size(), rivals.size());

@@ -32,6 +32,8 @@ class Planner {
   /// Whether later plans are likely to need the weights as this one packs them.
   enum class Weights : uint8_t { remember, forget };
 
+  using Pack = decltype(plan::Request::pack);
+
   /// The first two must outlive it.
   Planner(const ops::Model& model, const Options& options, const Target& target,
           std::span<const plan::Kernel> built_in);
@@ -43,6 +45,9 @@ class Planner {
   /// For a front end whose graphs are not models. It is called as `compile::lower` would be.
   using Lower = std::function<ir::Graph(const ops::Extension*)>;
   Planner(Lower lower, const Options& options, const Target& target, std::span<const plan::Kernel> built_in);
+
+  /// Has `pack` take the interpreter's place in packing weights.
+  void pack_with(Pack pack) { pack_ = std::move(pack); }
 
   /// With the options' own.
   std::span<const plan::Kernel> kernels() const { return kernels_; }
@@ -66,6 +71,7 @@ class Planner {
   Bytes pack(Optimised& original, const ir::Graph& graph, const ir::Operand& operand, Weights weights);
 
   Lower lower_;
+  Pack pack_;
   const Options& options_;
   Target target_;
   std::vector<plan::Kernel> kernels_;

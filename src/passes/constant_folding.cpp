@@ -63,7 +63,7 @@ class ConstantFolder {
       if (uses_.readers[input].back() == id && postponed_.erase(input) != 0)
         work_left_ += count_of(graph_.values[input].shape);
     }
-    if (!is_constant_map && !is_foldable(node)) return;
+    if (!is_constant_map && !is_foldable(node)) return postpone_if_filled(node);
     work_left_ -= interpreter::work_of(node);
 
     const auto formula = ir::as_formula(graph_, node);
@@ -79,6 +79,15 @@ class ConstantFolder {
   }
 
  private:
+  /// Readers take the number itself, so the tensor may be of any size, and of one that varies.
+  void postpone_if_filled(ir::Node& node) {
+    const auto formula = ir::as_formula(graph_, node);
+    if (!formula || formula->element.op() != ir::Op::constant || uses_.is_output[node.stores[0].value])
+      return;
+    filled_[node.stores[0].value] = *formula;
+    node.stores.clear();
+  }
+
   bool reads_only_constants(const ir::Expr& expr) const {
     return !depends_on_sizes(expr) && std::ranges::all_of(loads_in(expr), [&](const ir::Expr& load) {
       return graph_.values[load.id()].constant || postponed_.contains(load.id()) ||
@@ -136,6 +145,8 @@ class ConstantFolder {
   }
 
   ir::Expr resolve(const ir::Expr& load, bool takes_formulas) {
+    if (const auto found = filled_.find(load.id()); found != filled_.end())
+      return ir::read_through(load, found->second);
     if (const auto found = postponed_.find(load.id()); found != postponed_.end()) {
       if (takes_formulas || is_better_unstored(found->second)) return ir::read_through(load, found->second);
       compute(load.id(), found->second);
@@ -159,6 +170,7 @@ class ConstantFolder {
   int64_t work_left_;
   /// Constants that are computed only once something needs them in memory.
   std::unordered_map<ir::ValueId, ir::Operand> postponed_;
+  std::unordered_map<ir::ValueId, ir::Operand> filled_;
   /// The large ones that have been computed, by their element.
   std::unordered_map<ir::Expr, std::vector<ir::ValueId>> computed_;
   std::unordered_map<ir::ValueId, ir::ValueId> twins_;

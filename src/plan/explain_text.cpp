@@ -154,11 +154,12 @@ std::set<size_t> writers_before(const Program& program, size_t reader, const Buf
 }  // namespace
 
 std::string explain_as_text(const Program& program, const Findings& findings) {
-  std::string text =
-      fmt::format("{}:{}, {} kernels, {} bytes of weights, {} of scratch (at most {} alive), profile {}\n",
-                  to_string(program.target.api), program.target.architecture, program.steps.size(),
-                  program.persistent_bytes, program.scratch_bytes, program.peak_live_bytes,
-                  profile_of(program.target).label);
+  size_t kernels = program.steps.size();
+  for (const Program& part : program.parts) kernels += part.steps.size();
+  std::string text = fmt::format(
+      "{}:{}, {} kernels, {} bytes of weights, {} of scratch (at most {} alive), profile {}\n",
+      to_string(program.target.api), program.target.architecture, kernels, program.persistent_bytes,
+      program.scratch_bytes, program.peak_live_bytes, profile_of(program.target).label);
   if (!program.steps.empty())
     text += table_of_steps(program, findings) + table_of_estimates(program, findings) +
             table_of_candidates(program);

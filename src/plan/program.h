@@ -160,6 +160,9 @@ struct Program {
   std::optional<uint64_t> seed;  ///< For the random operators that have none of their own.
   /// By the number of the check.
   std::vector<ir::IndexMessage> index_messages;
+
+  /// In place of `steps`: a plan for each part of the sizes' ranges; see plan/parts.h.
+  std::vector<Program> parts;
 };
 
 }  // namespace nnpass::plan

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "api/common/device_ids.h"
@@ -144,11 +145,9 @@ void add_roofline(const plan::Program& program, runtime::Device& device, plan::F
   }
 }
 
-}  // namespace
-
-nnpass_text report_on(const plan::Program& program, const nnpass_options* options,
-                      const runtime::Device* device, runtime::Bindings* profiled) {
-  const auto [format, folder, is_thorough] = report_options(options);
+std::string report_on_plan(const plan::Program& program, const ReportOptions& options,
+                           const runtime::Device* device, runtime::Bindings* profiled) {
+  const auto& [format, folder, is_thorough] = options;
   require(format != "trace" || profiled != nullptr, "a trace needs a profile");
   plan::Findings findings = {.compiler = compiler_of(program, device)};
   if (!folder.empty()) dump_sources(program, folder);
@@ -167,9 +166,46 @@ nnpass_text report_on(const plan::Program& program, const nnpass_options* option
     write_text(folder + "/plan.dot", explain_as_graphviz(program, findings));
     if (profiled != nullptr) write_text(folder + "/trace.json", explain_as_trace(program, findings));
   }
-  if (format == "table") return {explain_as_text(program, findings)};
-  if (format == "graphviz") return {explain_as_graphviz(program, findings)};
-  return {format == "trace" ? explain_as_trace(program, findings) : explain_as_json(program, findings)};
+  if (format == "table") return explain_as_text(program, findings);
+  if (format == "graphviz") return explain_as_graphviz(program, findings);
+  return format == "trace" ? explain_as_trace(program, findings) : explain_as_json(program, findings);
+}
+
+std::string title_of(const plan::Program& whole, size_t part) {
+  std::string title = fmt::format("\nplan {} of {}", part + 1, whole.parts.size());
+  for (const auto& [name, range] : whole.parts[part].sizes)
+    title += fmt::format(", {} {}{}", name, range.min,
+                         range.min == range.max ? "" : fmt::format("..{}", range.max));
+  return title + "\n";
+}
+
+}  // namespace
+
+nnpass_text report_on(const plan::Program& program, const nnpass_options* options,
+                      const runtime::Device* device, runtime::Bindings* profiled) {
+  const ReportOptions asked = report_options(options);
+  std::string text = report_on_plan(program, asked, device, profiled);
+  if (program.parts.empty()) return {text};
+  const auto report_on_part = [&](size_t part) {
+    ReportOptions own = asked;
+    if (!own.folder.empty()) own.folder += fmt::format("/plan{}", part + 1);
+    return report_on_plan(program.parts[part], own, device, nullptr);
+  };
+  if (asked.format != "json") {
+    // The whole has no steps to draw.
+    if (asked.format == "graphviz") text.clear();
+    for (size_t i = 0; i < program.parts.size(); ++i)
+      text += (asked.format == "table" ? title_of(program, i) : "") + report_on_part(i);
+    return {text};
+  }
+  auto whole = nlohmann::ordered_json::parse(text);
+  for (size_t i = 0; i < program.parts.size(); ++i) {
+    auto part = nlohmann::ordered_json::parse(report_on_part(i));
+    for (auto& kernel : part["kernels"]) whole["kernels"].emplace_back(std::move(kernel))["plan"] = i;
+    whole["plans"].push_back(
+        {{"sizes", part["sizes"]}, {"scratch_bytes", part["scratch_bytes"]}, {"notes", part["notes"]}});
+  }
+  return {whole.dump(2)};
 }
 
 }  // namespace nnpass::report

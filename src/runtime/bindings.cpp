@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "plan/by_value.h"
+#include "plan/parts.h"
 #include "plan/ports.h"
 
 namespace nnpass::runtime {
@@ -17,12 +18,19 @@ constexpr int64_t kUnread = INT64_MIN;
 
 std::string shape_text(std::span<const int64_t> sizes) { return to_string(ir::to_shape(sizes)); }
 
+/// 8 for 8 times a named size.
+int64_t step_of(const ir::Expr& extent) {
+  const bool has_step = extent.op() == ir::Op::mul && extent.arg(0).is_variable(ir::Variable::size);
+  return has_step ? extent.arg(1).as_int().value_or(1) : 1;
+}
+
 /// "1x3x360..1080x640..1920"
 std::string ranges_text(const ir::Shape& shape) {
   std::vector<std::string> extents;
   for (const ir::Expr& extent : shape) {
     const auto [min, max] = extent.bounds();
     extents.push_back(min == max ? fmt::to_string(min) : fmt::format("{}..{}", min, max));
+    if (step_of(extent) > 1) extents.back() += fmt::format(":{}", step_of(extent));
   }
   return shape.empty() ? "scalar" : fmt::to_string(fmt::join(extents, "x"));
 }
@@ -44,7 +52,8 @@ void check_alone(const plan::Port& port, const Tensor& tensor, bool is_output, c
   require(type == port.type, "it is {}, but the program takes {}", to_string(type), to_string(port.type));
   bool fits = sizes.size() == port.shape.size();
   for (size_t i = 0; fits && i < sizes.size(); ++i) {
-    fits = sizes[i] >= 0 && port.shape[i].bounds().min <= sizes[i] && sizes[i] <= port.shape[i].bounds().max;
+    fits = sizes[i] >= 0 && port.shape[i].bounds().min <= sizes[i] &&
+           sizes[i] <= port.shape[i].bounds().max && sizes[i] % step_of(port.shape[i]) == 0;
   }
   if (!fits)
     fail(Fault::invalid, "it is {}, but the program takes {}", shape_text(sizes), ranges_text(port.shape));
@@ -76,7 +85,10 @@ void read_sizes(const plan::Port& port, const TensorDescription& tensor, std::ve
   const auto read = [&](const ir::Expr& expr, int64_t value) {
     if (expr.is_variable(ir::Variable::size) && named[expr.id()] == kUnread) named[expr.id()] = value;
   };
-  for (size_t i = 0; i < port.shape.size(); ++i) read(port.shape[i], tensor.sizes[i]);
+  for (size_t i = 0; i < port.shape.size(); ++i) {
+    const int64_t step = step_of(port.shape[i]);
+    read(step > 1 ? port.shape[i].arg(0) : port.shape[i], tensor.sizes[i] / step);
+  }
   if (port.texture != nullptr) read_pitch(port, tensor, named);
   if (!port.takes_any_strides) return;
   for (size_t i = 0; i < port.shape.size(); ++i) {
@@ -126,8 +138,20 @@ void gather(const std::vector<plan::Port>& ports, const Tensors& tensors, bool a
   }
 }
 
-/// Fills in the named sizes that are kUnread, but for the open strides of outputs.
-void read_inputs(const plan::Program& program, const Tensors& inputs, std::vector<int64_t>& named) {
+size_t part_for(const plan::Program& program, std::span<const int64_t> named) {
+  if (program.parts.empty()) return 0;
+  const auto holds = [](const ir::NamedSize& size, int64_t value) {
+    return value == kUnread || (size.range.min <= value && value <= size.range.max);
+  };
+  const auto part = std::ranges::find_if(
+      program.parts, [&](const plan::Program& each) { return std::ranges::equal(each.sizes, named, holds); });
+  require(part != program.parts.end(),
+          "the inputs' sizes lie between the parts that the option size declares");
+  return part - program.parts.begin();
+}
+
+/// Fills in the named sizes that are kUnread, but for the open strides of outputs. Gives their part's number.
+size_t read_inputs(const plan::Program& program, const Tensors& inputs, std::vector<int64_t>& named) {
   const auto is_fixed = [](const ir::Expr& extent) { return extent.as_int().has_value(); };
   for (size_t i = 0; i < inputs.size(); ++i) {
     const plan::Port& port = program.inputs[i];
@@ -137,9 +161,11 @@ void read_inputs(const plan::Program& program, const Tensors& inputs, std::vecto
       if (tensor) read_sizes(port, tensor->description, named);
     });
   }
-  for (const ir::Requirement& requirement : program.requirements) {
+  const size_t part = part_for(program, named);
+  for (const ir::Requirement& requirement : plan::plans_of(program)[part].requirements) {
     require(evaluate(requirement.condition, named) != 0, "{}", requirement.message);
   }
+  return part;
 }
 
 /// The input of that name, or else the output.
@@ -168,19 +194,22 @@ Bindings::Bindings(std::shared_ptr<const LoadedProgram> program, std::optional<R
     : program_(std::move(program)),
       inputs_(program_->program().inputs.size()),
       outputs_(program_->program().outputs.size()),
-      values_(program_->program().sizes.size(), kUnread),
-      slicer_(program_->program()) {
+      values_(program_->program().sizes.size(), kUnread) {
   if (scratch) {
     set_scratch(*scratch);
   } else if (program_->program().scratch_bytes > 0) {
     own_scratch_ = program_->allocate_scratch();
   }
-  if (program_->program().state_bytes > 0) {
-    state_ = std::make_shared<RunState>(program_->device(), program_->program(),
-                                        streams != nullptr ? *streams : *program_->random_streams());
-  }
   footprints_.reserve(inputs_.size() + outputs_.size() + 2);
-  runner_ = program_->executable().make_runner();
+  for (const plan::Program& plan : plan::plans_of(program_->program())) {
+    Part part = {plan, Slicer(plan)};
+    if (plan.state_bytes > 0) {
+      part.state = std::make_shared<RunState>(program_->device(), plan,
+                                              streams != nullptr ? *streams : *program_->random_streams());
+    }
+    part.runner = program_->executable(parts_.size()).make_runner();
+    parts_.push_back(std::move(part));
+  }
 }
 
 void Bindings::set_input(size_t port, const Tensor& tensor) {
@@ -222,6 +251,12 @@ void Bindings::set_value(std::string_view name, std::span<const std::byte> eleme
   });
 }
 
+void Bindings::set_sizes(std::span<const int64_t> sizes) {
+  NNPASS_ASSERT(sizes.size() <= values_.size());
+  changed_ = changed_ || !std::equal(sizes.begin(), sizes.end(), values_.begin());
+  std::ranges::copy(sizes, values_.begin());
+}
+
 void Bindings::set_scratch(const Region& scratch) {
   const plan::Program& plan = program_->program();
   with_context("scratch memory", [&] {
@@ -244,12 +279,22 @@ void Bindings::take_settings_of(const Bindings& other) {
   set_slice(other.slice_index_, other.slice_count_);
 }
 
+std::unique_ptr<Completion> Bindings::run() {
+  Runner& ready = runner();
+  const std::shared_ptr<RunState>& state = parts_[part_].state;
+  return state ? state->run(ready) : ready.run();
+}
+
 void Bindings::check_indices() const {
-  if (state_) state_->check_indices();
+  for (const Part& part : parts_) {
+    if (part.state) part.state->check_indices();
+  }
 }
 
 void Bindings::finish_checks() const {
-  if (state_) state_->wait();
+  for (const Part& part : parts_) {
+    if (part.state) part.state->wait();
+  }
   check_indices();
 }
 
@@ -263,8 +308,8 @@ void Bindings::describe_output(size_t port, TensorDescription& description) cons
   const plan::Program& plan = program_->program();
   require(port < outputs_.size(), "there is no output {}: the program has {}", port, outputs_.size());
   sizes_ = values_;
-  read_inputs(plan, inputs_, sizes_);
-  describe(plan.outputs[port], sizes_, description);
+  const size_t part = read_inputs(plan, inputs_, sizes_);
+  describe(parts_[part].plan.outputs[port], sizes_, description);
 }
 
 void Bindings::set_slice(int index, int count) {
@@ -277,37 +322,39 @@ void Bindings::set_slice(int index, int count) {
 
 int Bindings::measure_slices(double seconds) {
   require(seconds > 0, "a slice must take more than 0 seconds, not {}", seconds);
-  slicer_.measure(whole_runner());
-  return slicer_.count_for(seconds, arguments_.sizes);
+  Runner& whole = whole_runner();
+  parts_[part_].slicer.measure(whole);
+  return parts_[part_].slicer.count_for(seconds, arguments_.sizes);
 }
 
-void Bindings::find_arguments(Arguments& arguments) const {
+size_t Bindings::find_arguments(Arguments& arguments) const {
   const plan::Program& plan = program_->program();
   arguments.sizes = values_;
   arguments.persistent = program_->persistent();
   arguments.scratch = own_scratch_ ? (*own_scratch_)->region() : scratch_;
-  arguments.state = state_ ? state_->region() : Region();
   for (const plan::Port& port : plan.inputs) {
     if (port.is_by_value() && values_[port.first_value_size] == kUnread)
       fail(Fault::invalid, "input {}: it is passed by value, and none is set", quote(port.name));
   }
-  read_inputs(plan, inputs_, arguments.sizes);
+  const size_t number = read_inputs(plan, inputs_, arguments.sizes);
+  const Part& part = parts_[number];
+  arguments.state = part.state ? part.state->region() : Region();
   gather(plan.inputs, inputs_, false, arguments.inputs,
          [&](const plan::Port& port, const TensorDescription& tensor) {
            check_against(port, tensor, arguments.sizes);
          });
-  gather(plan.outputs, outputs_, true, arguments.outputs,
+  gather(part.plan.outputs, outputs_, true, arguments.outputs,
          [&](const plan::Port& port, const TensorDescription& tensor) {
            read_sizes(port, tensor, arguments.sizes);
            check_against(port, tensor, arguments.sizes);
          });
   NNPASS_ASSERT(std::ranges::count(arguments.sizes, kUnread) == 0);
-  require_no_overlap(arguments);
+  require_no_overlap(part.plan, arguments);
+  return number;
 }
 
-void Bindings::require_no_overlap(const Arguments& arguments) const {
+void Bindings::require_no_overlap(const plan::Program& plan, const Arguments& arguments) const {
   using enum Footprint::Kind;
-  const plan::Program& plan = program_->program();
   const Device& device = program_->device();
   footprints_.clear();
   for (int i = 0; i < std::ssize(inputs_); ++i) {
@@ -329,19 +376,20 @@ Arguments Bindings::checked_arguments() const {
 Runner& Bindings::whole_runner() {
   const int residency = program_->require_resident();
   if (changed_ || residency != residency_) {
-    find_arguments(arguments_);
-    runner_->set(arguments_);
+    part_ = find_arguments(arguments_);
+    parts_[part_].runner->set(arguments_);
   }
   residency_ = residency;
   changed_ = false;
-  runner_->select({});
-  return *runner_;
+  parts_[part_].runner->select({});
+  return *parts_[part_].runner;
 }
 
 Runner& Bindings::runner() {
-  whole_runner();
-  if (slice_count_ > 1) runner_->select(slicer_.slice(slice_index_, slice_count_, arguments_.sizes));
-  return *runner_;
+  Runner& ready = whole_runner();
+  if (slice_count_ > 1)
+    ready.select(parts_[part_].slicer.slice(slice_index_, slice_count_, arguments_.sizes));
+  return ready;
 }
 
 }  // namespace nnpass::runtime

@@ -23,6 +23,8 @@ class Bindings {
                     std::optional<Region> scratch = std::nullopt, RandomStreams* streams = nullptr);
 
   const LoadedProgram& program() const { return *program_; }
+  /// The plan that the latest call of `runner` was for.
+  const plan::Program& plan() const { return parts_[part_].plan; }
 
   /// Each checks at once what does not depend on the other tensors: type, rank, fixed sizes, ranges, and
   /// the memory's size and alignment. Strides of dimensions of size 1 are ignored.
@@ -34,6 +36,8 @@ class Bindings {
   void check(std::string_view name, const Tensor& tensor) const;
   /// The row-major elements of an input that is passed by value.
   void set_value(std::string_view name, std::span<const std::byte> elements);
+  /// Gives the first named sizes, which then need not be dimensions of any input.
+  void set_sizes(std::span<const int64_t> sizes);
   void set_scratch(const Region& scratch);
   /// Takes the values and the slice of bindings whose program has no input by value that this one lacks.
   void take_settings_of(const Bindings& other);
@@ -51,8 +55,8 @@ class Bindings {
   /// to record or to time.
   Runner& runner();
   /// Its wait fails if an index was out of range. It must not outlive these.
-  std::unique_ptr<Completion> run() { return state_ ? state_->run(runner()) : runner().run(); }
-  bool checks_indices() const { return !program_->program().index_messages.empty(); }
+  std::unique_ptr<Completion> run();
+  bool checks_indices() const { return !plan().index_messages.empty(); }
   /// See RunState::check_indices.
   void check_indices() const;
   /// The same, once the runs that were started have ended.
@@ -62,25 +66,33 @@ class Bindings {
   Arguments checked_arguments() const;
 
  private:
-  void find_arguments(Arguments& arguments) const;
-  void require_no_overlap(const Arguments& arguments) const;
+  /// For one of plan::plans_of.
+  struct Part {
+    const plan::Program& plan;
+    Slicer slicer;
+    std::shared_ptr<RunState> state;  ///< None if the plan needs none.
+    std::unique_ptr<Runner> runner;
+  };
+
+  /// Gives the number of the part that is for them.
+  size_t find_arguments(Arguments& arguments) const;
+  void require_no_overlap(const plan::Program& plan, const Arguments& arguments) const;
 
   std::shared_ptr<const LoadedProgram> program_;
   std::vector<std::optional<Tensor>> inputs_;
   std::vector<std::optional<Tensor>> outputs_;
   std::shared_ptr<const LoadedProgram::Scratch> own_scratch_;
   Region scratch_;
-  std::shared_ptr<RunState> state_;  ///< None if the program needs none.
-  /// By the number of the named size, for the inputs that are passed by value.
+  /// By the number of the named size, those that were given, and the inputs that are passed by value.
   std::vector<int64_t> values_;
-  Slicer slicer_;
   int slice_index_ = 0;
   int slice_count_ = 1;
   // These are kept for their capacity.
   Arguments arguments_;
   mutable std::vector<int64_t> sizes_;
   mutable Footprints footprints_;
-  std::unique_ptr<Runner> runner_;
+  std::vector<Part> parts_;
+  size_t part_ = 0;
   bool changed_ = true;
   int residency_ = 0;
 };

@@ -64,6 +64,7 @@ void DebugLayer::log_choices(const plan::Program& program) const {
     }
     log(message);
   }
+  for (const plan::Program& part : program.parts) log_choices(part);
   for (const std::string& note : program.notes) log(note);
 }
 
@@ -95,7 +96,7 @@ void DebugLayer::before_run(Bindings& bindings) const {
     arguments.state = stand_ins.emplace_back(device.allocate(arguments.state.bytes))->region();
     device.upload(arguments.state, state.span());
   }
-  if (const auto found = first_nan(device, loaded.program(), arguments)) log(*found);
+  if (const auto found = first_nan(device, bindings.plan(), arguments)) log(*found);
 }
 
 }  // namespace nnpass::runtime

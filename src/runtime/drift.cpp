@@ -31,7 +31,7 @@ Trace::Stored Trace::summary_of(DataType type, const Bytes& elements) {
 void Trace::add_run(Bindings& bindings) {
   bindings.runner();
   const LoadedProgram& loaded = bindings.program();
-  const plan::Program& program = loaded.program();
+  const plan::Program& program = bindings.plan();
   const Arguments arguments = bindings.checked_arguments();
   run_step_by_step(
       loaded.device(), program, arguments, [&](const plan::Step& step, const plan::BufferUse& use) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "plan/parts.h"
 #include "runtime/tensor.h"
 #include "target/apis.h"
 
@@ -31,7 +32,8 @@ LoadedProgram::LoadedProgram(std::shared_ptr<Device> device, plan::Program progr
     : device_(std::move(device)) {
   evicted_weights_ = std::exchange(program.weights, {});
   program_ = std::make_shared<const plan::Program>(std::move(program));
-  executable_ = device_->load(program_);
+  for (const plan::Program& part : plan::plans_of(*program_))
+    executables_.push_back(device_->load({program_, &part}));
   make_resident(persistent);
 }
 
@@ -62,7 +64,7 @@ std::vector<std::shared_ptr<LoadedProgram::Scratch>> LoadedProgram::scratches() 
 
 void LoadedProgram::evict() {
   if (!is_resident_) return;
-  if (program_->persistent_bytes > 0 && !executable_->keeps_weights()) {
+  if (program_->persistent_bytes > 0 && !executable().keeps_weights()) {
     const Bytes content = Bytes::allocate(program_->persistent_bytes);
     device_->download(persistent_, content.span());
     evicted_weights_ = {{0, content}};
@@ -87,7 +89,7 @@ void LoadedProgram::make_resident(std::optional<Region> persistent, std::shared_
   if (owns_persistent_) owner = device_->allocate(program_->persistent_bytes);
   persistent_ = owns_persistent_ ? owner->region() : persistent.value_or(Region());
   if (traits_of(program_->target.api).is_host) move_weights(evicted_weights_, *device_, persistent_);
-  executable_->fill_persistent(*device_, persistent_, evicted_weights_);
+  executable().fill_persistent(*device_, persistent_, evicted_weights_);
   persistent_owner_ = std::move(owner);
   for (size_t i = 0; i < wanted.size(); ++i) *wanted[i] = std::move(allocated[i]);
   evicted_weights_.clear();

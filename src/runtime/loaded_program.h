@@ -21,7 +21,8 @@ class LoadedProgram {
   /// Without its `weights`, which only the device has by now.
   const plan::Program& program() const { return *program_; }
   Device& device() const { return *device_; }
-  Executable& executable() const { return *executable_; }
+  /// Of one of plan::plans_of. The first fills persistent memory for all.
+  Executable& executable(size_t part = 0) const { return *executables_.at(part); }
   const Region& persistent() const { return persistent_; }
   const std::shared_ptr<RandomStreams>& random_streams() const { return random_streams_; }
   /// Counts with another program from now on. Call it before threads share this one.
@@ -51,7 +52,7 @@ class LoadedProgram {
   std::shared_ptr<const plan::Program> program_;
   std::shared_ptr<Allocation> persistent_owner_;
   Region persistent_;
-  std::unique_ptr<Executable> executable_;
+  std::vector<std::unique_ptr<Executable>> executables_;
 
   bool is_resident_ = false;
   int evictions_ = 0;

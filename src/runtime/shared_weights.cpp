@@ -1,48 +1,145 @@
 #include "runtime/shared_weights.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include "base/hash.h"
 #include "base/integers.h"
+#include "interpreter/interpreter.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+#include "plan/parts.h"
+#include "target/apis.h"
 
 namespace nnpass::runtime {
+namespace {
 
-SharedWeights::Blocks SharedWeights::take_from(plan::Program& program, Device& device) {
+/// For a CPU, which reads it where it is.
+class BorrowedBlock final : public Allocation {
+ public:
+  explicit BorrowedBlock(Bytes content) : content_(std::move(content)) {}
+  Region region() const override {
+    return {reinterpret_cast<uint64_t>(content_.data()), 0, std::ssize(content_.span())};
+  }
+
+ private:
+  Bytes content_;
+};
+
+int64_t room_for(const Bytes& content) {
+  return round_up(std::max<int64_t>(std::ssize(content.span()), 1), kAlignment);
+}
+
+}  // namespace
+
+SharedWeights::SharedWeights(std::shared_ptr<Device> device, const std::vector<Bytes>& originals)
+    : device_(std::move(device)), is_host_(traits_of(device_->target().api).is_host) {
+  for (const Bytes& content : originals) originals_[content.data()] = {content};
+}
+
+std::string SharedWeights::digest_of(const Bytes& content) {
+  for (auto* known : {&originals_, &packed_}) {
+    const auto found = known->find(content.data());
+    if (found == known->end() || found->second.content.size() != content.size()) continue;
+    // An original is known by its address, which spares reading it.
+    if (found->second.digest.empty()) found->second.digest = fmt::to_string(fmt::ptr(content.data()));
+    return found->second.digest;
+  }
+  return plan::digest_of(content);
+}
+
+std::string SharedWeights::recipe_of(const ir::Graph& graph, const ir::Operand& operand) {
+  std::string recipe = fmt::format("{} {}", to_string(operand.type), to_string(operand.shape));
+  std::map<ir::ValueId, int> numbers;
+  const ir::Expr element = replace_loads(operand.element, [&](const ir::Expr& load) {
+    const auto [number, is_new] = numbers.emplace(load.id(), numbers.size());
+    const ir::Value& value = graph.values[load.id()];
+    if (is_new) {
+      recipe += fmt::format(" {} {} {}", to_string(value.type), to_string(value.shape),
+                            digest_of(value.constant.value()));
+    }
+    return ir::load(number->second, load.type(), index_of(load), condition_of(load));
+  });
+  return fmt::format("{} {}", recipe, fmt::join(element.digest(), " "));
+}
+
+Bytes SharedWeights::pack(const ir::Graph& graph, const ir::Operand& operand) {
+  if (!is_host_) return interpreter::fold(graph, operand);
+  std::string& result = results_[recipe_of(graph, operand)];
+  const auto place = places_.find(result);
+  Bytes content;
+  if (const auto block = place != places_.end() ? place->second.block.lock() : nullptr) {
+    const uint64_t address = block->region().handle + block->region().offset + place->second.offset;
+    content =
+        Bytes::view_of({reinterpret_cast<std::byte*>(address), place->second.bytes},  // NOLINT(*-to-ptr)
+                       block);
+  } else {
+    content = interpreter::fold(graph, operand);
+    result = digest_of(content);
+  }
+  packed_[content.data()] = {content, result};
+  return content;
+}
+
+/// A large table that no kernel packs, such as that of a language model's words.
+bool SharedWeights::can_stay(const Bytes& content) const {
+  constexpr size_t kLeastBytes = size_t{1} << 20;
+  return is_host_ && content.size() >= kLeastBytes && content.size() % kAlignment == 0 &&
+         reinterpret_cast<uintptr_t>(content.data()) % kAlignment == 0 && originals_.contains(content.data());
+}
+
+std::shared_ptr<Allocation> SharedWeights::upload(std::map<std::string, Bytes> missing) {
+  int64_t bytes = 0;
+  for (const auto& [key, content] : missing) bytes += room_for(content);
+  std::shared_ptr<Allocation> block = device_->allocate(bytes);
+  const Region region = block->region();
+  int64_t offset = 0;
+  for (auto& [key, content] : missing) {
+    const Place place = {block, offset, content.size()};
+    offset += room_for(content);
+    if (place.bytes > 0)
+      device_->upload({region.handle, region.offset + place.offset, std::ssize(content.span())},
+                      content.span());
+    places_[key] = place;
+    // So that the host does not hold all the weights once more.
+    content.shrink(0);
+  }
+  return block;
+}
+
+SharedWeights::Blocks SharedWeights::take_from(plan::Program& program) {
   // Another thread may let go of a block at any time.
   Blocks alive;
   std::erase_if(places_, [&](const auto& entry) { return !alive.emplace_back(entry.second.block.lock()); });
 
-  const std::vector<plan::Weights> parts = std::exchange(program.weights, {});
+  std::vector<plan::Weights> parts = std::exchange(program.weights, {});
   std::vector<std::string> keys;
-  std::map<std::string, plan::Weights> missing;
-  int64_t missing_bytes = 0;
-  for (const plan::Weights& part : parts) {
-    keys.push_back(digest({reinterpret_cast<const char*>(part.content.data()), part.content.size()}));
-    if (places_.contains(keys.back()) || missing.contains(keys.back())) continue;
-    missing[keys.back()] = {missing_bytes, part.content};
-    missing_bytes += round_up(std::max<int64_t>(std::ssize(part.content.span()), 1), kAlignment);
-  }
-  if (!missing.empty()) {
-    const Region block = alive.emplace_back(device.allocate(missing_bytes))->region();
-    for (const auto& [key, part] : missing) {
-      const int64_t bytes = std::ssize(part.content.span());
-      if (bytes > 0) device.upload({block.handle, block.offset + part.offset, bytes}, part.content.span());
-      places_[key] = {alive.back(), part.offset};
+  std::map<std::string, Bytes> missing;
+  for (plan::Weights& part : parts) {
+    const Bytes content = std::exchange(part.content, {});
+    const std::string& key = keys.emplace_back(digest_of(content));
+    if (places_.contains(key)) continue;
+    if (can_stay(content)) {
+      places_[key] = {alive.emplace_back(std::make_shared<BorrowedBlock>(content)), 0, content.size()};
+    } else {
+      missing.emplace(key, content);
     }
   }
+  forget_packed();
+  if (!missing.empty()) alive.push_back(upload(std::move(missing)));
 
   Blocks blocks;
   const auto first_port = static_cast<int>(program.inputs.size());
   for (plan::Step& step : program.steps) {
     for (plan::BufferUse& use : step.buffers) {
       if (use.memory != plan::Memory::persistent) continue;
-      const auto part = std::ranges::upper_bound(parts, use.offset, {}, &plan::Weights::offset) - 1;
-      const Place& place = places_.at(keys.at(part - parts.begin()));
+      const size_t part = plan::weights_at(parts, use.offset);
+      const Place& place = places_.at(keys.at(part));
       const auto number = std::ranges::find(blocks, place.block.lock()) - blocks.begin();
       if (number == std::ssize(blocks)) blocks.push_back(place.block.lock());
       use.memory = plan::Memory::input;
       use.port = first_port + static_cast<int>(number);
-      use.offset += place.offset - part->offset;
+      use.offset += place.offset - parts[part].offset;
     }
   }
   for (const auto& block : blocks) {

@@ -14,6 +14,7 @@ namespace {
 
 int64_t largest_buffer(const plan::Program& program) {
   int64_t largest = 0;
+  for (const plan::Program& part : program.parts) largest = std::max(largest, largest_buffer(part));
   for (const plan::Step& step : program.steps) {
     for (const plan::BufferUse& use : step.buffers) largest = std::max(largest, use.bytes);
   }

@@ -46,13 +46,14 @@ inline std::span<const std::byte> given_bytes(const void* data, size_t bytes) {
 
 /// A struct from this release or a later one, whose extra fields must then be zero.
 template <class Struct>
-Struct& given_struct(Struct* pointer, std::string_view what) {
+Struct& given_struct(Struct* pointer, std::string_view what, size_t first_size = sizeof(Struct)) {
   const size_t size = given(pointer, what).struct_size;
   constexpr size_t kLargestPlausible = 4096;
-  require(size >= sizeof(Struct) && size <= kLargestPlausible,
+  require((size >= sizeof(Struct) || size == first_size) && size <= kLargestPlausible,
           "{}.struct_size is {}: set it to the struct's size", what, size);
   const auto* bytes = reinterpret_cast<const unsigned char*>(pointer);
-  if (std::any_of(bytes + sizeof(Struct), bytes + size, [](unsigned char byte) { return byte != 0; })) {
+  if (std::any_of(bytes + std::min(size, sizeof(Struct)), bytes + size,
+                  [](unsigned char byte) { return byte != 0; })) {
     fail(Fault::unsupported, "{} uses fields that nnpass {} does not have", what, nnpass_version());
   }
   return *pointer;

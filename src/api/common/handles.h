@@ -82,6 +82,7 @@ struct nnpass_program {
   std::shared_ptr<nnpass::compile::DeferredProgram> deferred;
   std::shared_ptr<const nnpass::runtime::DebugLayer> debug;  ///< None unless it is on.
   std::shared_ptr<nnpass::api::DefaultVariants> variants;    ///< None unless inputs still have defaults.
+  bool is_saved_code = false;
 };
 
 struct nnpass_bindings {

@@ -62,6 +62,9 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
 
   Settings& settings = arguments.compile_settings;
   add_setting(command, settings, "shape", "[NAME=]SIZES", "Sizes or ranges, such as 1x3x360..1080x640..1920");
+  add_setting(command, settings, "size", "NAME=RANGE",
+              "A size by its name: 64..2048:32 with a step, 1,2..512 in parts");
+  add_setting(command, settings, "constant", "INPUT=NUMBER,...", "Fix an input to a constant");
   const CLI::Validator for_a_node(
       [](const std::string& word) { return word.starts_with("f32@") ? "" : "it is not f32@NODE"; }, "");
   add_setting(command, settings, "precision", "f32|tf32|f16|f32@NODE", "What float32 work may be rounded to")

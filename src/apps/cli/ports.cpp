@@ -30,6 +30,12 @@ bool has_free_sizes(const Port& port) {
   return port.has_free_rank || std::count(port.desc.sizes.begin(), port.desc.sizes.end(), free_size) > 0;
 }
 
+bool is_named_by(std::string_view key, const Arguments& arguments, const Port& input) {
+  return std::ranges::any_of(arguments.compile_settings, [&](const auto& setting) {
+    return setting.first == key && setting.second.starts_with(input.name + "=");
+  });
+}
+
 }  // namespace
 
 bool fits(const Port& port, const std::vector<int64_t>& sizes) {
@@ -101,6 +107,7 @@ std::vector<Port> declared_inputs(const Graph& graph, const Arguments& arguments
     const auto names_it = [&](const std::string& word) { return word.starts_with(port.name + "="); };
     if (std::ranges::any_of(arguments.inputs, names_it)) ports.push_back(port);
   }
+  std::erase_if(ports, [&](const Port& port) { return is_named_by("constant", arguments, port); });
   return ports;
 }
 
@@ -119,9 +126,7 @@ Inputs read_inputs(const std::vector<Port>& ports, const Arguments& arguments,
 }
 
 bool is_fed_back(const Arguments& arguments, const Port& input) {
-  return std::ranges::any_of(arguments.compile_settings, [&](const auto& setting) {
-    return setting.first == "feedback" && setting.second.starts_with(input.name + "=");
-  });
+  return is_named_by("feedback", arguments, input);
 }
 
 CompileOptions compile_options(const std::vector<Port>& ports, const Inputs& inputs,
@@ -135,6 +140,9 @@ CompileOptions compile_options(const std::vector<Port>& ports, const Inputs& inp
   for (size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
     if (!has_free_sizes(port) || declares_shape(options.settings, port) || is_fed_back(arguments, port))
+      continue;
+    // Only compiling can tell whether those are all of its sizes.
+    if (!inputs[i] && std::ranges::count(options.settings, "size", &Settings::value_type::first) != 0)
       continue;
     require(inputs[i].has_value(),
             "input {} has free sizes{}: give it a file with -i, or its sizes with --shape", quote(port.name),

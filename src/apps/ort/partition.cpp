@@ -84,7 +84,10 @@ void Partition::compute(OrtKernelContext& context) {
   const std::vector<TensorDesc>& outputs = lane->describe_outputs();
   if (outputs.empty()) {
     follow_producers(context, values);
-    return compute_in_stages(*lane, context);
+    compute_in_stages(*lane, context);
+    if (owes_explanation_ && owes_explanation_.exchange(false))
+      hooks_.explain(lanes_.program.explain(kAsTable));
+    return;
   }
 
   std::vector<std::pair<Tensor, void*>> downloads;

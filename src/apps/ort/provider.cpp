@@ -32,7 +32,8 @@ void check_settings(const SessionSettings& settings) {
   const Graph graph;
   graph.output("y", relu(graph.input("x", f32, {1})));
   Settings general = settings.compile;
-  std::erase_if(general, [](const auto& setting) { return setting.first == "shape"; });
+  std::erase_if(general,
+                [](const auto& setting) { return setting.first == "shape" || setting.first == "size"; });
   detail::check(nnpass_graph_check(graph.get(), detail::options(general).get()));
 }
 

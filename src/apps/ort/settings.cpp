@@ -32,6 +32,8 @@ void take_option(SessionSettings& settings, const std::string& key, const std::s
   } else if (key == "layout" || key == "texture" || key == "by-value" || key == "feedback") {
     refuse("the provider has no option " + key +
            ": ONNX Runtime's inputs and outputs are plain row-major tensors");
+  } else if (key == "constant") {
+    refuse("the provider has no option constant: ONNX Runtime would still ask for the input");
   } else {
     // ONNX Runtime keeps one value for each key.
     for (size_t start = 0, end = 0; start < value.size(); start = end + 1) {
@@ -52,6 +54,16 @@ std::string with_name(const std::string& shape, const ModelNames& model) {
 
 std::string name_in(const std::string& shape) { return shape.substr(0, shape.rfind('=')); }
 
+/// What the option `size` may call each of its free sizes.
+std::set<std::string> size_names_of(const Edge& edge) {
+  std::set<std::string> names;
+  for (size_t axis = 0; edge.constant == nullptr && axis < edge.desc.sizes.size(); ++axis) {
+    if (edge.desc.sizes[axis] >= 0) continue;
+    names.insert({edge.size_names[axis], edge.name + "[" + std::to_string(axis) + "]"});
+  }
+  return names;
+}
+
 }  // namespace
 
 void ModelNames::add(const OrtGraph& graph, std::span<const Node> nodes) {
@@ -61,7 +73,10 @@ void ModelNames::add(const OrtGraph& graph, std::span<const Node> nodes) {
     if (!is_body(graph) && get<bool>(api().ValueInfo_IsRequiredGraphInput, input)) inputs.insert(name);
   }
   for (const Node& node : nodes) {
-    for (const Edge& input : node.inputs) values.insert(input.name);
+    for (const Edge& input : node.inputs) {
+      values.insert(input.name);
+      sizes.merge(size_names_of(input));
+    }
     for (const std::string& name : node.implicit_inputs()) values.insert(name);
   }
 }
@@ -94,6 +109,8 @@ SessionSettings::SessionSettings(const OrtSessionOptions& options) {
 
 void SessionSettings::check_shapes(const ModelNames& model) const {
   for (const auto& [key, value] : compile) {
+    if (key == "size" && !model.sizes.contains(name_in(value)))
+      refuse("the provider option size names " + quoted(name_in(value)) + ", which the model does not have");
     if (key != "shape") continue;
     if (const std::string name = name_in(with_name(value, model)); !model.values.contains(name))
       refuse("the provider option shape names " + quoted(name) + ", which the model does not have");
@@ -108,6 +125,10 @@ Settings SessionSettings::compile_settings_for(std::span<const Edge> inputs, con
       if (model.inputs.size() == 1) value = with_name(value, model);
       if (std::ranges::count(inputs, name_in(value), &Edge::name) == 0) continue;
     }
+    const auto has_it = [name = name_in(value)](const Edge& input) {
+      return size_names_of(input).contains(name);
+    };
+    if (key == "size" && std::ranges::none_of(inputs, has_it)) continue;
     result.emplace_back(key, value);
   }
   return result;

@@ -14,7 +14,7 @@ namespace nnpass::ort {
 /// The provider option through which nnpass_ort_append hands the device over.
 inline constexpr const char* kDeviceAddressKey = "device-address";
 
-/// What the option `shape` can be about.
+/// What the options `shape` and `size` can be about.
 struct ModelNames {
   /// Takes the model's graph, or a body inside it.
   void add(const OrtGraph& graph, std::span<const Node> nodes);
@@ -22,6 +22,8 @@ struct ModelNames {
   std::set<std::string> inputs;
   /// Those, and all others that a partition might take.
   std::set<std::string> values;
+  /// Of their free sizes.
+  std::set<std::string> sizes;
 };
 
 struct SessionSettings {
@@ -29,7 +31,7 @@ struct SessionSettings {
 
   /// Refuses a shape for what the model does not have. ONNX Runtime shows the main graph after the bodies.
   void check_shapes(const ModelNames& model) const;
-  /// Without the shapes of inputs that are other partitions'.
+  /// Without the shapes and sizes of inputs that are other partitions'.
   Settings compile_settings_for(std::span<const Edge> inputs, const ModelNames& model) const;
   Settings plugins() const;
 

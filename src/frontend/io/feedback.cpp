@@ -7,6 +7,7 @@
 #include "base/integers.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "ir/sizes.h"
 
 namespace nnpass::io {
 namespace {
@@ -59,7 +60,7 @@ class FeedbackAdder {
     for (int id = 0; id < std::ssize(graph.sizes); ++id) spare_sizes_.insert(id);
     for (const auto& [name, paddings] : extents) {
       for (const Padding& padding : paddings) {
-        if (padding.given.is_variable(ir::Variable::size)) spare_sizes_.erase(padding.given.id());
+        for (const int id : ir::sizes_in({padding.given})) spare_sizes_.erase(id);
       }
     }
   }

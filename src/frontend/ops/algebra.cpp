@@ -153,8 +153,9 @@ Operand matmul(Builder& graph, Operand a, Operand b, DataType type, const Epilog
   const Expr sum = depth.is(0) ? ir::number(a.type, 0) : ir::result(0, a.type);
   const Operand stored = tabulate(type, joined(batch, {rows, columns}),
                                   [&](const Index& at) { return epilogue ? epilogue(sum, at) : sum; });
-  const ir::MatMul core = {broadcast(a, joined(batch, {rows, depth})),
-                           broadcast(b, joined(batch, {depth, columns}))};
+  const ir::MatMul core = {
+      stretched(broadcast(a, replaced(a.shape, rank_of(a) - 1, depth)), joined(batch, {rows, depth})),
+      stretched(broadcast(b, replaced(b.shape, rank_of(b) - 2, depth)), joined(batch, {depth, columns}))};
   Operand product = depth.is(0) ? graph.store(stored) : graph.compute(core, stored);
   if (a_is_vector) product = picked(product, rank_of(product) - 2, 0);
   return b_is_vector ? picked(product, rank_of(product) - 1, 0) : product;

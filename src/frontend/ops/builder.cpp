@@ -7,11 +7,21 @@
 #include "base/integers.h"
 #include "frontend/ops/limits.h"
 #include "frontend/ops/size_math.h"
+#include "ir/sizes.h"
 
 namespace nnpass::ops {
 namespace {
 
 bool is_empty(const Shape& shape) { return ir::element_count(shape).is(0); }
+
+constexpr int64_t kLongestShortList = 64;
+
+bool reads_a_short_list(const ir::Graph& graph, const Expr& element) {
+  const std::vector<Expr> loads = ir::loads_in(element);
+  if (loads.size() != 1 || element.uses(ir::Variable::size) || element.has_fold()) return false;
+  return ir::element_count(graph.values[loads[0].id()].shape).as_int().value_or(INT64_MAX) <=
+         kLongestShortList;
+}
 
 Expr chosen_by(const Expr& position, const std::vector<Expr>& elements, size_t first, size_t end) {
   if (end - first == 1) return elements[first];
@@ -62,11 +72,23 @@ void Builder::await_inputs(const std::string& reason) {
   fail(Fault::unsupported, "{}", reason);
 }
 
-void Builder::await_sizes(std::string_view what) {
+void Builder::await_sizes(std::string_view what, const Shape& culprits) {
+  awaited_sizes_ = ir::sizes_in(culprits);
+  if (awaited_sizes_.empty()) {
+    for (int id = 0; id < std::ssize(graph_.sizes); ++id) awaited_sizes_.insert(id);
+  }
   await_inputs(
       fmt::format("{} depends on a size that varies, so each shape is compiled on first use; give the "
                   "inputs fixed shapes in order to compile it ahead or record it",
                   what));
+}
+
+Integers Builder::fixed(const Shape& sizes, std::string_view what) {
+  if (auto values = ir::fixed_sizes(sizes)) return std::move(*values);
+  if (stages_ == nullptr) await_sizes(what, sizes);
+  Integers values;
+  for (const Expr& size : sizes) values.push_back(stages_->executor().value_of(size));
+  return values;
 }
 
 Origin Builder::set_origin(Origin origin) {
@@ -193,6 +215,10 @@ Operand Builder::concat(const std::vector<Operand>& parts, int axis) {
 void Builder::expect(const Expr& condition, const std::function<std::string()>& message) {
   if (condition.is(0)) fail(Fault::invalid, "{}", message());
   if (condition.is(1) || !expected_.insert(condition).second) return;
+  if (stages_ != nullptr) {
+    if (stages_->executor().value_of(condition) == 0) fail(Fault::invalid, "{}", message());
+    return;
+  }
   graph_.requirements.push_back({condition, fmt::format("{}: {}", origin_.place, message())});
 }
 
@@ -256,12 +282,31 @@ Shape Builder::common_shape(const Shape& a, const Shape& b) {
     Expr& extent = shape[shape.size() - shorter.size() + i];
     if (shorter[i].is(1)) continue;
     if (extent.is(1)) extent = shorter[i];
-    expect(ir::eq(extent, shorter[i]),
-           [&] { return fmt::format("the shapes {} and {} do not broadcast together", text(a), text(b)); });
-    const Expr simpler = same(extent, shorter[i], "the sizes");
-    extent = lead == 0 || simpler.as_int() ? simpler : lead > 0 ? extent : shorter[i];
+    const Expr own = extent;
+    const Expr& other = shorter[i];
+    const Expr& simpler = other.as_int() || other.depth() < own.depth() ? other : own;
+    extent = lead == 0 || simpler.as_int() ? simpler : lead > 0 ? own : other;
+    const bool own_stretches = may_stretch(own, other);
+    const bool other_stretches = may_stretch(other, own);
+    if (own_stretches && other_stretches && lead == 0) {
+      extent = std::min(own.bounds().min, other.bounds().min) > 0 ? ir::max(own, other)
+                                                                  : ir::select(ir::eq(own, 1), other, own);
+    } else if (own_stretches != other_stretches &&
+               (lead == 0 || (own_stretches ? other : own).bounds().min > 1)) {
+      extent = own_stretches ? other : own;
+    }
+    for (const Expr& side : {own, other}) {
+      expect_broadcast(side, extent, [&] {
+        return fmt::format("the shapes {} and {} do not broadcast together", text(a), text(b));
+      });
+    }
   }
   return shape;
+}
+
+void Builder::expect_broadcast(const Expr& from, const Expr& to,
+                               const std::function<std::string()>& message) {
+  expect(ir::eq(from, to) | (ir::boolean(may_stretch(from, to)) & ir::eq(from, 1)), message);
 }
 
 Operand Builder::broadcast_to(const Operand& x, const Shape& shape, std::string_view what) {
@@ -270,26 +315,51 @@ Operand Builder::broadcast_to(const Operand& x, const Shape& shape, std::string_
   };
   expect(ir::boolean(x.shape.size() <= shape.size()), mismatch);
   for (size_t i = 0; i < x.shape.size(); ++i) {
-    if (!x.shape[i].is(1)) expect(ir::eq(x.shape[i], shape[shape.size() - x.shape.size() + i]), mismatch);
+    if (!x.shape[i].is(1)) expect_broadcast(x.shape[i], shape[shape.size() - x.shape.size() + i], mismatch);
   }
-  return broadcast(x, shape);
+  return stretched(x, shape);
 }
 
 std::vector<Expr> Builder::elements(const Operand& x, std::string_view what) {
-  if (auto list = known_.elements(x)) return std::move(*list);
+  // The host then reads these elements and no others, which would make runs differ that need not.
+  const bool is_stored = stages_ != nullptr && ir::fixed_sizes(x.shape) &&
+                         known_.depends_on_data(x.element) && !reads_a_short_list(graph_, x.element);
+  if (auto list = known_.elements(is_stored ? store(x) : x)) return std::move(*list);
   require(ir::element_count(x.shape).bounds().min <= kMaxListedElements, "{} has too many elements", what);
-  if (known_.depends_on_data(x.element)) {
+  if (stages_ == nullptr && known_.depends_on_data(x.element)) {
     await_inputs(
         fmt::format("{} depends on data, so the model runs in stages that the host waits for, and cannot be "
                     "recorded or timed kernel by kernel",
                     what));
   }
-  await_sizes(what);
+  await_sizes(what, x.shape);
+}
+
+Shape Builder::sizes(const Operand& x, std::string_view what) {
+  Shape sizes;
+  const int64_t count = ir::element_count(x.shape).as_int().value_or(INT64_MAX);
+  if (stages_ == nullptr || count > kLongestShortList || is_float(x.type) ||
+      !known_.depends_on_data(x.element)) {
+    for (const Expr& element : elements(x, what)) sizes.push_back(as_size(element));
+    return sizes;
+  }
+  const Operand stored = store(x);
+  for (int64_t i = 0; i < count; ++i) {
+    // Most of a shape is usually known, though it is joined with what is not.
+    const Expr element = known_.inlined(x.at(ir::unravel(i, x.shape)));
+    if (known_.depends_on_data(element)) {
+      stages_->compute({stored.element.id()});
+      sizes.push_back(stages_->executor().read_size(*stages_->tensor(stored.element.id()), i, graph_));
+    } else {
+      sizes.push_back(size({x.type, {}, element}, what));
+    }
+  }
+  return sizes;
 }
 
 Expr Builder::size(const Operand& x, std::string_view what) {
   require(ir::element_count(x.shape).is(1), "{} must have one element, but is {}", what, text(x.shape));
-  return as_size(elements(x, what)[0]);
+  return sizes(x, what)[0];
 }
 
 Expr Builder::as_size(const Expr& integer) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -44,7 +45,7 @@ class Builder {
  public:
   Builder() = default;
   /// For running in stages.
-  explicit Builder(Executor executor) : stages_(std::make_unique<Stages>(graph_, std::move(executor))) {}
+  explicit Builder(Executor& executor) : stages_(std::make_unique<Stages>(graph_, executor)) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -61,8 +62,11 @@ class Builder {
 
   /// Fails in a way that `lower` reports as NeedsInputs.
   [[noreturn]] void await_inputs(const std::string& reason);
-  /// The same, because `what` depends on a named size.
-  [[noreturn]] void await_sizes(std::string_view what);
+  /// The same, because `what` depends on the named sizes in `culprits`, or else on any.
+  [[noreturn]] void await_sizes(std::string_view what, const Shape& culprits = {});
+  const std::set<int>& awaited_sizes() const { return awaited_sizes_; }
+  /// Their values, which `what` needs. Unless it runs in stages, it awaits those that vary.
+  Integers fixed(const Shape& sizes, std::string_view what);
   bool awaits_inputs() const { return awaits_inputs_; }
 
   /// Gives the one before. Each call counts against the limit on nodes.
@@ -111,14 +115,16 @@ class Builder {
   Expr same(const Expr& a, const Expr& b, std::string_view what);
   /// Expects `x` to have that shape, and gives it under that shape.
   Operand shaped(const Operand& x, const Shape& shape, std::string_view what);
-  /// What the two broadcast to, as in NumPy.
+  /// What the two broadcast to, as in NumPy. Take them there with `stretched`.
   Shape common_shape(const Shape& a, const Shape& b);
   /// Expects `x` to broadcast to `shape`, and does it.
   Operand broadcast_to(const Operand& x, const Shape& shape, std::string_view what);
 
   /// The elements, each a constant or an expression of the named sizes. `what` needs them, to have a shape.
   std::vector<Expr> elements(const Operand& x, std::string_view what);
-  /// The one element of an integer tensor, likewise, as an `index`.
+  /// The same for integers, each as an `index`. Those that are data become named sizes, and not constants.
+  Shape sizes(const Operand& x, std::string_view what);
+  /// The one element of an integer tensor, likewise.
   Expr size(const Operand& x, std::string_view what);
   /// An integer expression of the named sizes, as an `index` with bounds.
   Expr as_size(const Expr& integer);
@@ -134,6 +140,7 @@ class Builder {
 
  private:
   std::optional<ir::ValueId> whole_value(const Operand& x) const;
+  void expect_broadcast(const Expr& from, const Expr& to, const std::function<std::string()>& message);
   ir::ValueId add_node(ir::Core core, const Operand& stored);
 
   ir::Graph graph_;
@@ -147,6 +154,7 @@ class Builder {
   std::unordered_map<std::string, int64_t> visits_;
   int64_t origins_ = 0;
   bool awaits_inputs_ = false;
+  std::set<int> awaited_sizes_;
   std::unordered_set<Expr> expected_;
   std::unordered_set<ir::ValueId> ports_;
 };

@@ -6,6 +6,12 @@
 #include "frontend/ops/scope.h"
 
 namespace nnpass::ops {
+namespace {
+
+/// Exporters write the ends of int64 for "as far as possible", and sums of those would not be exact.
+int64_t within_reach(int64_t size) { return std::clamp(size, -2 * kMaxElements, 2 * kMaxElements); }
+
+}  // namespace
 
 Call::Call(Builder& builder, const Scope& scope, const Operation& operation, int opset)
     : graph(builder), opset(opset), scope_(scope), operation_(operation), outputs_(operation.outputs.size()) {
@@ -55,12 +61,9 @@ Expr Call::scalar(int i) const {
 }
 
 Shape Call::sizes(int i) const {
-  const Operand& x = indices(i);
-  Shape sizes;
-  for (const Expr& element : graph.elements(x, input_name(i))) {
-    // Exporters write the ends of int64 for "as far as possible", and sums of those would not be exact.
-    const Expr size = graph.as_size(element);
-    sizes.push_back(size.as_int() ? ir::clamp(size, -2 * kMaxElements, 2 * kMaxElements) : size);
+  Shape sizes = graph.sizes(indices(i), input_name(i));
+  for (Expr& size : sizes) {
+    if (const auto value = size.as_int()) size = within_reach(*value);
   }
   return sizes;
 }
@@ -71,8 +74,11 @@ Expr Call::size(int i) const {
 }
 
 Integers Call::integers(int i) const {
-  if (auto fixed = ir::fixed_sizes(sizes(i))) return std::move(*fixed);
-  graph.await_sizes(input_name(i));
+  Shape elements = graph.elements(indices(i), input_name(i));
+  for (Expr& element : elements) element = graph.as_size(element);
+  Integers values = graph.fixed(elements, input_name(i));
+  std::ranges::transform(values, values.begin(), within_reach);
+  return values;
 }
 
 std::vector<double> Call::reals(int i) const {
@@ -80,7 +86,7 @@ std::vector<double> Call::reals(int i) const {
   std::vector<double> reals;
   for (const Expr& element : graph.elements(x, input_name(i))) {
     const auto real = ir::cast(DataType::f64, element).as_real();
-    if (!real) graph.await_sizes(input_name(i));
+    if (!real) graph.await_sizes(input_name(i), {element});
     reals.push_back(*real);
   }
   return reals;

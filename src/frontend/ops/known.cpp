@@ -172,10 +172,11 @@ std::optional<Expr> Known::without_loads(const Expr& expr) const {
   const Expr replaced = ir::replace_loads(expr, [&](const Expr& load) {
     const ir::Value& value = graph_.values[load.id()];
     const Index index = ir::index_of(load);
-    if (!ir::fixed_sizes(index)) return load;
+    if (!ir::fixed_sizes(index) || !ir::fixed_sizes(value.shape)) return load;
     if (!ir::inside(index, value.shape).is(1)) return ir::number(value.type, 0);
     const int64_t position = ir::ravel(index, value.shape).bounds().max;
-    const Bytes* content = content_of(load.id());
+    // A stage may have computed it too, but only for this run's sizes.
+    const Bytes* content = symbolic_.contains(load.id()) ? nullptr : content_of(load.id());
     const Expr element =
         content != nullptr ? ir::constant(value.type, ir::read_element(value.type, content->data(), position))
                            : symbolic_.at(load.id())[position];
@@ -236,13 +237,28 @@ Expr Known::inlined(Expr expr) const {
   return expr;
 }
 
+/// Unfold adds a table of the window's offsets to a range.
+Expr Known::with_affine_tables(const Expr& expr) {
+  return ir::replace_loads(expr, [&](const Expr& load) {
+    const Operand table = graph_.operand(load.id());
+    if (table.type != DataType::i64 || !ir::condition_of(load).is(1) ||
+        !count_up_to(table.shape, kMostSymbolicElements))
+      return load;
+    const auto values = content(table);
+    const auto formula = values ? affine_through(values->as<const int64_t>(), table.shape) : std::nullopt;
+    return formula ? ir::cast(DataType::i64, ir::substitute(*formula, ir::Variable::axis, ir::index_of(load)))
+                   : load;
+  });
+}
+
 std::optional<Expr> Known::as_affine(const Operand& integers) {
   if (depends_on_data(integers.element)) return std::nullopt;
   // Exporters broadcast a range along each axis to the whole slice. Looking through that keeps the work in
   // proportion to the slice's sides.
   const Expr element = ir::cast(DataType::i64, inlined(integers.element));
-  if (!element.has_load() && !element.has_fold()) {
-    if (const Expr index = as_index(element); is_affine(index)) return index;
+  const Expr formula = ir::fixed_sizes(integers.shape) ? element : with_affine_tables(element);
+  if (!formula.has_load() && !formula.has_fold()) {
+    if (const Expr index = as_index(formula); is_affine(index)) return index;
   }
   Shape shape = integers.shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {

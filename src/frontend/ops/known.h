@@ -32,6 +32,8 @@ class Known {
   std::optional<Bytes> content(const ir::Operand& x);
   /// Integers that step evenly along each axis, as the indices of a slice do, as an `index` with no loads.
   std::optional<ir::Expr> as_affine(const ir::Operand& integers);
+  /// The expression with the Maps and Concats that it reads written out, as far as it stays small.
+  ir::Expr inlined(ir::Expr expr) const;
 
  private:
   enum class Origin : uint8_t { constants, sizes, data };
@@ -45,10 +47,8 @@ class Known {
   Origin origin_of(const ir::Expr& expr) const;
   const Bytes* content_of(ir::ValueId value) const;
 
-  /// The expression with the Maps and Concats that it reads written out, as far as it stays small.
-  ir::Expr inlined(ir::Expr expr) const;
-
   std::set<ir::NodeId> unresolved_nodes(const ir::Expr& expr) const;
+  ir::Expr with_affine_tables(const ir::Expr& expr);
   bool resolve(const ir::Expr& expr);
   bool resolve_node(const ir::Node& node);
   std::optional<ir::Expr> without_loads(const ir::Expr& expr) const;

@@ -45,7 +45,9 @@ void check_ranges(const Input& input, const std::vector<ir::Interval>& ranges) {
 /// different ranges: exporters reuse names more freely than they should.
 class InputSizes {
  public:
-  explicit InputSizes(Builder& builder) : builder_(builder) {}
+  InputSizes(Builder& builder, const GivenSizes& given) : builder_(builder), given_(given) {
+    for (const ir::NamedSize& size : given.sizes) builder.add_size(size.name, size.range);
+  }
 
   Shape from_ranges(const Input& input, const std::vector<ir::Interval>& ranges) {
     check_ranges(input, ranges);
@@ -54,8 +56,10 @@ class InputSizes {
       const std::string name = input.shape ? (*input.shape)[i].name : "";
       const auto shared = by_name_.find(name);
       const bool is_taken = shared != by_name_.end();
-      if (is_taken && shared->second.bounds().min == ranges[i].min &&
-          shared->second.bounds().max == ranges[i].max) {
+      if (const Expr given = given_extent(input, i); given.defined()) {
+        shape.push_back(given);
+      } else if (is_taken && shared->second.bounds().min == ranges[i].min &&
+                 shared->second.bounds().max == ranges[i].max) {
         shape.push_back(shared->second);
       } else if (ranges[i].min == ranges[i].max) {
         shape.emplace_back(ranges[i].min);
@@ -73,6 +77,10 @@ class InputSizes {
     if (!input.shape) builder_.await_inputs(fmt::format("the model leaves its sizes free; {}", kAdvice));
     Shape shape;
     for (const Dimension& dimension : *input.shape) {
+      if (const Expr given = given_extent(input, shape.size()); given.defined()) {
+        shape.push_back(given);
+        continue;
+      }
       if (!dimension.size && !by_name_.contains(dimension.name))
         builder_.await_inputs(
             fmt::format("its shape {} has free sizes; {}", shape_text(*input.shape), kAdvice));
@@ -82,13 +90,19 @@ class InputSizes {
   }
 
  private:
+  Expr given_extent(const Input& input, size_t axis) const {
+    const auto found = given_.extents.find(input.name);
+    return found != given_.extents.end() && axis < found->second.size() ? found->second[axis] : Expr();
+  }
+
   Builder& builder_;
+  const GivenSizes& given_;
   std::map<std::string, Expr> by_name_;
 };
 
 std::vector<Binding> add_inputs(Builder& builder, const Model& model, const InputShapes& declared,
-                                const ShapeChange& change = {}) {
-  InputSizes sizes(builder);
+                                const GivenSizes& given, const ShapeChange& change = {}) {
+  InputSizes sizes(builder, given);
   std::map<std::string, Shape> shapes;
   for (const Input& input : model.inputs) {
     if (!declared.contains(input.name)) continue;
@@ -131,7 +145,7 @@ Model without_extension(Model model, const Extension& extension) {
 }  // namespace
 
 ir::Graph lower(const Model& model, const InputShapes& shapes, const ShapeChange& change,
-                const Extension* extension) {
+                const Extension* extension, const GivenSizes& given) {
   if (extension == nullptr) {
     check_support(model);
   } else {
@@ -141,11 +155,14 @@ ir::Graph lower(const Model& model, const InputShapes& shapes, const ShapeChange
   Builder builder;
   std::vector<Binding> outputs;
   try {
-    outputs =
-        Scope(builder, model.opsets, extension).lower(model, add_inputs(builder, model, shapes, change));
+    outputs = Scope(builder, model.opsets, extension)
+                  .lower(model, add_inputs(builder, model, shapes, given, change));
   } catch (const Error& error) {
-    if (builder.awaits_inputs()) throw NeedsInputs(error);
-    throw;
+    if (!builder.awaits_inputs()) throw;
+    NeedsInputs needs(error);
+    needs.sizes = builder.awaited_sizes();
+    needs.so_far = std::make_shared<ir::Graph>(builder.finish());
+    throw needs;
   }
   std::set<std::string> named;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -154,14 +171,17 @@ ir::Graph lower(const Model& model, const InputShapes& shapes, const ShapeChange
   return builder.finish();
 }
 
-Residents run_in_stages(const Model& model, const Residents& inputs, const Executor& executor) {
+InputShapes ranges_of(const GivenSizes& given) {
   InputShapes shapes;
-  for (size_t i = 0; i < model.inputs.size(); ++i) {
-    std::vector<ir::Interval>& ranges = shapes[model.inputs[i].name];
-    for (const int64_t size : inputs.at(i)->sizes) ranges.push_back({size, size});
-  }
+  for (const auto& [name, extents] : given.extents)
+    std::ranges::transform(extents, std::back_inserter(shapes[name]), &Expr::bounds);
+  return shapes;
+}
+
+Residents run_in_stages(const Model& model, const GivenSizes& sizes, const Residents& inputs,
+                        Executor& executor) {
   Builder builder(executor);
-  const std::vector<Binding> bound = add_inputs(builder, model, shapes, {});
+  const std::vector<Binding> bound = add_inputs(builder, model, ranges_of(sizes), sizes);
   for (size_t i = 0; i < bound.size(); ++i) builder.supply(bound[i].tensor, inputs[i]);
   const std::vector<Binding> outputs = Scope(builder, model.opsets).lower(model, bound);
   for (size_t i = 0; i < outputs.size(); ++i) builder.add_output(model.outputs[i], outputs[i].as_tensor());

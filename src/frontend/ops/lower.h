@@ -15,13 +15,23 @@ class Extension;
 /// For an input, by name, the range of each dimension. One with equal ends is baked in.
 using InputShapes = std::map<std::string, std::vector<ir::Interval>>;
 
+/// Named sizes that the caller has made, which the graph's own come after.
+struct GivenSizes {
+  std::vector<ir::NamedSize> sizes;
+  /// By input. Each extent that is defined takes the place of the range that the input has otherwise.
+  std::map<std::string, ir::Shape> extents;
+};
+
+/// Every extent must be defined.
+InputShapes ranges_of(const GivenSizes& given);
+
 /// Changes the shapes that the model sees its inputs in, by name.
 using ShapeChange = std::function<void(std::map<std::string, ir::Shape>&)>;
 
 /// Checks each operation and rewrites it in primitives. Every input with a free dimension needs an entry
-/// in `shapes`. Each named size of the result is, by itself, a dimension of some input, before `change`.
+/// in `shapes` or `given`. Each further named size is, by itself, a dimension of some input, before `change`.
 ir::Graph lower(const Model& model, const InputShapes& shapes = {}, const ShapeChange& change = {},
-                const Extension* extension = nullptr);
+                const Extension* extension = nullptr, const GivenSizes& given = {});
 
 /// Refuses an unknown operator or attribute, or a wrong number of inputs. `lower` does this too.
 void check_operation(const Operation& operation);

@@ -9,7 +9,7 @@ namespace nnpass::ops {
 const Bytes* Stages::content(ir::ValueId value) {
   const auto tensor = tensors_.find(value);
   if (tensor == tensors_.end()) return nullptr;
-  if (!contents_.contains(value)) contents_[value] = tensor->second->read();
+  if (!contents_.contains(value)) contents_[value] = executor_.read(*tensor->second);
   return &contents_[value];
 }
 
@@ -78,7 +78,7 @@ void Stages::compute(const std::vector<ir::ValueId>& wanted) {
 
   // Values are numbered afresh, so that the steps of a loop give equal stages. Earlier results enter as
   // inputs: as constants they would be folded, which moves work to the host.
-  ir::Graph stage;
+  ir::Graph stage = {.sizes = graph_.sizes};
   std::vector<ir::ValueId> read;
   Residents inputs;
   std::unordered_map<ir::ValueId, ir::ValueId> renumbered;
@@ -130,7 +130,7 @@ void Stages::compute(const std::vector<ir::ValueId>& wanted) {
     kept.push_back(value);
     stage.outputs.push_back({"value " + std::to_string(number_of(value)), number_of(value)});
   }
-  const Residents outputs = executor_(stage, inputs);
+  const Residents outputs = executor_.run(stage, inputs);
   for (size_t i = 0; i < kept.size(); ++i) set(kept[i], outputs.at(i));
 
   // What was never held may be part of the operator that is being lowered.

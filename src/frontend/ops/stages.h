@@ -2,13 +2,13 @@
 // part of the growing graph that gives it runs as a stage.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <set>
 #include <unordered_map>
 #include <vector>
 
 #include "base/error.h"
+#include "frontend/ops/lower.h"
 #include "frontend/ops/model.h"
 #include "ir/graph.h"
 
@@ -18,32 +18,46 @@ namespace nnpass::ops {
 class NeedsInputs : public Error {
  public:
   explicit NeedsInputs(const Error& cause) : Error(cause) {}
+
+  /// The named sizes that have to be fixed. None if it is data that is needed.
+  std::set<int> sizes;
+  /// What had been lowered by then.
+  std::shared_ptr<const ir::Graph> so_far;
 };
 
 /// A row-major tensor that lies where the stages run.
 class Resident {
  public:
-  Resident(DataType element_type, std::vector<int64_t> extents)
-      : type(element_type), sizes(std::move(extents)) {}
   virtual ~Resident() = default;
-  /// A copy on the host.
-  virtual Bytes read() const = 0;
-
-  const DataType type;
-  const std::vector<int64_t> sizes;
 };
 
 using Residents = std::vector<std::shared_ptr<const Resident>>;
-/// Runs a graph that has no named sizes.
-using Executor = std::function<Residents(const ir::Graph&, const Residents& inputs)>;
+
+/// All that lowering can learn of a run, it learns here. So runs that give the same answers have the same
+/// stages.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  virtual Residents run(const ir::Graph& stage, const Residents& inputs) = 0;
+  /// A copy on the host.
+  virtual Bytes read(const Resident& tensor) = 0;
+  /// An element of a tensor of integers, as a constant or in named sizes, which it may add to the graph.
+  virtual ir::Expr read_size(const Resident& tensor, int64_t position, ir::Graph& graph) = 0;
+  /// Of an expression of the named sizes.
+  virtual int64_t value_of(const ir::Expr& expr) = 0;
+};
 
 /// Runs the model once. Inputs and outputs are in its order, and each output is one that `executor` gave.
-Residents run_in_stages(const Model& model, const Residents& inputs, const Executor& executor);
+/// `sizes` has every extent of every input.
+Residents run_in_stages(const Model& model, const GivenSizes& sizes, const Residents& inputs,
+                        Executor& executor);
 
 class Stages {
  public:
-  Stages(const ir::Graph& graph, Executor executor) : graph_(graph), executor_(std::move(executor)) {}
+  Stages(const ir::Graph& graph, Executor& executor) : graph_(graph), executor_(executor) {}
 
+  Executor& executor() const { return executor_; }
   void set(ir::ValueId value, std::shared_ptr<const Resident> tensor) { tensors_[value] = std::move(tensor); }
   /// While this lives, a stage that computes the value keeps it, so that no later one computes it again.
   std::shared_ptr<void> hold(ir::ValueId value);
@@ -64,7 +78,7 @@ class Stages {
   std::set<ir::NodeId> nodes_with_checks_for(std::vector<ir::ValueId> wanted) const;
 
   const ir::Graph& graph_;
-  Executor executor_;
+  Executor& executor_;
   std::unordered_map<ir::ValueId, std::shared_ptr<const Resident>> tensors_;
   std::unordered_map<ir::ValueId, Bytes> contents_;
   std::unordered_map<ir::ValueId, std::weak_ptr<void>> holders_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "ir/sizes.h"
 
 namespace nnpass::ops {
 namespace {
@@ -44,6 +45,21 @@ Expr broadcast_at(const Operand& x, const Index& index) {
 Operand broadcast(const Operand& x, const Shape& shape) {
   if (x.shape == shape) return x;
   return tabulate(x.type, shape, [&](const Index& at) { return broadcast_at(x, at); });
+}
+
+bool may_stretch(const Expr& from, const Expr& to) {
+  return from.is_variable(ir::Variable::size) && from.bounds().min <= 1 &&
+         ir::sizes_in({to}) != std::set{from.id()};
+}
+
+Operand stretched(const Operand& x, const Shape& shape) {
+  if (x.shape == shape) return x;
+  return tabulate(x.type, shape, [&](Index at) {
+    for (size_t i = 0, axis = shape.size() - x.shape.size(); i < x.shape.size(); ++i, ++axis) {
+      if (may_stretch(x.shape[i], shape[axis])) at[axis] = at[axis] * ir::clamp(x.shape[i] - 1, 0, 1);
+    }
+    return broadcast_at(x, at);
+  });
 }
 
 Operand transposed(const Operand& x, const Integers& order) {

@@ -32,6 +32,11 @@ inline Operand widened(const Operand& x) { return {compute_type(x.type), x.shape
 Expr broadcast_at(const Operand& x, const Index& index);
 /// Each dimension of `x` is 1 or has the size of its counterpart in `shape`.
 Operand broadcast(const Operand& x, const Shape& shape);
+/// Whether `from` is an input's own size that may be 1 when `to` is not. Sizes that the model derives are
+/// left out: those of a U-Net's levels would all cost every kernel a test.
+bool may_stretch(const Expr& from, const Expr& to);
+/// The same as `broadcast`, and such a size is broadcast in the runs in which it is 1.
+Operand stretched(const Operand& x, const Shape& shape);
 
 /// Dimension i of the result is dimension `order[i]` of `x`.
 Operand transposed(const Operand& x, const Integers& order);

@@ -65,7 +65,7 @@ Integers weight_sizes(const Call& call, const Operand& x, const Operand& weights
   require(rank_of(x) >= 3 && rank_of(weights) == rank_of(x), "cannot convolve {} with weights of {}",
           call.graph.text(x.shape), call.graph.text(weights.shape));
   const auto sizes = ir::fixed_sizes(weights.shape);
-  if (!sizes) call.graph.await_sizes("the shape of the weights");
+  if (!sizes) call.graph.await_sizes("the shape of the weights", weights.shape);
   const Shape stated = ir::to_shape(call.integers("kernel_shape"));
   require(stated.empty() || stated == part_of(weights.shape, 2), "kernel_shape is {}, but the weights are {}",
           call.graph.text(stated), call.graph.text(weights.shape));

@@ -13,9 +13,20 @@ std::string explanation(const Arguments& arguments, const Settings& form) {
     return open_session(arguments, MissingInputs::random).bindings.profile(form);
   const Graph graph = load_model(arguments.model);
   const auto ports = declared_inputs(graph, arguments);
-  const CompileOptions options = compile_options(ports, read_inputs(ports, arguments), arguments);
+  const Inputs inputs = read_inputs(ports, arguments);
+  const CompileOptions options = compile_options(ports, inputs, arguments);
   if (!arguments.target.empty()) return compile_for_target(arguments.target, graph, options).explain(form);
-  return Device::open(arguments.device, arguments.device_settings).compile(graph, options).explain(form);
+  const Session session = compile_session(arguments, graph, options);
+  if (!session.outputs.front().has_free_rank) return session.program.explain(form);
+  // A deferred program has no kernels until it has run. Where random inputs will not do, its note remains.
+  try {
+    Session running = session;
+    running.bind_inputs(ports, inputs, MissingInputs::random);
+    running.bindings.run().wait();
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "nnpass: note: its kernels are chosen as it runs, and it did not: {}\n", error.what());
+  }
+  return session.program.explain(form);
 }
 
 }  // namespace

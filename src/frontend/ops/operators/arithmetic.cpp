@@ -15,7 +15,7 @@ Operand combined(Call& call, const std::function<Expr(const Expr&, const Expr&)>
     if (i % kMostInOneNode == 0) so_far = call.graph.store(widened(so_far));
     const Operand& next = call.input_like(i);
     const Shape shape = call.graph.common_shape(so_far.shape, next.shape);
-    const Expr element = combine(broadcast(so_far, shape).element, broadcast(next, shape).element);
+    const Expr element = combine(stretched(so_far, shape).element, stretched(next, shape).element);
     so_far = {element.type() == DataType::boolean ? DataType::boolean : next.type, shape, element};
   }
   return so_far;
@@ -53,14 +53,16 @@ void bit_shift(Call& call) {
 void raise(Call& call) {
   require(call.input(1).type != DataType::boolean, "the exponent must be a number");
   const Shape shape = call.graph.common_shape(call.input(0).shape, call.input(1).shape);
-  const Operand base = broadcast(call.input(0), shape);
-  call.output(with_element(base, power(base.element, broadcast(call.input(1), shape).element)));
+  const Operand base = stretched(call.input(0), shape);
+  call.output(with_element(base, power(base.element, stretched(call.input(1), shape).element)));
 }
 
 void where(Call& call) {
   const Shape choices = call.graph.common_shape(call.input(1).shape, call.input_like(2, 1).shape);
   const Shape shape = call.graph.common_shape(call.input(0).shape, choices);
-  const auto element = [&](int i) { return broadcast(call.input(i), shape).element; };
+  const auto element = [&](int i) {
+    return call.graph.broadcast_to(call.input(i), shape, "an input").element;
+  };
   call.output({call.input(1).type, shape, ir::select(element(0), element(1), element(2))});
 }
 

@@ -53,7 +53,8 @@ void range(Call& call) {
   const auto known = [&](int i, std::string_view what) {
     call.input_like(i);
     call.scalar(i);
-    return call.graph.elements(call.input(i), what)[0];
+    return is_float(type) || i == 2 ? call.graph.elements(call.input(i), what)[0]
+                                    : call.graph.size(call.input(i), what);
   };
   const Expr start = known(0, "the start");
   const Expr limit = known(1, "the limit");

@@ -17,9 +17,10 @@ Bindings inputs_between(const Call& call, int first, int end) {
 bool is_true(Builder& graph, const Operand& condition) {
   require(condition.type == DataType::boolean, "the condition must be bool, not {}",
           to_string(condition.type));
-  const auto value = graph.size(converted(condition, DataType::i32), "the condition").as_int();
-  if (!value) graph.await_sizes("the condition");
-  return *value != 0;
+  require(ir::element_count(condition.shape).is(1), "the condition must have one element, but is {}",
+          graph.text(condition.shape));
+  const Expr value = graph.elements(converted(condition, DataType::i32), "the condition")[0];
+  return graph.fixed({graph.as_size(value)}, "the condition")[0] != 0;
 }
 
 void branch(Call& call) {

@@ -102,7 +102,7 @@ class Einsum {
     return tabulate(factor.tensor.type, shape_of(order), [&](const Index& at) {
       Index source;
       for (const char label : factor.labels) source.push_back(at[order.find(label)]);
-      return factor.tensor.at(source);
+      return graph_.broadcast_to(factor.tensor, shape_of(factor.labels), "a factor").at(source);
     });
   }
 

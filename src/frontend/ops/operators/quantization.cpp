@@ -207,7 +207,7 @@ void qgemm(Call& call) {
 template <Op op>
 void qlinear_pairwise(Call& call) {
   const Shape shape = call.graph.common_shape(call.input(0).shape, call.input(3).shape);
-  const auto side = [&](int input) { return broadcast(dequantized_input(call, input), shape).element; };
+  const auto side = [&](int input) { return stretched(dequantized_input(call, input), shape).element; };
   give_quantized(call, {DataType::f32, shape, ir::make(op, {side(0), side(3)})}, 6, call.input(0).type);
 }
 

@@ -91,7 +91,7 @@ void transpose(Call& call) {
 
 void expand(Call& call) {
   const Operand& x = call.input(0);
-  give_view(call, broadcast(x, call.graph.common_shape(x.shape, call.sizes(1))));
+  give_view(call, stretched(x, call.graph.common_shape(x.shape, call.sizes(1))));
 }
 
 void tile(Call& call) {

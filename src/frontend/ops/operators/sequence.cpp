@@ -82,7 +82,7 @@ void split_to_sequence(Call& call) {
     const Expr size = call.has_input(1) ? call.size(1) : 1;
     call.graph.expect(ir::lt(0, size), [] { return "the size of a part must be positive"; });
     const Expr count = ir::ceil_div(x.shape[axis], size);
-    if (!count.as_int()) call.graph.await_sizes("the number of parts");
+    if (!count.as_int()) call.graph.await_sizes("the number of parts", {count});
     for (int64_t i = 0; i < unrolled_steps(call.graph, count); ++i)
       sizes.push_back(ir::min(size, x.shape[axis] - i * size));
   }
