@@ -30,7 +30,8 @@ Expr LoopBody::captured(const Expr& expr) {
     const auto [own, is_new] = own_values_.try_emplace(load.id());
     const Value& value = outer_.values[load.id()];
     if (is_new && value.constant) {
-      own->second = graph_.add_constant(value.type, value.shape, *value.constant);
+      own->second = static_cast<ValueId>(graph_.values.size());
+      graph_.values.push_back(value);
     } else if (is_new) {
       own->second = graph_.add_input("input " + std::to_string(inputs_.size()), value.type, value.shape);
       inputs_.push_back(outer_.operand(load.id()));

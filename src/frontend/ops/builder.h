@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/ops/counts.h"
 #include "frontend/ops/known.h"
 #include "frontend/ops/model.h"
 #include "frontend/ops/value_ranges.h"
@@ -44,14 +46,15 @@ class Builder {
  public:
   Builder() = default;
   /// For running in stages.
-  explicit Builder(Executor executor) : stages_(std::make_unique<Stages>(graph_, std::move(executor))) {}
+  explicit Builder(Executor& executor) : stages_(std::make_unique<Stages>(graph_, executor)) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
   Expr add_size(std::string name, ir::Interval range) { return graph_.add_size(std::move(name), range); }
   Operand add_input(std::string name, DataType type, const Shape& shape);
   void add_output(std::string name, const Operand& x);
-  ir::Graph finish();
+  /// See keep_counts_on_device.
+  ir::Graph finish(const std::set<std::string>& padded = {});
 
   // When running in stages.
 
@@ -61,8 +64,11 @@ class Builder {
 
   /// Fails in a way that `lower` reports as NeedsInputs.
   [[noreturn]] void await_inputs(const std::string& reason);
-  /// The same, because `what` depends on a named size.
-  [[noreturn]] void await_sizes(std::string_view what);
+  /// The same, because `what` depends on the named sizes in `culprits`, or else on any.
+  [[noreturn]] void await_sizes(std::string_view what, const Shape& culprits = {});
+  const std::set<int>& awaited_sizes() const { return awaited_sizes_; }
+  /// Their values, which `what` needs. Unless it runs in stages, it awaits those that vary.
+  Integers fixed(const Shape& sizes, std::string_view what);
   bool awaits_inputs() const { return awaits_inputs_; }
 
   /// Gives the one before. Each call counts against the limit on nodes.
@@ -111,17 +117,31 @@ class Builder {
   Expr same(const Expr& a, const Expr& b, std::string_view what);
   /// Expects `x` to have that shape, and gives it under that shape.
   Operand shaped(const Operand& x, const Shape& shape, std::string_view what);
-  /// What the two broadcast to, as in NumPy.
+  /// What the two broadcast to, as in NumPy. Take them there with `stretched`.
   Shape common_shape(const Shape& a, const Shape& b);
   /// Expects `x` to broadcast to `shape`, and does it.
   Operand broadcast_to(const Operand& x, const Shape& shape, std::string_view what);
 
   /// The elements, each a constant or an expression of the named sizes. `what` needs them, to have a shape.
   std::vector<Expr> elements(const Operand& x, std::string_view what);
-  /// The one element of an integer tensor, likewise, as an `index`.
+  /// The same for integers, each as an `index`. Those that are data become named sizes, and not constants.
+  Shape sizes(const Operand& x, std::string_view what);
+  /// The one element of an integer tensor, likewise.
   Expr size(const Operand& x, std::string_view what);
   /// An integer expression of the named sizes, as an `index` with bounds.
   Expr as_size(const Expr& integer);
+
+  /// An integer scalar from 0 to `bound`, as a size. If it is data, it needs no stage once counts are allowed.
+  Expr count(const Operand& x, const Expr& bound);
+  void allow_counts() { allows_counts_ = true; }
+  bool has_counts() const { return !counts_.empty(); }
+
+  /// Gives the next states, and then what the turn adds to each sequence.
+  using LoopStep = std::function<std::vector<Operand>(const Expr& turn, const std::vector<Operand>& states)>;
+  /// A Loop node: the last states, and then each sequence along a new first axis. Gives nothing, and leaves
+  /// no trace, if the caller has to unroll the loop.
+  std::optional<std::vector<Operand>> loop(const Expr& turns, const std::vector<Operand>& first, const LoopStep& step);
+  bool may_loop() const { return stages_ == nullptr && !is_in_loop_; }
 
   /// See Known::content.
   std::optional<Bytes> content(const Operand& x) { return known_.content(x); }
@@ -133,7 +153,13 @@ class Builder {
   std::string text(const Expr& size) const;
 
  private:
+  struct Trial;
+
+  /// One that `finish` takes away again.
+  Expr add_temporary_size(std::string name, ir::Interval range);
+  std::vector<Operand> add_loop(Trial& trial, const std::vector<Operand>& first, const LoopStep& step);
   std::optional<ir::ValueId> whole_value(const Operand& x) const;
+  void expect_broadcast(const Expr& from, const Expr& to, const std::function<std::string()>& message);
   ir::ValueId add_node(ir::Core core, const Operand& stored);
 
   ir::Graph graph_;
@@ -147,8 +173,16 @@ class Builder {
   std::unordered_map<std::string, int64_t> visits_;
   int64_t origins_ = 0;
   bool awaits_inputs_ = false;
+  std::set<int> awaited_sizes_;
   std::unordered_set<Expr> expected_;
   std::unordered_set<ir::ValueId> ports_;
+
+  std::optional<int> first_temporary_size_;
+  bool allows_counts_ = false;
+  std::vector<Count> counts_;
+  bool is_in_loop_ = false;
+  /// The values of loops' bodies.
+  std::set<ir::ValueId> dropped_;
 };
 
 }  // namespace nnpass::ops
