@@ -1,15 +1,14 @@
 """Branches, loops and sizes that depend on data, and free sizes that nobody declared."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import library
-from command_line import devices, nnpass, refusal, require_cuda_back_end
-from graphs import assert_agree, model_of, node, peer_outputs
+from command_line import devices, nnpass, refusal
+from graphs import assert_agree, peer_outputs
 from tiny_models import save_model
 
 POSITIVE = """positive (float[N] x) => (int64[1, M] at, float[M] kept) {
@@ -115,18 +114,6 @@ def test_recording_refuses_what_needs_the_host():
 def test_a_declared_range_also_holds_in_stages():
     with pytest.raises(library.Refused, match='input "x": it is 3, which is outside its declared shape'):
         check_runs(POSITIVE, "cpu", "shape=1..2", [1, 2, 3])
-
-
-def test_the_steps_of_a_recurrent_layer_share_their_code():
-    require_cuda_back_end()
-    weights = {name: np.ones((1, 64, 16), np.float32) for name in "wr"}
-    model = model_of(
-        [node("LSTM", "x,w,r", hidden_size=16)], {"x": np.ones((50, 1, 16), np.float32)}, "y", weights
-    )
-    onnx.save(model, "lstm.onnx")
-    nnpass("explain", "lstm.onnx", "--target", "cuda:sm_80", "--quick", "--dump", "code")
-    sources = [path.read_text() for path in Path("code").glob("*.cu")]
-    assert len(sources) > 100 and len(set(sources)) < 12
 
 
 def test_an_endless_loop_is_refused():

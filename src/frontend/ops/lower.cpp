@@ -145,7 +145,7 @@ Model without_extension(Model model, const Extension& extension) {
 }  // namespace
 
 ir::Graph lower(const Model& model, const InputShapes& shapes, const ShapeChange& change,
-                const Extension* extension, const GivenSizes& given) {
+                const Extension* extension, const GivenSizes& given, const std::set<std::string>& padded) {
   if (extension == nullptr) {
     check_support(model);
   } else {
