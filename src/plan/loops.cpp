@@ -15,49 +15,54 @@
 namespace nnpass::plan {
 namespace {
 
+/// The body's named sizes from the turn on, which the program around it does not have.
+struct TurnSizes {
+  size_t first;
+  std::vector<int64_t> values;
+};
+
 /// A task of the body in one turn.
 class TurnTask final : public HostTask {
  public:
-  TurnTask(std::shared_ptr<const HostTask> task, size_t size, int64_t turn, ir::Expr is_reached)
-      : task_(std::move(task)), size_(size), turn_(turn), is_reached_(std::move(is_reached)) {}
+  TurnTask(std::shared_ptr<const HostTask> task, TurnSizes own, ir::Expr is_reached)
+      : task_(std::move(task)), own_(std::move(own)), is_reached_(std::move(is_reached)) {}
 
   int64_t pieces(std::span<const int64_t> sizes) const override {
-    std::vector<int64_t> own(size_ + 1);
-    return evaluate(is_reached_, sizes) != 0 ? task_->pieces(with_turn(sizes, own.data())) : 0;
+    std::vector<int64_t> all(size_count());
+    return evaluate(is_reached_, sizes) != 0 ? task_->pieces(with_own(sizes, all.data())) : 0;
   }
 
   int64_t thread_bytes() const override { return size_bytes() + task_->thread_bytes(); }
 
   void run(const Call& call, int64_t piece) const override {
-    task_->run({call.buffers, with_turn(call.sizes, reinterpret_cast<int64_t*>(call.thread_memory)),
+    task_->run({call.buffers, with_own(call.sizes, reinterpret_cast<int64_t*>(call.thread_memory)),
                 call.thread_memory + size_bytes()},
                piece);
   }
 
  private:
-  int64_t size_bytes() const { return round_up(static_cast<int64_t>((size_ + 1) * sizeof(int64_t)), kAlignment); }
+  size_t size_count() const { return own_.first + own_.values.size(); }
+  int64_t size_bytes() const { return round_up(static_cast<int64_t>(size_count() * sizeof(int64_t)), kAlignment); }
 
-  std::span<const int64_t> with_turn(std::span<const int64_t> sizes, int64_t* own) const {
-    std::copy_n(sizes.begin(), std::min(sizes.size(), size_), own);
-    own[size_] = turn_;
-    return {own, size_ + 1};
+  std::span<const int64_t> with_own(std::span<const int64_t> sizes, int64_t* all) const {
+    std::copy_n(sizes.begin(), std::min(sizes.size(), own_.first), all);
+    std::ranges::copy(own_.values, all + own_.first);
+    return {all, size_count()};
   }
 
   std::shared_ptr<const HostTask> task_;
-  size_t size_;
-  int64_t turn_;
+  TurnSizes own_;
   ir::Expr is_reached_;
 };
 
-Launch in_turn(Launch launch, const ir::Loop& loop, int64_t turn) {
-  const size_t size = loop.body->sizes.size() - 1;
-  const ir::Expr is_reached = lt(turn, loop.turns);
+Launch in_turn(Launch launch, const TurnSizes& own, const ir::Expr& is_reached) {
   auto* dispatch = std::get_if<Dispatch>(&launch);
   if (dispatch == nullptr)
-    return std::make_shared<TurnTask>(std::get<std::shared_ptr<const HostTask>>(launch), size, turn, is_reached);
-  std::vector<ir::Expr> sizes(size);
-  sizes.emplace_back(turn);
+    return std::make_shared<TurnTask>(std::get<std::shared_ptr<const HostTask>>(launch), own, is_reached);
+  std::vector<ir::Expr> sizes(own.first);
+  sizes.insert(sizes.end(), own.values.begin(), own.values.end());
   dispatch->scalars = substitute(dispatch->scalars, ir::Variable::size, sizes);
+  for (ir::Expr& extent : dispatch->grid) extent = substitute(extent, ir::Variable::size, sizes);
   dispatch->grid[0] = select(is_reached, dispatch->grid[0], 0);
   return launch;
 }
@@ -150,7 +155,11 @@ void StepBuilder::add_loop(const ir::Loop& loop, std::vector<ir::ValueId> inputs
     }
     return part->second;
   };
+  // Any size that planning has added after the turn asks for the most work.
+  TurnSizes own = {loop.body->sizes.size() - 1};
+  for (const ir::NamedSize& size : std::span(body.sizes).subspan(own.first)) own.values.push_back(size.range.max);
   for (int64_t turn = 0; turn < loop.turns.bounds().max; ++turn) {
+    own.values[0] = turn;
     for (const Step& planned : body.steps) {
       std::vector<Signature::Buffer>& buffers = touched_.emplace_back();
       for (const BufferUse& use : planned.buffers) {
@@ -159,7 +168,7 @@ void StepBuilder::add_loop(const ir::Loop& loop, std::vector<ir::ValueId> inputs
       }
       Step& step = program_.steps.emplace_back(planned);
       step.buffers.clear();
-      step.launch = in_turn(std::move(step.launch), loop, turn);
+      step.launch = in_turn(std::move(step.launch), own, lt(turn, loop.turns));
       step.group += groups_ + 1;
     }
     if (!body.steps.empty()) groups_ += body.steps.back().group + 1;

@@ -46,7 +46,7 @@ def test_a_recurrent_layer_takes_any_length(device, kernel, model):
     batch = model.graph.input[0].type.tensor_type.shape.dim[1].dim_value
     pin = f"{'cpu' if device == 'cpu' else 'shared'}.{kernel}"
     with library.Program(model, device, f"shape=x=1..12x{batch}x5;pin={pin}") as program:
-        assert (len(program.explain()["steps"]) < 12) == (kernel == "recurrence")
+        assert (len(program.explain()["kernels"]) < 12) == (kernel == "recurrence")
         for length in 12, 1, 7:
             inputs = {"x": noise(length, batch, 5)}
             if len(model.graph.input) > 1:
@@ -130,5 +130,5 @@ def test_a_cluster_takes_a_recurrent_layer_through_all_its_steps():
     require_cuda_back_end()
     onnx.save(layer("LSTM", 256, direction="bidirectional"), "lstm.onnx")
     words = ["--target", "cuda:h200", "--quick", "--shape", "1..500x1x5", "--json"]
-    kernels = [step["kernel"] for step in json.loads(nnpass("explain", "lstm.onnx", *words))["steps"]]
+    kernels = [step["name"] for step in json.loads(nnpass("explain", "lstm.onnx", *words))["kernels"]]
     assert kernels.count("cuda.recurrence") == 1 and len(kernels) < 8

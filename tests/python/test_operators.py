@@ -197,6 +197,14 @@ AS_ONNXRUNTIME = [
     single(MS + "QLinearSigmoid", *quantised(3, 4), *RESULT),
     single(MS + "QLinearLeakyRelu", *quantised(3, 4), *RESULT, alpha=0.2),
     single(MS + "QLinearGlobalAveragePool", *quantised(1, 3, 4, 4), *RESULT, channels_last=0),
+    single(MS + "QLinearAveragePool", *quantised(1, 3, 5, 4), *RESULT, kernel_shape=[3, 3], pads=[1, 0, 1, 0]),
+    single(MS + "QLinearAveragePool", *quantised(1, 5, 4, 3), *RESULT, kernel_shape=[3, 1], channels_last=1),
+    single(MS + "QLinearWhere", f(3, 1) > 0, *quantised(3, 4), *quantised(4), *RESULT),
+    single("ImageScaler", f(1, 3, 2, 2), scale=0.5, bias=[1.0, 2.0, 3.0], opset=7),
+    single("Affine", f(5), alpha=3.0, beta=-1.0, opset=7),
+    single("Crop", f(1, 2, 6, 7), border=[1, 2, 3, 1], opset=7),
+    single("Crop", f(1, 2, 6, 7), border=[2, 1, 0, 0], scale=[3, 4], opset=7),
+    single("Shrink", f(19), lambd=-0.3, bias=2.0),
     single(MS + "QLinearConcat", *RESULT, *quantised(2, 3), *quantised(2, 2), axis=1, fed=3),
     single(
         "DequantizeLinear",
@@ -347,6 +355,26 @@ def test_a_product_in_each_float_type(dtype, tolerance, device):
     got = library.run(model, inputs, device)["y"]
     assert got.dtype == dtype
     np.testing.assert_allclose(got.astype(float), a.astype(float) @ b.astype(float), tolerance, tolerance)
+
+
+@pytest.mark.parametrize("version", [11, 13])
+def test_a_quantised_softmax(version, device):
+    """ONNX Runtime's own works from a table, so the expected values come from the float operator."""
+    x, scale, zero = quantised(2, 3, 4)
+    model, inputs = single(MS + "QLinearSoftmax", x, scale, zero, np.float32(1 / 256), np.uint8(0), axis=1)
+    model.graph.node[0].attribute.append(helper.make_attribute("opset", version))
+    real = peer_outputs(*single("Softmax", (np.float32(x) - zero) * scale, axis=1, opset=version))["y"]
+    np.testing.assert_allclose(library.run(model, inputs, device)["y"], real * 256, 0, 0.501)
+
+
+def test_an_lstm_with_quantised_weights(device):
+    x, w, r, scales = f(6, 2, 3), i8(2, 3, 20), i8(2, 5, 20), f(2, 20) ** 2 / 9
+    settings = {"hidden_size": 5, "direction": "bidirectional"}
+    quantising = scales, np.zeros((2, 20), np.int8), np.float32([0.01, 0.02]), np.int8([3, -2])
+    model, inputs = single(MS + "DynamicQuantizeLSTM", x, w, r, *[None] * 5, *quantising, **settings)
+    real_r = (r - quantising[3][:, None, None]) * quantising[2][:, None, None]
+    real = single("LSTM", x, (w * scales[:, None]).swapaxes(1, 2), real_r.swapaxes(1, 2), **settings)
+    assert_agree(library.run(model, inputs, device), peer_outputs(*real))
 
 
 def drawn(device, op, *inputs, seed=1.0, **attributes):

@@ -37,4 +37,7 @@ Integers weight_sizes(const Call& call, const Operand& x, const Operand& weights
 Operand convolve(const Call& call, const Operand& x, const Operand& weights, DataType type,
                  const Epilogue& epilogue);
 
+/// ONNX's AveragePool with the call's attributes.
+Operand average_pooled(const Call& call, const Operand& x);
+
 }  // namespace nnpass::ops

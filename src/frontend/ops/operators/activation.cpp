@@ -103,8 +103,23 @@ Expr error_function(const Expr& x) { return ir::cast(x.type(), ir::make(Op::erf,
 
 Expr shrink_of(const Call& call, const Expr& element) {
   const Expr x = as_float(element);
-  const Expr shrunk = x - with_sign_of(x, like(x, call.real("bias", 0)));
-  return ir::cast(element.type(), ir::select(ir::lt(like(x, call.real("lambd", 0.5)), abs(x)), shrunk, 0));
+  const Expr bias = like(x, call.real("bias", 0));
+  const Expr lambda = like(x, call.real("lambd", 0.5));
+  return ir::cast(element.type(), ir::select(ir::lt(x, -lambda), x + bias, ir::select(ir::lt(lambda, x), x - bias, 0)));
+}
+
+Expr affine_of(const Call& call, const Expr& x) { return x * like(x, call.real("alpha", 1)) + like(x, call.real("beta", 0)); }
+
+void image_scaler(Call& call) {
+  const Operand& x = call.input(0, 4);
+  std::vector<Expr> biases;
+  for (const double bias : call.reals("bias")) biases.push_back(like(x.element, bias));
+  Expr y = x.element * like(x.element, call.real("scale", 1));
+  if (!biases.empty()) {
+    const Operand list = call.graph.list(compute_type(x.type), {biases.size()}, biases);
+    y = y + call.graph.shaped(list, {x.shape[1]}, "bias").at({ir::axis(1, x.shape[1])});
+  }
+  call.output(with_element(x, y));
 }
 
 void dropout(Call& call) {
@@ -163,6 +178,8 @@ Operators activation_operators() {
       {"Softplus", 1, 1, floats, "", each<softplus>},
       {"Softsign", 1, 1, floats, "", each<softsign>},
       {"Shrink", 1, 1, numbers, "bias lambd", each<shrink_of>},
+      {"Affine", 1, 1, floats, "alpha beta", each<affine_of>},
+      {"ImageScaler", 1, 1, floats, "bias scale", image_scaler},
       {"GeGLU", 2, 2, floats, "approximate", gated<gelu_of>},
       {"SwiGLU", 2, 2, floats, "alpha", gated<swish_of>},
       {"Dropout", 1, 3, floats, "ratio seed", dropout, "Inference only."},

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "frontend/ops/functions.h"
 #include "frontend/ops/operator.h"
@@ -11,8 +12,10 @@ namespace {
 constexpr int64_t kMostUnrolledTaps = 16;
 
 struct Pool {
-  explicit Pool(const Call& call)
-      : graph(call.graph), x(call.input_of_rank_from(0, 3)), picture(part_of(x.shape, 2)) {
+  explicit Pool(const Call& call) : Pool(call, call.input_of_rank_from(0, 3)) {}
+
+  Pool(const Call& call, Operand input)
+      : graph(call.graph), x(std::move(input)), picture(part_of(x.shape, 2)) {
     require(call.has("kernel_shape"), "the attribute kernel_shape is missing");
     window = Window::over(call, picture, window_attribute(call, "kernel_shape", picture.size(), 1));
     taps = ir::to_shape(window.taps);
@@ -96,12 +99,7 @@ void max_pool(Call& call) {
   if (call.wants(1)) call.output(1, positions_of_maxima(pool, maxima, call.flag("storage_order")));
 }
 
-void average_pool(Call& call) {
-  const Pool pool(call);
-  const Expr count = pool.covered(call.flag("count_include_pad"));
-  call.output(
-      pool.apply(Op::add, pool.x, [&](const Expr& sum) { return sum / ir::cast(sum.type(), count); }));
-}
+void average_pool(Call& call) { call.output(average_pooled(call, call.input_of_rank_from(0, 3))); }
 
 Operand powers_for_norm(const Call& call) {
   const Operand& x = call.input(0);
@@ -139,6 +137,12 @@ void global_lp_pool(Call& call) {
 }
 
 }  // namespace
+
+Operand average_pooled(const Call& call, const Operand& x) {
+  const Pool pool(call, x);
+  const Expr count = pool.covered(call.flag("count_include_pad"));
+  return pool.apply(Op::add, pool.x, [&](const Expr& sum) { return sum / ir::cast(sum.type(), count); });
+}
 
 Operators pooling_operators() {
   using enum Types;

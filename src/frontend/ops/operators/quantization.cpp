@@ -230,6 +230,27 @@ void qlinear_global_average(Call& call) {
   give_quantized(call, Reduction(x.shape, axes).mean(call.graph, x), 3, call.input(0).type);
 }
 
+void qlinear_average_pool(Call& call) {
+  const int channels = call.flag("channels_last") ? rank_of(call.input(0)) - 1 : 1;
+  call.input_of_rank_from(0, 3);
+  const Operand y = average_pooled(call, with_axis_moved(dequantized_input(call, 0), channels, 1));
+  give_quantized(call, with_axis_moved(y, 1, channels), 3, call.input(0).type);
+}
+
+void qlinear_softmax(Call& call) {
+  const Operand x = dequantized_input(call, 0);
+  const int axis = call.axis(rank_of(x), -1);
+  const Integers axes = integers_between(axis, call.integer("opset") < 13 ? rank_of(x) : axis + 1);
+  give_quantized(call, softmax(call.graph, x, axes), 3, call.input(0).type);
+}
+
+void qlinear_where(Call& call) {
+  const Shape shape = call.graph.common_shape(call.input(0).shape, call.graph.common_shape(call.input(1).shape, call.input(4).shape));
+  const auto side = [&](int input) { return stretched(dequantized_input(call, input), shape).element; };
+  const Expr y = ir::select(stretched(call.input(0), shape).element, side(1), side(4));
+  give_quantized(call, {DataType::f32, shape, y}, 7, call.input(1).type);
+}
+
 void qlinear_concat(Call& call) {
   std::vector<Operand> parts;
   for (int input = 2; input < call.input_count(); input += 3) parts.push_back(dequantized_input(call, input));
@@ -260,6 +281,10 @@ Operators quantization_operators() {
       {"com.microsoft.QLinearSigmoid", 4, 5, integers, "", qlinear_sigmoid},
       {"com.microsoft.QLinearLeakyRelu", 4, 5, integers, "alpha", qlinear_leaky_relu},
       {"com.microsoft.QLinearGlobalAveragePool", 5, 5, integers, "channels_last", qlinear_global_average},
+      {"com.microsoft.QLinearAveragePool", 4, 5, integers,
+       "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides", qlinear_average_pool},
+      {"com.microsoft.QLinearSoftmax", 5, 5, integers, "axis opset", qlinear_softmax},
+      {"com.microsoft.QLinearWhere", 9, 9, booleans, "", qlinear_where},
       {"com.microsoft.QLinearConcat", 5, kMany, floats, "axis", qlinear_concat},
   };
 }

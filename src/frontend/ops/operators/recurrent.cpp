@@ -93,7 +93,7 @@ class Layer {
         cell_(std::move(cell)),
         direction_(call.choice("direction", {"forward", "reverse", "bidirectional"})),
         x_(converted(time_first(call.input(0, 3)), type)),
-        hidden_(graph_.fixed({call.input(2, 3).shape[2]}, "the hidden size")[0]),
+        hidden_(graph_.fixed({call.input(2, 3).shape[is_quantized() ? 1 : 2]}, "the hidden size")[0]),
         space_{x_.shape[0], direction_ == "bidirectional" ? 2 : 1, x_.shape[1], hidden_},
         at_(ir::axes(space_)) {
     for (const CellStage& stage : cell_.stages) width_ += stage.gates * hidden_;
@@ -153,6 +153,7 @@ class Layer {
   }
 
  private:
+  bool is_quantized() const { return call.has_input(8); }
   int64_t directions() const { return space_[1].bounds().max; }
   Operand time_first(const Operand& x) const { return call.flag("layout") ? transposed(x, {1, 0, 2}) : x; }
 
@@ -168,6 +169,17 @@ class Layer {
     const bool is_state = input == 5 || input == 6;
     return converted(graph_.shaped(is_state ? time_first(call.input(input, 3)) : call.input(input), shape, what), type);
   }
+  /// W or R. Quantised ones are transposed, with a scale and a zero point for each direction or each column.
+  Operand weights(int input, const Expr& depth, std::string_view what) const {
+    if (!is_quantized()) return parameter(input, {width_, depth}, what);
+    const auto for_columns = [&](int i) {
+      const Operand given = converted(call.input(i), type);
+      return graph_.broadcast_to(rank_of(given) == 1 ? reshaped(given, {given.shape[0], 1}) : given, {directions(), width_},
+                                 "a scale or zero point").element;
+    };
+    const Operand levels = transposed(parameter(input, {depth, width_}, what), {0, 2, 1});
+    return graph_.store(with_element(levels, (levels.element - for_columns(7 + 2 * input)) * for_columns(6 + 2 * input)));
+  }
   Operand bias() const { return parameter(3, {2 * width_}, "B"); }
 
   void project_input() {
@@ -176,8 +188,8 @@ class Layer {
     });
     const Expr columns = directions() * width_;
     const Operand sum = call.has_input(3) ? graph_.store(reshaped(biases, {columns})) : reshaped(biases, {columns});
-    const Operand weights = reshaped(parameter(1, {width_, x_.shape[2]}, "W"), {columns, x_.shape[2]});
-    projected_ = matmul(graph_, x_, transposed(weights, {1, 0}), type,
+    const Operand matrix = reshaped(weights(1, x_.shape[2], "W"), {columns, x_.shape[2]});
+    projected_ = matmul(graph_, x_, transposed(matrix, {1, 0}), type,
                         [&](const Expr& product, const Index& at) { return product + sum.at({at[2]}); });
   }
 
@@ -199,11 +211,11 @@ class Layer {
   std::vector<Operand> add_stages(const Operand& ends) {
     std::vector<Operand> inputs(cell_.variables, {type, part_of(space_, 1), ir::number(type, 0)});
     for (int i = 0; i < cell_.states; ++i) inputs[i] = parameter(5 + i, part_of(space_, 2), "an initial state");
-    const Operand weights = parameter(2, {width_, hidden_}, "R");
+    const Operand matrix = weights(2, hidden_, "R");
     int gate = 0;
     for (const CellStage& stage : cell_.stages) {
       inputs.push_back(tabulate(type, {directions(), stage.gates, hidden_, hidden_}, [&](const Index& at) {
-        return weights.at({at[0], (gate + at[1]) * hidden_ + at[2], at[3]});
+        return matrix.at({at[0], (gate + at[1]) * hidden_ + at[2], at[3]});
       }));
       gate += stage.gates;
       std::vector<Expr> updates = updates_of(stage);
@@ -301,6 +313,9 @@ Operators recurrent_operators() {
       {"LSTM", 3, 8, floats,
        "activation_alpha activation_beta activations clip direction hidden_size input_forget layout",
        lstm},
+      {"com.microsoft.DynamicQuantizeLSTM", 12, 12, floats,
+       "activation_alpha activation_beta activations clip direction hidden_size input_forget", lstm,
+       "Only the weights are quantised: its inputs and states are not rounded to bytes."},
   };
 }
 

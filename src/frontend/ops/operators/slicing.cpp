@@ -136,6 +136,23 @@ void center_crop_pad(Call& call) {
   call.output(padded(x, before, shape, "constant", ir::number(x.type, 0)));
 }
 
+/// Of Windows ML's models. `border` is left, top, right and bottom, and `scale` a height and a width.
+void crop(Call& call) {
+  Operand x = call.input(0, 4);
+  const Shape border = listed_sizes(call, 1, "border");
+  const Shape sizes = listed_sizes(call, 1, "scale");
+  require(border.size() == 4 && (sizes.empty() || sizes.size() == 2), "border needs 4 entries, and scale 2");
+  for (const int side : {0, 1}) {
+    const Expr extent = x.shape[2 + side];
+    const Expr& start = border[1 - side];
+    const Expr size = sizes.empty() ? extent - start - border[3 - side] : sizes[side];
+    call.graph.expect(ir::le(0, start) & ir::le(0, size) & ir::le(start + size, extent),
+                      [&] { return fmt::format("the part does not lie within {}", call.graph.text(call.input(0).shape)); });
+    x = sliced(x, 2 + side, start, size);
+  }
+  call.output(x);
+}
+
 void triangle(Call& call) {
   const Operand& x = call.input_of_rank_from(0, 2);
   const int last = rank_of(x) - 1;
@@ -158,6 +175,7 @@ Operators slicing_operators() {
       {"Slice", 1, 5, any, "axes ends starts", slice},
       {"Pad", 1, 4, any, "mode pads value", pad},
       {"CenterCropPad", 2, 2, any, "axes", center_crop_pad},
+      {"Crop", 1, 1, any, "border scale", crop},
       {"Trilu", 1, 2, any, "upper", triangle},
   };
 }

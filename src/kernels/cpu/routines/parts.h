@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cstring>
 #include <functional>
 #include <limits>
 #include <type_traits>
@@ -63,6 +65,19 @@ T combine_two(T a, T b) {
   } else {
     return kOp == ir::Op::add ? a + b : a * b;
   }
+}
+
+/// `out[i] = element(i)`, in blocks that the compiler vectorises without having to rule out aliasing.
+template <class T, class Element>
+void fill_in_vectors(T* out, int64_t count, const Element& element) {
+  constexpr int64_t kVector = 4;
+  int64_t i = 0;
+  for (; i + kVector <= count; i += kVector) {
+    std::array<T, kVector> block = {};
+    for (int64_t j = 0; j < kVector; ++j) block[j] = element(i + j);
+    std::memcpy(out + i, block.data(), sizeof(block));
+  }
+  for (; i < count; ++i) out[i] = element(i);
 }
 
 /// An unsigned number that sorts as `x` does in ir::Sort.

@@ -44,17 +44,9 @@ void scan_lines(const plan::HostTask::Call& /*call*/, const Lines& block) {
   for (int64_t i = 1; i < length; ++i) {
     in += stride;
     out += stride;
-    // A fixed count lets the compiler vectorise it.
-    constexpr int64_t kVector = 4;
-    int64_t line = 0;
-    for (; line + kVector <= lines; line += kVector) {
-      std::array<T, kVector> next;  // NOLINT(*-member-init)
-      for (int64_t j = 0; j < kVector; ++j)
-        next[j] = static_cast<T>(totals[line + j] = combine_two<kOp, Total>(totals[line + j], in[line + j]));
-      std::memcpy(out + line, next.data(), sizeof(next));
-    }
-    for (; line < lines; ++line)
-      out[line] = static_cast<T>(totals[line] = combine_two<kOp, Total>(totals[line], in[line]));
+    fill_in_vectors(out, lines, [&totals, in](int64_t line) {
+      return static_cast<T>(totals[line] = combine_two<kOp, Total>(totals[line], in[line]));
+    });
   }
 }
 

@@ -35,7 +35,7 @@ void apply_updates(const RowUpdates& given) {
     if (targets[i] < begin || targets[i] >= end) continue;
     T* const to = row + targets[i] * rest;
     if constexpr (kOp != ir::Op::select) {
-      for (int64_t j = 0; j < rest; ++j) to[j] = combine_two<kOp>(to[j], update[j]);
+      fill_in_vectors(to, given.rest, [to, update](int64_t j) { return combine_two<kOp>(to[j], update[j]); });
     } else if (rest == 1) {
       std::memcpy(to, update, sizeof(T));
     } else {

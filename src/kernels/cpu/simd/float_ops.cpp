@@ -9,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/float_ops.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/simd/integer_ops-inl.h"
 #include "kernels/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -219,7 +220,7 @@ void narrow_floats(uint16_t* halves, const float* in, int64_t count) {
 
 const FloatOps& float_table() {
   static constexpr FloatOps kTable = {find_float_op, find_row_reduction, find_cast_to_byte, repeat_values,
-                                      weigh_scores,  widen_halves,       narrow_floats};
+                                      weigh_scores,  widen_halves,       narrow_floats, find_for_integers};
   return kTable;
 }
 

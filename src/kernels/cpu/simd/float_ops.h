@@ -46,6 +46,8 @@ struct FloatOps {
   // These touch exactly `count` elements.
   void (*widen)(float* out, const uint16_t* halves, int64_t count);
   void (*narrow)(uint16_t* halves, const float* in, int64_t count);
+  /// For operands of that type, which is not held as float. These touch exactly `count` lanes too.
+  LaneFunction (*find_for_integers)(ir::Op op, DataType type);
 };
 
 const FloatOps& float_ops(Isa isa);

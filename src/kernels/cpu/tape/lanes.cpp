@@ -1,7 +1,6 @@
 #include "kernels/cpu/tape/lanes.h"
 
 #include <algorithm>
-#include <functional>
 #include <limits>
 
 #include "base/integers.h"
@@ -22,14 +21,6 @@ void each_lane(void* out, const void* a, const void* b, const void* /*c*/, int64
 
 constexpr auto kFirstOperand = [](auto a, auto /*b*/) { return a; };
 
-template <class Lane>
-void select_each(void* out, const void* condition, const void* a, const void* b, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    const bool holds = static_cast<const int32_t*>(condition)[i] != 0;
-    static_cast<Lane*>(out)[i] = static_cast<const Lane*>(holds ? a : b)[i];
-  }
-}
-
 /// Neighbouring coordinates nearly always have the same quotient, so few lanes divide.
 template <Op kOp>
 void divide_by_uniform(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
@@ -43,40 +34,6 @@ void divide_by_uniform(void* out, const void* a, const void* b, const void* /*c*
       rest = floor_mod(x, divisor);
     }
     static_cast<int64_t*>(out)[i] = kOp == Op::div ? quotient : rest;
-  }
-}
-
-/// Arithmetic that wraps to `Integer`.
-template <class Integer>
-LaneFunction wrapping_function(Op op) {
-  switch (op) {
-    case Op::add: return each_lane<int64_t, uint64_t, [](auto a, auto b) { return Integer(a + b); }>;
-    case Op::sub: return each_lane<int64_t, uint64_t, [](auto a, auto b) { return Integer(a - b); }>;
-    case Op::mul: return each_lane<int64_t, uint64_t, [](auto a, auto b) { return Integer(a * b); }>;
-    default: return nullptr;
-  }
-}
-
-/// For every integer type but uint64.
-LaneFunction integer_function(Op op, DataType type) {
-  switch (op) {
-    case Op::min: return each_lane<int64_t, int64_t, [](auto a, auto b) { return std::min(a, b); }>;
-    case Op::max: return each_lane<int64_t, int64_t, [](auto a, auto b) { return std::max(a, b); }>;
-    case Op::eq: return each_lane<int32_t, int64_t, std::equal_to<>{}>;
-    case Op::lt: return each_lane<int32_t, int64_t, std::less<>{}>;
-    case Op::le: return each_lane<int32_t, int64_t, std::less_equal<>{}>;
-    default: break;
-  }
-  if (type == DataType::i32) return wrapping_function<int32_t>(op);
-  return byte_size(type) == 8 ? wrapping_function<int64_t>(op) : nullptr;
-}
-
-LaneFunction logic_function(Op op) {
-  switch (op) {
-    case Op::bit_and: return each_lane<int32_t, int32_t, std::bit_and<>{}>;
-    case Op::bit_or: return each_lane<int32_t, int32_t, std::bit_or<>{}>;
-    case Op::bit_not: return each_lane<int32_t, int32_t, [](auto a, auto /*b*/) { return a ^ 1; }>;
-    default: return nullptr;
   }
 }
 
@@ -100,6 +57,8 @@ LaneFunction cast_function(const FloatOps& floats, DataType to, DataType from) {
     return is_wide ? each_lane<int64_t, float, kFirstOperand> : nullptr;
   }
   if (to == DataType::f32 && from == DataType::boolean) return each_lane<float, int32_t, kFirstOperand>;
+  if (from == DataType::boolean && (to == DataType::i32 || to == DataType::i64 || to == DataType::index))
+    return each_lane<int64_t, int32_t, kFirstOperand>;
   if (is_signed_integer(from) || (is_unsigned_integer(from) && from != DataType::u64)) {
     if (to == DataType::f32) return each_lane<float, int64_t, kFirstOperand>;
     if (to == DataType::i32)
@@ -108,6 +67,7 @@ LaneFunction cast_function(const FloatOps& floats, DataType to, DataType from) {
   }
   if (from != DataType::f32) return nullptr;
   switch (to) {
+    case DataType::boolean: return each_lane<int32_t, float, [](float a, float /*b*/) { return a != 0; }>;
     case DataType::i8:
     case DataType::u8: return floats.find_cast_to_byte(to == DataType::i8, false);
     case DataType::i32: return each_lane<int64_t, float, saturated<int32_t>>;
@@ -158,11 +118,7 @@ LaneFunction find_lane_function(const FloatOps& floats, Op op, DataType type, Da
     if (op == Op::div) return divide_by_uniform<Op::div>;
     if (op == Op::mod) return divide_by_uniform<Op::mod>;
   }
-  if (uniform != Uniform::neither) return nullptr;
-  if (op == Op::select) return type == DataType::boolean ? select_each<int32_t> : select_each<int64_t>;
-  if (argument_type == DataType::boolean) return logic_function(op);
-  if (argument_type == DataType::f64 || argument_type == DataType::u64) return nullptr;
-  return integer_function(op, argument_type);
+  return uniform == Uniform::neither ? floats.find_for_integers(op, argument_type) : nullptr;
 }
 
 }  // namespace nnpass::cpu

@@ -35,17 +35,15 @@ class Suppressor {
 
   void add_steps() {
     // lavapipe ends a kernel's loops after 65535 turns in all.
-    constexpr int64_t kMostTurns = 60000;
+    constexpr int64_t kMostChunks = 60000 / kChunk;
     const int64_t most_kept = places_.bounds().max;
-    const int64_t turns_in_chunk = ceil_div(most_kept, helpers_) + kChunk;
-    int64_t span = std::max<int64_t>(kMostTurns / turns_in_chunk, 1) * kChunk;
-    if (most_kept > capacity_) span = std::min(span, capacity_);
+    const int64_t span = most_kept > capacity_ ? capacity_ : kMostChunks / (1 + most_kept / threads_) * kChunk / 2;
     const int64_t steps = std::max<int64_t>(ceil_div(shape_[2].bounds().max, span), 1);
 
     order_ = builder_.workspace(DataType::i32, shape_);
     add_sort(builder_, {DataType::f32, shape_, -inputs_[1].element}, false, order_);
-    // A tuple for each class: how many boxes have been seen, and how many kept. As the steps read their
-    // place from it, they share their code.
+    // For each class, how many boxes have been seen and how many kept. As the steps read their place from
+    // there, they share their code.
     ir::ValueId before = -1;
     for (int64_t i = 0; i < steps; ++i) {
       const ir::ValueId after = builder_.workspace(DataType::i32, {shape_[0], shape_[1], 2});
