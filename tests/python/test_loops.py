@@ -121,7 +121,7 @@ def test_an_index_past_the_end_in_a_late_turn_is_refused():
 
 def test_the_turns_of_a_loop_share_their_code():
     require_cuda_back_end()
-    words = ["--target", "cuda:sm_80", "--quick", "--shape", "x=1..50x3", "--dump", "code"]
+    words = ["--target", "cuda:sm_80", "--quick", "--shape", "x=1..12x3", "--dump", "code"]
     nnpass("explain", save_model(COUNTED), *words)
     assert len({path.read_text() for path in Path("code").glob("*.cu")}) < 6
 

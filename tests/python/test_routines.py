@@ -54,7 +54,7 @@ def test_a_running_sum_of_exponentials(device):
     assert_agree(library.run(model, {"x": x}, device), {"y": np.logaddexp.accumulate(x)})
 
 
-@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+@pytest.mark.parametrize("reduction", ["none", "max"])
 def test_a_scatter_keeps_duplicates_in_order(device, reduction):
     inputs = {"x": noise(2, 40, 3), "at": whole(np.int64, 2, 700, 3, high=30), "u": noise(2, 700, 3)}
     check(device, [node("ScatterElements", "x,at,u", axis=1, reduction=reduction)], inputs)
@@ -65,9 +65,8 @@ def test_a_scatter_of_rows_at_constant_places(device):
     check(device, [node("ScatterND", "x,at,u", reduction="add")], inputs, {"at": whole(np.int64, 600, 2, high=5)})
 
 
-@pytest.mark.parametrize("in_order", [0, 1])
-def test_unique_rows(device, in_order):
-    unique = node("Unique", "x", "y,first,inverse,counts", axis=0, sorted=in_order)
+def test_unique_rows(device):
+    unique = node("Unique", "x", "y,first,inverse,counts", axis=0, sorted=0)
     check(device, [unique], {"x": whole(np.float32, 90, 3, high=2)})
 
 

@@ -24,14 +24,13 @@ using Tuple = std::vector<Expr>;
 class Scanner {
  public:
   Scanner(plan::Builder& builder, const TupleScan& scan) : builder_(builder), scan_(scan) {
-    constexpr int64_t kMostElements = 8;
     constexpr int64_t kNeighbours = 32;
     int bytes = 0;
     for (const Expr& member : scan.elements) bytes += byte_size(member.type());
     const int most_threads = threads_for_row(builder.target(), bytes);
     const auto power_of_two = [](int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); };
     const int64_t length = std::max<int64_t>(scan.space[1].bounds().max, 1);
-    each_ = std::min(length, kMostElements);
+    each_ = std::min<int64_t>({length, 8, schedule_figure(builder.target(), "map/elements")});
     // Neighbouring threads take neighbouring lines, if that is how they lie in memory.
     across_ = std::min(power_of_two(scan.space[2].bounds().max), kNeighbours);
     along_ = std::min(power_of_two(ceil_div(length, each_)), most_threads / across_);
@@ -68,17 +67,27 @@ class Scanner {
   Tuple scan_threads(codegen::Writer& w, const Expr& lane, Tuple& total) const {
     std::vector<codegen::Memory> memories;
     for (const Expr& member : total) memories.push_back(w.shared(threads_ * byte_size(member.type())));
-    for (int64_t distance = 1;; distance *= 2) {
-      for (size_t i = 0; i < total.size(); ++i) w.store(memories[i], total[i].type(), w.thread(), {&total[i], 1});
+    const auto write = [&](const Tuple& tuple) {
+      for (size_t i = 0; i < tuple.size(); ++i) w.store(memories[i], tuple[i].type(), w.thread(), {&tuple[i], 1});
       w.barrier();
-      const int64_t back = distance < along_ ? distance : 1;
-      Tuple earlier;
+    };
+    const auto read = [&](const Expr& lanes_back) {
+      Tuple tuple;
       for (size_t i = 0; i < total.size(); ++i)
-        earlier.push_back(w.load(memories[i], total[i].type(), max(w.thread() - back * across_, 0), 1)[0]);
-      if (distance >= along_) return earlier;
-      total = following(w, le(distance, lane), earlier, total);
+        tuple.push_back(w.load(memories[i], total[i].type(), max(w.thread() - lanes_back * across_, 0), 1)[0]);
+      return tuple;
+    };
+    write(total);
+    w.loop(std::countr_zero(static_cast<uint64_t>(along_)), [&](const Expr& level) {
+      const Expr power = make(ir::Op::shift_left, {1, cast(DataType::i32, level)});
+      const Expr distance = w.let_below(cast(DataType::index, power), along_);
+      const Tuple earlier = read(distance);
+      const Tuple longer = following(w, le(distance, lane), earlier, read(0));
       w.barrier();
-    }
+      write(longer);
+    });
+    total = read(0);
+    return read(1);
   }
 
   /// With `stores_totals`, the stores are of each block, and not of each element. What lies past the end of a

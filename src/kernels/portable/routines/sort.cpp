@@ -151,28 +151,28 @@ class Sorter {
     });
     w.barrier();
 
-    // Each merge begins by comparing mirrored slots, so that all comparisons go the same way.
-    const auto order_pair = [&](const Expr& distance, const Expr& partner_bits) {
+    // Each merge of two halves begins by comparing mirrored slots, so that all comparisons go the same way.
+    const codegen::Variable halves = w.variable(ir::number(DataType::u32, 1));
+    const codegen::Variable distances = w.variable(ir::number(DataType::u32, 1));
+    const int merges = std::countr_zero(static_cast<uint64_t>(block));
+    w.loop(merges * (merges + 1) / 2, [&](const Expr&) {
+      const Expr half = w.get(halves);
+      const Expr distance = w.get(distances);
       const Expr thread = cast(DataType::u32, w.thread());
       const Expr first = w.let(thread + (thread & ~(distance - 1)));
       const Expr low = w.let_below(cast(DataType::index, first), slots);
-      const Expr high = w.let_below(cast(DataType::index, first ^ partner_bits), slots);
+      const Expr second = first ^ select(eq(distance, half), half + half - 1, distance);
+      const Expr high = w.let_below(cast(DataType::index, second), slots);
       const Entry a = read(low);
       const Entry b = read(high);
       w.when(goes_before(b, a), [&] {
         write(low, b);
         write(high, a);
       });
+      w.set(halves, select(eq(distance, 1), half + half, half));
+      w.set(distances, select(eq(distance, 1), half + half, make(ir::Op::shift_right, {distance, 1})));
       w.barrier();
-    };
-    for (int level = 0; int64_t{2} << level <= block; ++level) {
-      const Expr half = ir::number(DataType::u32, 1 << level);
-      order_pair(half, half + half - 1);
-      w.loop(level, [&](const Expr& i) {
-        const Expr distance = w.let(make(ir::Op::shift_right, {half, cast(DataType::u32, i + 1)}));
-        order_pair(distance, distance);
-      });
-    }
+    });
     for_own_slots([&](const Expr& slot, const ir::Index& at) {
       store_entry(w, stores, at, read(slot), inside(at, runs_.shape));
     });
