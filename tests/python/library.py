@@ -64,6 +64,11 @@ def as_array(value):
     return array.astype({"int4": np.int8, "uint4": np.uint8}.get(array.dtype.name, array.dtype), order="C")
 
 
+def is_small_float(array):
+    """The API holds its bits as uint8."""
+    return array.dtype.name.startswith(("float8", "float4"))
+
+
 class Program(contextlib.ExitStack):
     """A ModelProto or a path, compiled. `options` is "KEY=VALUE;KEY=VALUE". Use it in a `with`."""
 
@@ -95,6 +100,7 @@ class Program(contextlib.ExitStack):
             )
 
     def bind(self, name, array):
+        array = array.view(np.uint8) if is_small_float(array) else array
         sizes = (c.c_int64 * array.ndim)(*array.shape)
         desc = Desc(c.sizeof(Desc), helper.np_dtype_to_tensor_dtype(array.dtype), 0, array.ndim, sizes)
         with contextlib.ExitStack() as stack:

@@ -15,6 +15,7 @@ WIDTHS = (4, 8, 16, 32, 64)
 TYPES = {
     getattr(TensorProto, name)
     for name in ["FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL"]
+    + ["FLOAT4E2M1", "FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"]
     + [f"{sign}INT{width}" for sign in ("", "U") for width in WIDTHS]
 }
 OTHER_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
@@ -116,7 +117,13 @@ def check_case(case, device, options=""):
         named = dict(zip((value.name for value in graph.input), inputs, strict=True))
         outputs = library.run(case.model, named, device, options)
         for value, want in zip(graph.output, expected, strict=True):
-            compare(case, named, outputs[value.name], library.as_array(want))
+            want = library.as_array(want)
+            compare(
+                case,
+                named,
+                outputs[value.name].view(want.dtype) if library.is_small_float(want) else outputs[value.name],
+                want,
+            )
 
 
 def has_float64(case):

@@ -112,7 +112,9 @@ def test_a_loop_whose_state_grows_is_unrolled():
 
 
 def test_an_index_past_the_end_in_a_late_turn_is_refused():
-    model = save_model(COUNTED.replace("zero = {0}", "zero = {0}, int64 ten = {10}").replace("(count,", "(ten,"))
+    model = save_model(
+        COUNTED.replace("zero = {0}", "zero = {0}, int64 ten = {10}").replace("(count,", "(ten,")
+    )
     with library.Program(model, "cpu", "shape=x=1..12x3") as program:
         assert_agree(program.run(sequence(10)), peer_outputs(model, sequence(10)))
         with pytest.raises(library.Refused, match=r'node "now" \(Gather\).*outside the range'):

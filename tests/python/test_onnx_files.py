@@ -91,12 +91,12 @@ def test_what_is_given_in_place_of_a_model_is_named():
 
 
 def test_all_that_a_model_lacks_is_listed_at_once():
-    nodes = [node("Frobnicate", "x", "a"), node("acme.Twirl", "a", "b"), node("Cast", "b", to=17)]
+    nodes = [node("Frobnicate", "x", "a"), node("acme.Twirl", "a", "b"), node("Cast", "b", to=24)]
     model = model_of(nodes, X, "y", opset=99)
     model.graph.input.append(onnx.helper.make_tensor_value_info("words", onnx.TensorProto.STRING, [1]))
     with pytest.raises(library.Refused) as refused:
         library.Program(model, "cpu")
-    for lack in ['Frobnicate (node "a")', 'acme.Twirl (node "b")', "type string", "opset 99", "float8e4m3fn"]:
+    for lack in ['Frobnicate (node "a")', 'acme.Twirl (node "b")', "type string", "opset 99", "float8e8m0"]:
         assert lack in str(refused.value)
 
 

@@ -62,7 +62,12 @@ def test_a_scatter_keeps_duplicates_in_order(device, reduction):
 
 def test_a_scatter_of_rows_at_constant_places(device):
     inputs = {"x": whole(np.float32, 9, 5, 4), "u": whole(np.float32, 600, 4)}
-    check(device, [node("ScatterND", "x,at,u", reduction="add")], inputs, {"at": whole(np.int64, 600, 2, high=5)})
+    check(
+        device,
+        [node("ScatterND", "x,at,u", reduction="add")],
+        inputs,
+        {"at": whole(np.int64, 600, 2, high=5)},
+    )
 
 
 def test_unique_rows(device):

@@ -104,7 +104,7 @@ ops::Tensor to_tensor(const TensorFields& fields, ops::ElementType type, Source&
   if (type.type == DataType::boolean) {
     for (uint8_t& flag : content.as<uint8_t>()) flag = flag != 0 ? 1 : 0;
   }
-  return {type.type, fields.sizes, content, type.four_bit};
+  return {type.type, fields.sizes, content, type.four_bit, type.small_float};
 }
 
 }  // namespace

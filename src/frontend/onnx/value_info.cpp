@@ -51,6 +51,7 @@ bool parse_type(std::string_view bytes, bool is_port, ops::Input& input, Source&
       if (!type) source.lacks.insert("the element type " + ops::unsupported_type_name(number));
       input.type = type.value_or(ops::ElementType()).type;
       input.four_bit = type && type->four_bit;
+      input.small_float = type ? type->small_float : ops::SmallFloat::none;
       return true;
     }
     if (field == 4 && !is_port) return true;

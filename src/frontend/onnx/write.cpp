@@ -19,8 +19,10 @@ std::string message_of(const Fill& fill) {
 
 using Fields = protozero::pbf_writer;
 
-int type_number(DataType type, bool four_bit) {
-  return !four_bit ? onnx_number(type) : type == DataType::u8 ? 21 : 22;
+/// Of an input or a tensor.
+int type_number(const auto& typed) {
+  if (typed.small_float != ops::SmallFloat::none) return static_cast<int>(typed.small_float);
+  return !typed.four_bit ? onnx_number(typed.type) : typed.type == DataType::u8 ? 21 : 22;
 }
 
 Bytes two_elements_per_byte(const Bytes& content) {
@@ -52,7 +54,7 @@ std::string write_shape(const std::vector<ops::Dimension>& dimensions) {
 
 std::string write_input(const ops::Input& input) {
   const std::string tensor_type = message_of([&](Fields& fields) {
-    fields.add_int32(1, type_number(input.type, input.four_bit));
+    fields.add_int32(1, type_number(input));
     if (input.shape) fields.add_message(2, write_shape(*input.shape));
   });
   return message_of([&](Fields& info) {
@@ -70,7 +72,7 @@ struct GraphWriter {
     const Bytes content = source.four_bit ? two_elements_per_byte(source.content) : source.content;
     return message_of([&](Fields& fields) {
       fields.add_packed_int64(1, source.sizes.begin(), source.sizes.end());
-      fields.add_int32(2, type_number(source.type, source.four_bit));
+      fields.add_int32(2, type_number(source));
       fields.add_string(8, name);
       if (std::ssize(content.span()) < kAlignment) {
         return fields.add_bytes(9, std::string(content.as<char>().begin(), content.as<char>().end()));

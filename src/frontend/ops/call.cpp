@@ -159,7 +159,11 @@ std::vector<Binding> Call::lower_body(const std::string& name, const std::vector
 ElementType Call::type(const std::string& name, std::optional<DataType> fallback) const {
   // 0 is ONNX's number for "undefined".
   if (fallback && integer(name, 0) == 0) return {*fallback};
-  if (const auto type = find_element_type(integer(name))) return *type;
+  const auto type = find_element_type(integer(name));
+  const bool converts = operation_.type == "Cast" || operation_.type == "QuantizeLinear";
+  if (type && type->small_float != SmallFloat::none && !converts)
+    fail(Fault::unsupported, "it gives no floats of 8 or 4 bits");
+  if (type) return *type;
   fail(Fault::unsupported, "the element type {} is not supported", unsupported_type_name(integer(name)));
 }
 
@@ -173,8 +177,13 @@ void Call::output(int i, const Operand& x, bool four_bit) {
   outputs_[i] = graph.bind(x, four_bit);
 }
 
+void Call::output_as(ElementType type, const Operand& x, int i) {
+  output(i, x, type.four_bit);
+  if (wants(i)) outputs_[i].value().small_float = type.small_float;
+}
+
 void Call::pass_on(int i, const Binding& x) {
-  if (x.sequence == nullptr) return output(i, x.tensor, x.four_bit);
+  if (x.sequence == nullptr) return output_as(x.element_type(), x.tensor, i);
   if (wants(i)) outputs_[i] = x;
 }
 

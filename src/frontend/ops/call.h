@@ -78,6 +78,8 @@ class Call {
   bool wants(int i) const { return i < output_count() && !operation_.outputs[i].empty(); }
   /// Stores it, if it is wanted.
   void output(int i, const Operand& x, bool four_bit = false);
+  /// The same, where `x` holds elements of that type.
+  void output_as(ElementType type, const Operand& x, int i = 0);
   void pass_on(int i, const Binding& x);
   void output(const Operand& x) { output(0, x); }
   const std::vector<std::optional<Binding>>& outputs() const { return outputs_; }

@@ -8,9 +8,13 @@
 
 namespace nnpass::ops {
 
+/// Floats that are held as their bits in uint8, by the numbers that ONNX gives them.
+enum class SmallFloat : uint8_t { none = 0, e4m3fn = 17, e4m3fnuz, e5m2, e5m2fnuz, e2m1 = 23 };
+
 struct ElementType {
   DataType type = DataType::f32;
   bool four_bit = false;
+  SmallFloat small_float = SmallFloat::none;
 };
 
 /// From the number that ONNX gives a type, in files and in attributes such as Cast's `to`.

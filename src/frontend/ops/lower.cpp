@@ -125,6 +125,7 @@ std::vector<Binding> add_inputs(Builder& builder, const Model& model, const Inpu
   for (const Input& input : model.inputs) {
     with_context("input " + quote(input.name), [&] {
       inputs.push_back({builder.add_input(input.name, input.type, shapes.at(input.name)), input.four_bit});
+      inputs.back().small_float = input.small_float;
     });
   }
   return inputs;

@@ -11,6 +11,7 @@
 
 #include "base/bytes.h"
 #include "base/data_type.h"
+#include "frontend/ops/element_types.h"
 
 namespace nnpass::ops {
 
@@ -21,6 +22,7 @@ struct Tensor {
   Bytes content;
   /// ONNX's int4 and uint4 are held as int8 and uint8, one element in each byte.
   bool four_bit = false;
+  SmallFloat small_float = SmallFloat::none;
 };
 
 struct Model;
@@ -53,6 +55,7 @@ struct Input {
   /// Absent if even the rank is free.
   std::optional<std::vector<Dimension>> shape;
   bool four_bit = false;
+  SmallFloat small_float = SmallFloat::none;
 };
 
 struct Model {

@@ -1,5 +1,7 @@
 #include "frontend/ops/scope.h"
 
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <queue>
 
@@ -63,6 +65,19 @@ std::vector<const Operation*> writers_first(const std::vector<Operation>& operat
   return order;
 }
 
+/// Any other operator would take their bits for numbers.
+void check_small_floats(const Operation& operation, const Call& call) {
+  constexpr auto kAware = std::to_array<std::string_view>(
+      {"Cast", "CastLike", "DequantizeLinear", "Expand", "Flatten", "Gather", "Identity", "QuantizeLinear",
+       "Reshape", "Shape", "Size", "Squeeze", "Transpose", "Unsqueeze"});
+  for (int i = 0; i < call.input_count(); ++i) {
+    if (call.has_input(i) && call.binding(i).small_float != SmallFloat::none &&
+        std::ranges::count(kAware, operation.type) == 0)
+      fail(Fault::unsupported, "it takes no floats of 8 or 4 bits; cast {} first",
+           quote(operation.inputs[i]));
+  }
+}
+
 }  // namespace
 
 Scope::Scope(Builder& builder, const std::map<std::string, int>& opsets, const Extension* extension,
@@ -76,7 +91,9 @@ std::vector<Binding> Scope::lower(const Model& model, const std::vector<Binding>
   for (const auto& entry : model.constants) {
     with_context("constant " + quote(entry.first), [&] {
       require(entry.second.sizes.size() <= kMaxRank, "its rank is above the limit of {}", kMaxRank);
-      bind(entry.first, {builder_.constant(entry.second), entry.second.four_bit});
+      bind(entry.first, {.tensor = builder_.constant(entry.second),
+                         .four_bit = entry.second.four_bit,
+                         .small_float = entry.second.small_float});
     });
   }
   const std::vector<const Operation*> order = writers_first(model.operations);
@@ -124,6 +141,7 @@ void Scope::lower(const Operation& operation) {
     require(accepts(entry->types, call.input(0).type), "it takes {}, not {}", to_string(entry->types),
             to_string(call.input(0).type));
   }
+  check_small_floats(operation, call);
   if (entry != nullptr) entry->lower(call);
   if (extension_ != nullptr) extension_->lower(operation, call);
   for (int i = 0; i < call.output_count(); ++i) {

@@ -71,6 +71,23 @@ std::vector<int> by_stride(const ir::Shape& space, const Expr& offset) {
   return axes;
 }
 
+/// The longest axis along which a gather that varies by column keeps its coordinates, as a warp's channels
+/// do; or -1.
+int axis_sharing_coordinates(const LoopNest& nest, const std::vector<Expr>& offsets, int column) {
+  uint32_t of_gathers = 0;
+  uint32_t of_coordinates = 0;
+  for (const Expr& offset : offsets) {
+    if (offset.has_load()) of_gathers |= offset.axes_used();
+    for (const Expr& load : loads_in(offset)) of_coordinates |= load.axes_used();
+  }
+  int longest = -1;
+  for (int axis = 0; axis < std::ssize(nest.space) && (of_coordinates >> column & 1) != 0; ++axis) {
+    if (((of_gathers & ~of_coordinates) >> axis & 1) == 0) continue;
+    if (longest < 0 || nest.space[axis].bounds().max > nest.space[longest].bounds().max) longest = axis;
+  }
+  return longest;
+}
+
 bool try_merge(LoopNest& nest, int outer, int inner) {
   if ((outer < nest.first_reduced) != (inner < nest.first_reduced)) return false;
   const Expr extent = nest.space[outer] * nest.space[inner];
@@ -115,6 +132,10 @@ Tiling choose_tiling(const LoopNest& nest) {
   const auto length = [&](int axis) { return std::min(nest.space[axis].bounds().max, kFewestColumns); };
   const int column = std::ranges::max(axes, {}, length);
   tiling.axes.column = column;
+  // A tile then computes each coordinate once for several rows.
+  tiling.axes.row = axis_sharing_coordinates(nest, offsets, column);
+  tiling.transposes = tiling.axes.row >= 0;
+  if (tiling.transposes) return tiling;
   for (const Expr& offset : offsets) {
     const int innermost = by_stride(nest.space, offset)[0];
     const int64_t stride = rough_stride(offset, column);

@@ -23,7 +23,8 @@ struct Tiling {
   TileAxes axes;
   /// Outermost first. Axes of extent 1 are left out.
   std::vector<int> order;
-  /// Memory is contiguous along the rows for some accesses, so a tile should have several of them.
+  /// Memory is contiguous along the rows for some accesses, or they share work, so a tile should have
+  /// several.
   bool transposes = false;
 
   /// The largest tile for a box of those extents.

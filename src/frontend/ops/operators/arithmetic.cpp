@@ -3,6 +3,7 @@
 
 #include "frontend/ops/functions.h"
 #include "frontend/ops/operator.h"
+#include "frontend/ops/small_floats.h"
 
 namespace nnpass::ops {
 namespace {
@@ -100,7 +101,12 @@ void test_nan(Call& call) {
 }
 
 void cast_to(Call& call, ElementType to) {
-  const Operand& x = call.input(0);
+  const Operand x = decoded(call.input(0), call.binding(0).small_float);
+  if (to.small_float != SmallFloat::none) {
+    const Expr bits =
+        encoded(ir::cast(DataType::f32, x.element), to.small_float, call.flag("saturate", true));
+    return call.output_as(to, {to.type, x.shape, bits});
+  }
   if (!to.four_bit) return call.output(converted(x, to.type));
   const Expr low_bits = ir::cast(DataType::i32, x.element) & 15;
   const Expr value = to.type == DataType::i8 ? (low_bits ^ 8) - 8 : low_bits;
@@ -157,9 +163,7 @@ Operators arithmetic_operators() {
       {"BitShift", 2, 2, integers, "direction", bit_shift},
       {"Cast", 1, 1, any, "round_mode saturate to", [](Call& call) { cast_to(call, call.type("to")); }},
       {"CastLike", 2, 2, any, "round_mode saturate",
-       [](Call& call) {
-         cast_to(call, {call.input(1).type, call.binding(1).four_bit});
-       }},
+       [](Call& call) { cast_to(call, call.binding(1).element_type()); }},
       {"BitCast", 1, 1, any, "to", reinterpret, "Not to or from 16-bit floats."},
   };
 }

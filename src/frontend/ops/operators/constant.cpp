@@ -13,6 +13,8 @@ Operand float_list(Call& call, const Shape& shape, const std::vector<double>& va
   return call.graph.list(DataType::f32, shape, elements);
 }
 
+ElementType type_of(const Tensor& tensor) { return {tensor.type, tensor.four_bit, tensor.small_float}; }
+
 void constant(Call& call) {
   if (call.has("value_int"))
     return call.output(call.graph.list(DataType::i64, {}, {call.integer("value_int")}));
@@ -25,14 +27,14 @@ void constant(Call& call) {
     const std::vector<double> values = call.reals("value_floats");
     return call.output(float_list(call, {values.size()}, values));
   }
-  call.output(0, call.graph.constant(call.tensor("value")), call.tensor("value").four_bit);
+  call.output_as(type_of(call.tensor("value")), call.graph.constant(call.tensor("value")));
 }
 
 void constant_of_shape(Call& call) {
   if (!call.has("value")) return call.output({DataType::f32, call.sizes(0), ir::number(DataType::f32, 0)});
   const Operand value = call.graph.constant(call.tensor("value"));
   require(ir::element_count(value.shape).is(1), "value must have one element");
-  call.output(0, {value.type, call.sizes(0), value.element}, call.tensor("value").four_bit);
+  call.output_as(type_of(call.tensor("value")), {value.type, call.sizes(0), value.element});
 }
 
 void shape_of(Call& call) {

@@ -33,6 +33,13 @@ void branch(Call& call) {
   for (int i = 0; i < std::ssize(outputs); ++i) call.pass_on(i, outputs[i]);
 }
 
+/// As a tensor of steps, their bits would be taken for numbers.
+const Operand& plain_tensor(const Binding& binding) {
+  if (binding.small_float != SmallFloat::none)
+    fail(Fault::unsupported, "its body cannot give floats of 8 or 4 bits");
+  return binding.as_tensor();
+}
+
 /// What a body carries from one step to the next, and what it gives at each.
 class Steps {
  public:
@@ -54,7 +61,7 @@ class Steps {
     Bindings all = states_;
     for (const Bindings& sequence : sequences_) {
       std::vector<Operand> steps;
-      for (const Binding& step : sequence) steps.push_back(step.as_tensor());
+      for (const Binding& step : sequence) steps.push_back(plain_tensor(step));
       all.push_back({sliced(stacked(call_.graph, std::move(steps)), 0, 0, count)});
     }
     return all;
@@ -70,10 +77,11 @@ class Steps {
 using Turn = std::function<Bindings(const Expr& turn, const Bindings& states)>;
 
 /// What Steps::results would give, if the loop need not be unrolled.
-std::optional<Bindings> as_one_node(Builder& graph, const Expr& turns, const Bindings& initial, const Turn& turn) {
+std::optional<Bindings> as_one_node(Builder& graph, const Expr& turns, const Bindings& initial,
+                                    const Turn& turn) {
   const auto tensors_of = [](const Bindings& bindings) {
     std::vector<Operand> tensors;
-    for (const Binding& binding : bindings) tensors.push_back(binding.as_tensor());
+    for (const Binding& binding : bindings) tensors.push_back(plain_tensor(binding));
     return tensors;
   };
   const auto bindings_of = [](const std::vector<Operand>& tensors) {
@@ -81,11 +89,13 @@ std::optional<Bindings> as_one_node(Builder& graph, const Expr& turns, const Bin
     for (const Operand& tensor : tensors) bindings.push_back({tensor});
     return bindings;
   };
-  if (std::ranges::any_of(initial, [](const Binding& state) { return state.sequence != nullptr || state.four_bit; }))
+  if (std::ranges::any_of(initial,
+                          [](const Binding& state) { return state.sequence != nullptr || state.four_bit; }))
     return std::nullopt;
-  const auto results = graph.loop(turns, tensors_of(initial), [&](const Expr& number, const std::vector<Operand>& states) {
-    return tensors_of(turn(number, bindings_of(states)));
-  });
+  const auto results =
+      graph.loop(turns, tensors_of(initial), [&](const Expr& number, const std::vector<Operand>& states) {
+        return tensors_of(turn(number, bindings_of(states)));
+      });
   return results ? std::optional(bindings_of(*results)) : std::nullopt;
 }
 
@@ -94,14 +104,16 @@ std::optional<Bindings> counted_loop(Call& call) {
   Builder& graph = call.graph;
   if (!graph.may_loop() || !call.has_input(0) || (call.has_input(1) && !is_true(graph, call.input(1))))
     return std::nullopt;
-  const Binding condition = {{DataType::boolean, call.has_input(1) ? call.input(1).shape : Shape(), ir::boolean(true)}};
+  const Binding condition = {
+      {DataType::boolean, call.has_input(1) ? call.input(1).shape : Shape(), ir::boolean(true)}};
   return as_one_node(graph, ir::max(call.size(0), 0), inputs_between(call, 2, call.input_count()),
                      [&](const Expr& turn, const Bindings& states) {
                        Bindings inputs = {{graph.list(DataType::i64, {}, {turn})}, condition};
                        inputs.insert(inputs.end(), states.begin(), states.end());
                        const Bindings outputs = call.lower_body("body", inputs);
-                       require(!outputs.empty() && (!call.has_input(1) || is_true(graph, outputs[0].as_tensor())),
-                               "it does not go on");
+                       require(
+                           !outputs.empty() && (!call.has_input(1) || is_true(graph, outputs[0].as_tensor())),
+                           "it does not go on");
                        return Bindings(outputs.begin() + 1, outputs.end());
                      });
 }
@@ -238,8 +250,7 @@ Operators control_operators() {
   return {
       {"If", 1, 1, booleans, "else_branch then_branch", branch,
        "Runs in stages if the condition depends on data."},
-      {"Loop", 0, kMany, any, "body", loop,
-       "Runs in stages if the number of steps depends on data."},
+      {"Loop", 0, kMany, any, "body", loop, "Runs in stages if the number of steps depends on data."},
       {"Scan", 0, kMany, any,
        "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
        "scan_output_directions",

@@ -9,7 +9,7 @@ namespace {
 void gather(Call& call) {
   const Operand& x = call.input(0);
   const Operand indices = call.graph.simplified_indices(call.indices(1));
-  call.output(0, gathered(call.graph, x, call.axis(rank_of(x), 0), indices), call.binding(0).four_bit);
+  call.output_as(call.binding(0).element_type(), gathered(call.graph, x, call.axis(rank_of(x), 0), indices));
 }
 
 void gather_elements(Call& call) {

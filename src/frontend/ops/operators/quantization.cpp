@@ -3,6 +3,7 @@
 #include "frontend/ops/functions.h"
 #include "frontend/ops/operator.h"
 #include "frontend/ops/quantized_values.h"
+#include "frontend/ops/small_floats.h"
 #include "frontend/ops/window.h"
 
 namespace nnpass::ops {
@@ -39,26 +40,33 @@ Expr quantized(const Expr& scaled, const Expr& zero, ElementType to) {
 Expr along_axis(Call& call, int input) {
   if (!call.has_input(input)) return 0;
   const int64_t block = call.integer("block_size", 0) == 0 ? 0 : call.positive("block_size");
-  return parameter_over(call.graph, call.input(input), call.input(0).shape, call.integer("axis", 1), block);
+  return parameter_over(call.graph, decoded(call.input(input), call.binding(input).small_float),
+                        call.input(0).shape, call.integer("axis", 1), block);
 }
 
 void quantize(Call& call) {
   const Operand& x = call.input(0);
-  const ElementType to = call.has_input(2) ? ElementType{call.input(2).type, call.binding(2).four_bit}
-                                           : call.type("output_dtype", DataType::u8);
+  const ElementType to =
+      call.has_input(2) ? call.binding(2).element_type() : call.type("output_dtype", DataType::u8);
   const DataType precision =
       call.type("precision", is_float(call.input(1).type) ? call.input(1).type : DataType::f32).type;
   require(is_float(precision), "precision must be a float type");
   const Expr scaled =
       ir::cast(precision, ir::cast(precision, x.element) / ir::cast(precision, along_axis(call, 1)));
-  call.output(0, {to.type, x.shape, quantized(scaled, along_axis(call, 2), to)}, to.four_bit);
+  const Expr zero = along_axis(call, 2);
+  call.output_as(to, {to.type, x.shape,
+                      to.small_float == SmallFloat::none
+                          ? quantized(scaled, zero, to)
+                          : encoded(as_f32(scaled) + zero, to.small_float, call.flag("saturate", true))});
 }
 
 void dequantize(Call& call) {
-  const Operand& x = call.input(0);
+  const Operand x = decoded(call.input(0), call.binding(0).small_float);
   const DataType type = call.type("output_dtype", call.input(1).type).type;
   require(is_float(type), "it cannot dequantise to {}", to_string(type));
-  const Expr quantized_value = ir::cast(compute_type(type), as_i32(x.element) - as_i32(along_axis(call, 2)));
+  const Expr quantized_value =
+      ir::cast(compute_type(type), is_float(x.type) ? x.element - as_f32(along_axis(call, 2))
+                                                    : as_i32(x.element) - as_i32(along_axis(call, 2)));
   call.output({type, x.shape, quantized_value * ir::cast(quantized_value.type(), along_axis(call, 1))});
 }
 
@@ -245,7 +253,8 @@ void qlinear_softmax(Call& call) {
 }
 
 void qlinear_where(Call& call) {
-  const Shape shape = call.graph.common_shape(call.input(0).shape, call.graph.common_shape(call.input(1).shape, call.input(4).shape));
+  const Shape shape = call.graph.common_shape(
+      call.input(0).shape, call.graph.common_shape(call.input(1).shape, call.input(4).shape));
   const auto side = [&](int input) { return stretched(dequantized_input(call, input), shape).element; };
   const Expr y = ir::select(stretched(call.input(0), shape).element, side(1), side(4));
   give_quantized(call, {DataType::f32, shape, y}, 7, call.input(1).type);

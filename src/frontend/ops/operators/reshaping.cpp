@@ -6,7 +6,7 @@
 namespace nnpass::ops {
 namespace {
 
-void give_view(Call& call, const Operand& view) { call.output(0, view, call.binding(0).four_bit); }
+void give_view(Call& call, const Operand& view) { call.output_as(call.binding(0).element_type(), view); }
 
 /// The elements of `shape` over those of `others`. Equal sizes cancel first, which spares a division by a
 /// named size.

@@ -28,7 +28,9 @@ class Scanner {
     int bytes = 0;
     for (const Expr& member : scan.elements) bytes += byte_size(member.type());
     const int most_threads = threads_for_row(builder.target(), bytes);
-    const auto power_of_two = [](int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); };
+    const auto power_of_two = [](int64_t n) {
+      return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
+    };
     const int64_t length = std::max<int64_t>(scan.space[1].bounds().max, 1);
     each_ = std::min<int64_t>({length, 8, schedule_figure(builder.target(), "map/elements")});
     // Neighbouring threads take neighbouring lines, if that is how they lie in memory.
@@ -68,13 +70,15 @@ class Scanner {
     std::vector<codegen::Memory> memories;
     for (const Expr& member : total) memories.push_back(w.shared(threads_ * byte_size(member.type())));
     const auto write = [&](const Tuple& tuple) {
-      for (size_t i = 0; i < tuple.size(); ++i) w.store(memories[i], tuple[i].type(), w.thread(), {&tuple[i], 1});
+      for (size_t i = 0; i < tuple.size(); ++i)
+        w.store(memories[i], tuple[i].type(), w.thread(), {&tuple[i], 1});
       w.barrier();
     };
     const auto read = [&](const Expr& lanes_back) {
       Tuple tuple;
       for (size_t i = 0; i < total.size(); ++i)
-        tuple.push_back(w.load(memories[i], total[i].type(), max(w.thread() - lanes_back * across_, 0), 1)[0]);
+        tuple.push_back(
+            w.load(memories[i], total[i].type(), max(w.thread() - lanes_back * across_, 0), 1)[0]);
       return tuple;
     };
     write(total);
@@ -108,7 +112,8 @@ class Scanner {
                              w.let(tile % tiles[2] * across_ + w.thread() % across_)};
     const auto read = [&](const Tuple& tuple, const ir::Index& at, const ir::Shape& shape) {
       Tuple values = substitute(tuple, ir::Variable::axis, at);
-      for (Expr& value : values) value = w.let(guarded(inside(at, shape), value, ir::number(value.type(), 0)));
+      for (Expr& value : values)
+        value = w.let(guarded(inside(at, shape), value, ir::number(value.type(), 0)));
       return values;
     };
     const auto point = [&](int64_t i) -> ir::Index {
@@ -121,7 +126,8 @@ class Scanner {
     Tuple total = own.back();
     const Tuple before = along_ > 1 ? scan_threads(w, lane, total) : total;
     std::vector<ir::Store> all;
-    if (stores_totals) append_stores_at(all, stores, block, total, eq(lane, along_ - 1) & inside(block, blocks_));
+    if (stores_totals)
+      append_stores_at(all, stores, block, total, eq(lane, along_ - 1) & inside(block, blocks_));
     const Tuple carry = read(carries, {block[0], block[1] - 1, block[2]}, blocks_);
     for (int64_t i = 0; i < each_ && !stores_totals; ++i) {
       Tuple so_far = following(w, lt(0, lane), before, own[i]);

@@ -29,13 +29,16 @@ Expr all_ones() { return ir::constant(DataType::u32, {.integer = UINT32_MAX}); }
 Entry key_words(const Expr& x, bool descending) {
   const int bits = 8 * byte_size(x.type());
   const DataType type = bits == 32 ? DataType::u32 : DataType::u64;
-  const auto literal = [&](uint64_t value) { return ir::constant(type, {.integer = static_cast<int64_t>(value)}); };
+  const auto literal = [&](uint64_t value) {
+    return ir::constant(type, {.integer = static_cast<int64_t>(value)});
+  };
   const Expr sign = literal(uint64_t{1} << (bits - 1));
   Expr key = bitcast(type, x);
   if (is_float(x.type())) {
     const Expr magnitude = key & ~sign;
     const Expr infinity = literal(bits == 32 ? 0x7f800000 : uint64_t{0x7ff} << 52);
-    key = select(lt(infinity, magnitude), ~literal(0), select(lt(key, sign), sign + magnitude, sign - magnitude));
+    key = select(lt(infinity, magnitude), ~literal(0),
+                 select(lt(key, sign), sign + magnitude, sign - magnitude));
   } else if (is_signed_integer(x.type())) {
     key = key ^ sign;
   }
@@ -78,7 +81,8 @@ class Sorter {
     const int64_t largest_block = 2 * most_threads_;
     do {
       const int64_t entries = (runs_.shape[1] * runs_.shape[2]).bounds().max;
-      const auto block = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(entries, 2))));
+      const auto block =
+          static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(entries, 2))));
       sort_blocks(std::min(block, largest_block), std::min(wanted, largest_block));
     } while (!is_last(runs_.shape) && 4 * wanted <= largest_block);
     while (!is_last(runs_.shape)) merge_pairs(std::min(wanted, 2 * runs_.shape[2].bounds().max));
@@ -125,7 +129,8 @@ class Sorter {
     StepBuilder step(builder_);
     const Runs before = flat_runs(step);
     const ir::Shape blocks = {before.shape[0], ceil_div(before.shape[1] * before.shape[2], block)};
-    const std::vector<ir::Store> stores = step.flatten(begin_runs({blocks[0], blocks[1], std::min(kept, block)}));
+    const std::vector<ir::Store> stores =
+        step.flatten(begin_runs({blocks[0], blocks[1], std::min(kept, block)}));
     const int threads = static_cast<int>(std::max<int64_t>(block / 2, std::min(most_threads_, 128)));
     const int slots = 2 * threads;
 
@@ -133,7 +138,8 @@ class Sorter {
     const codegen::Memory memory = w.shared(slots * 4 * static_cast<int>(before.words.size()));
     const auto read = [&](const Expr& slot) {
       Entry entry;
-      for (size_t i = 0; i < before.words.size(); ++i) entry.push_back(w.load_words({memory, slot + slots * i})[0]);
+      for (size_t i = 0; i < before.words.size(); ++i)
+        entry.push_back(w.load_words({memory, slot + slots * i})[0]);
       return entry;
     };
     const auto write = [&](const Expr& slot, const Entry& entry) {
@@ -182,7 +188,8 @@ class Sorter {
   void merge_pairs(int64_t kept) {
     StepBuilder step(builder_);
     const Runs before = flat_runs(step);
-    const std::vector<ir::Store> stores = step.flatten(begin_runs({before.shape[0], ceil_div(before.shape[1], 2), kept}));
+    const std::vector<ir::Store> stores =
+        step.flatten(begin_runs({before.shape[0], ceil_div(before.shape[1], 2), kept}));
     const Expr count = element_count(runs_.shape);
     const int threads = usual_threads(step.target());
     const int64_t length = before.shape[2].bounds().max;
@@ -193,11 +200,14 @@ class Sorter {
     w.when(lt(number, count), [&] {
       ir::Index at = ir::unravel(w.let_below(number, count), runs_.shape);
       for (size_t i = 0; i < at.size(); ++i) at[i] = w.let_below(at[i], runs_.shape[i]);
-      const auto entry = [&](int side, const Expr& place) { return before.at({at[0], 2 * at[1] + side, place}); };
+      const auto entry = [&](int side, const Expr& place) {
+        return before.at({at[0], 2 * at[1] + side, place});
+      };
       // A binary search for how many of the earlier places are filled from the left run.
       const codegen::Variable found = w.variable(ir::number(DataType::i32, 0));
       w.loop(bits, [&](const Expr& i) {
-        const Expr more = w.let(w.get(found) + make(ir::Op::shift_left, {1, cast(DataType::i32, bits - 1 - i)}));
+        const Expr more =
+            w.let(w.get(found) + make(ir::Op::shift_left, {1, cast(DataType::i32, bits - 1 - i)}));
         const Expr taken = w.let_below(cast(DataType::index, more), int64_t{1} << bits);
         w.when(le(taken, min(at[2], length)), [&] {
           w.when(~goes_before(entry(1, at[2] - taken), entry(0, taken - 1)), [&] { w.set(found, more); });
@@ -232,16 +242,18 @@ ir::ValueId ascending_order(plan::Builder& builder, const ir::Operand& keys) {
     add_sort(builder, keys, false, order);
     return order;
   }
-  const ir::Node sort = {ir::Routine{ir::Sort(), {keys}}, keys.shape, {{order, axes(keys.shape), ir::result(0, DataType::i32)}}};
+  const ir::Node sort = {
+      ir::Routine{ir::Sort(), {keys}}, keys.shape, {{order, axes(keys.shape), ir::result(0, DataType::i32)}}};
   return builder.add_constant(DataType::i32, keys.shape, interpreter::fold(builder.graph(), sort)[0]);
 }
 
 plan::Answer offer_sort(plan::Site& site) {
   if (site.node().runs<ir::Sort>() == nullptr) return plan::Decline{"takes only Sort"};
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
-  return plan::offer_with_dense_result(site.node(), 2, [](plan::Builder& builder, const ir::Node& node, ir::ValueId order) {
-    add_sort(builder, node.as<ir::Routine>()->inputs[0], node.runs<ir::Sort>()->descending, order);
-  });
+  return plan::offer_with_dense_result(
+      site.node(), 2, [](plan::Builder& builder, const ir::Node& node, ir::ValueId order) {
+        add_sort(builder, node.as<ir::Routine>()->inputs[0], node.runs<ir::Sort>()->descending, order);
+      });
 }
 
 }  // namespace nnpass::portable
