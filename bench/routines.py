@@ -39,7 +39,9 @@ def model(nodes: str, inputs: Arrays, **constants: Any) -> tuple[onnx.ModelProto
     for name, x in inputs.items():
         kind = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
         result.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, x.shape))
-    result.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items())
+    result.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items()
+    )
     return result, inputs
 
 
@@ -47,18 +49,25 @@ def recurrent(op: str, hidden: int, batch: int) -> Case:
     """Two bidirectional layers of 160 steps."""
     width = {"LSTM": 4, "GRU": 3}[op] * hidden
     late_reset = ", linear_before_reset=1" if op == "GRU" else ""
-    nodes, weights = "", {"joined": np.int64([0, 0, -1])}
-    for i, (x, y) in enumerate(["xm", "my"]):
+    nodes = ""
+    weights: dict[str, Any] = {"joined": [0, 0, -1]}
+    for i, (x, y) in enumerate([("x", "m"), ("m", "y")]):
         nodes += f"""s{i} = {op}<hidden_size={hidden}, direction="bidirectional"{late_reset}>({x}, w{i}, r{i}, b{i})
             t{i} = Transpose<perm=[0, 2, 1, 3]>(s{i})  {y} = Reshape(t{i}, joined) """
         for name, shape in ("w", (width, (i + 1) * hidden)), ("r", (width, hidden)), ("b", (2 * width,)):
             weights[f"{name}{i}"] = noise(2, *shape) / np.float32(2 * hidden**0.5)
 
     def in_torch(torch: Any, x: Any) -> Callable[[], Any]:
-        layers = getattr(torch.nn, op)(hidden, hidden, 2, bidirectional=True).cuda().eval().requires_grad_(False)
+        layers = (
+            getattr(torch.nn, op)(hidden, hidden, 2, bidirectional=True).cuda().eval().requires_grad_(False)
+        )
         return lambda: layers(x)
 
-    return Case(f"{op} of {hidden}, batch {batch}", *model(nodes, {"x": noise(160, batch, hidden)}, **weights), in_torch)
+    return Case(
+        f"{op} of {hidden}, batch {batch}",
+        *model(nodes, {"x": noise(160, batch, hidden)}, **weights),
+        in_torch,
+    )
 
 
 def top_k(k: int, *shape: int) -> Case:
@@ -80,7 +89,9 @@ def cases() -> Iterator[Case]:
     yield from (running_sum(0, 1000000), running_sum(0, 512, 512))
     places = {"x": noise(65536), "at": noise(65536).argsort()[:, None]}
     yield Case(
-        "ScatterND of 65536", *model("y = ScatterND(x, at, x)", places), lambda torch, x, at: lambda: x.index_put((at[:, 0],), x)
+        "ScatterND of 65536",
+        *model("y = ScatterND(x, at, x)", places),
+        lambda torch, x, at: lambda: x.index_put((at[:, 0],), x),
     )
     edges = {"x": noise(2048, 64), "at": noise(16384).argsort()[:, None] % 2048, "u": noise(16384, 64)}
     yield Case(
@@ -90,11 +101,18 @@ def cases() -> Iterator[Case]:
     )
     corners = noise(1, 8400, 2) * 200
     for classes, shift in (1, 3), (80, -2.5):
-        boxes = {"b": np.concatenate([corners, corners + 90], -1), "s": noise(1, classes, 8400) + np.float32(shift)}
-        settings = {"most": [100], "share": np.float32([0.5]), "least": np.float32([0])}
+        boxes = {
+            "b": np.concatenate([corners, corners + 90], -1),
+            "s": noise(1, classes, 8400) + np.float32(shift),
+        }
+        settings = {"most": [100], "share": [np.float32(0.5)], "least": [np.float32(0)]}
         nodes = "y = NonMaxSuppression(b, s, most, share, least)"
         yield Case(f"NonMaxSuppression of {classes} x 8400", *model(nodes, boxes, **settings))
-    yield Case("NonZero of 512 x 512", *model("y = NonZero(x)", {"x": noise(512, 512) > 1}), lambda torch, x: x.nonzero)
+    yield Case(
+        "NonZero of 512 x 512",
+        *model("y = NonZero(x)", {"x": noise(512, 512) > 1}),
+        lambda torch, x: x.nonzero,
+    )
     words = (noise(100000) * 1000).astype(np.int64)
     yield Case("Unique of 100000", *model("y = Unique(x)", {"x": words}), lambda torch, x: x.unique)
 
@@ -131,7 +149,9 @@ def measure(case: Case, device: str) -> str:
     expected = peer(case.inputs)
     has_count = case.name.startswith(("Non", "Unique"))
     padding: dict[str, Any] = {"padded": "y"} if has_count and device != "cpu" else {}
-    program = nnpass.compile(case.model, nnpass.Device("cpu", threads=1) if device == "cpu" else device, **padding)
+    program = nnpass.compile(
+        case.model, nnpass.Device("cpu", threads=1) if device == "cpu" else device, **padding
+    )
     outputs = program.run(case.inputs)
     y = outputs["y"][tuple(map(slice, outputs["y.shape"]))] if padding else outputs["y"]
     tolerance = 1e-4 * np.abs(expected).max() if y.dtype.kind == "f" else 0
@@ -139,10 +159,15 @@ def measure(case: Case, device: str) -> str:
         return "wrong"
     if device == "cpu":
         calls = [lambda: program.run(case.inputs), lambda: peer(case.inputs)]
-        rounds = [[timeit.timeit(call, number=1, timer=time.process_time) for call in calls] for _ in range(9)]
+        rounds = [
+            [timeit.timeit(call, number=1, timer=time.process_time) for call in calls] for _ in range(9)
+        ]
         ours, theirs = np.min(rounds, 0)
     else:
-        ours, theirs = min(program.time(*case.inputs.values(), runs=20) for _ in range(3)), seconds_in_torch(case)
+        ours, theirs = (
+            min(program.time(*case.inputs.values(), runs=20) for _ in range(3)),
+            seconds_in_torch(case),
+        )
     return f"{ours * 1e6:9.0f} us {theirs * 1e6:9.0f} us {ours / theirs:6.2f}"
 
 

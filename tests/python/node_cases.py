@@ -117,13 +117,8 @@ def check_case(case, device, options=""):
         named = dict(zip((value.name for value in graph.input), inputs, strict=True))
         outputs = library.run(case.model, named, device, options)
         for value, want in zip(graph.output, expected, strict=True):
-            want = library.as_array(want)
-            compare(
-                case,
-                named,
-                outputs[value.name].view(want.dtype) if library.is_small_float(want) else outputs[value.name],
-                want,
-            )
+            got, array = outputs[value.name], library.as_array(want)
+            compare(case, named, got.view(array.dtype) if library.is_small_float(array) else got, array)
 
 
 def has_float64(case):

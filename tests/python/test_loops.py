@@ -54,7 +54,8 @@ def test_a_recurrent_layer_takes_any_length(device, kernel, model):
             assert_agree(program.run(inputs), peer_outputs(model, inputs))
 
 
-SCAN = """scan (float[T, 3] x, float[3] first, float[3] bias) => (float[3] last, float[3] before, float[T, 1] y)
+SCAN = """scan (float[T, 3] x, float[3] first, float[3] bias)
+    => (float[3] last, float[3] before, float[T, 1] y)
     <float[3, 3] w = {0.5, -0.2, 0.1, 0.3, 0.4, -0.6, 0.2, 0.1, 0.7}> {
     turned = Transpose(w)
     last, before, y = Scan(first, bias, x) <num_scan_inputs = 1, scan_output_directions = [1],
