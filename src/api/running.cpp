@@ -272,8 +272,8 @@ nnpass_status nnpass_time(nnpass_bindings* bindings, int32_t runs, double* secon
 nnpass_status nnpass_profile(nnpass_bindings* bindings, const nnpass_options* options, nnpass_text** report) {
   return create(report, [&] {
     const auto ready = ready_to_run(given(bindings, "bindings"));
-    auto& inner = ready != nullptr ? *ready : *bindings->deferred->with_inputs();
-    inner.runner();
-    return report_on(inner.plan(), options, &inner.program().device(), &inner);
+    if (ready == nullptr) return profile_stages(*bindings->deferred, options);
+    ready->runner();
+    return report_on(ready->plan(), options, &ready->program().device(), ready.get());
   });
 }

@@ -29,8 +29,11 @@ void copy_on_device(DeferredProgram& program, VariantBindings& kept, const runti
 
 HeldTensor row_major(DeferredProgram& program, VariantBindings& kept, const runtime::Tensor& tensor) {
   const runtime::TensorDescription packed = {tensor.description.type, tensor.description.sizes};
-  if (packed.bytes() == 0 || packed.full_strides() == tensor.description.full_strides())
-    return {{packed, tensor.memory}, nullptr};
+  bool is_packed = true;
+  for (size_t axis = 0; axis < packed.sizes.size(); ++axis)
+    is_packed =
+        is_packed && (packed.sizes[axis] == 1 || packed.stride(axis) == tensor.description.stride(axis));
+  if (is_packed || packed.bytes() == 0) return {{packed, tensor.memory}, nullptr};
   HeldTensor copy = allocate_tensor(*program.device(), packed);
   copy_on_device(program, kept, tensor, copy.tensor);
   return copy;

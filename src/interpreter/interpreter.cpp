@@ -7,6 +7,7 @@
 #include "base/integers.h"
 #include "interpreter/cost.h"
 #include "interpreter/node_runner.h"
+#include "interpreter/strided_copy.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 
@@ -110,6 +111,7 @@ Bytes fold(const ir::Graph& graph, const ir::Operand& operand) {
   for (const ir::Expr& load : ir::loads_in(operand.element))
     original += std::ssize(tensors.content(load.id()).span());
   check_computed_bytes(static_cast<int64_t>(tensors.bytes_of({operand.type, operand.shape})), original);
+  if (auto copied = strided_copy(graph, operand)) return std::move(*copied);
   tensors.run({.domain = operand.shape, .stores = {{id, ir::axes(operand.shape), operand.element}}},
               {operand.type, operand.shape});
   return tensors.content(id);

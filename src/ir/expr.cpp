@@ -110,7 +110,18 @@ Expr Expr::from_node(ExprNode node) {
   return expr;
 }
 
-Expr Expr::index_constant(int64_t value) { return constant(DataType::index, {.integer = value}); }
+Expr Expr::index_constant(int64_t value) {
+  // Index arithmetic makes these by the million.
+  constexpr int64_t kMostShared = 64;
+  static const std::vector<Expr> shared = [] {
+    std::vector<Expr> all;
+    for (int64_t i = -kMostShared; i <= kMostShared; ++i)
+      all.push_back(constant(DataType::index, {.integer = i}));
+    return all;
+  }();
+  if (-kMostShared <= value && value <= kMostShared) return shared[value + kMostShared];
+  return constant(DataType::index, {.integer = value});
+}
 
 std::optional<int64_t> Expr::as_int() const {
   if (op() != Op::constant || is_float(type())) return std::nullopt;

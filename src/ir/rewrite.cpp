@@ -17,6 +17,13 @@ void walk(const Expr& expr, const std::function<void(const Expr&)>& visitor, std
   visitor(expr);
 }
 
+/// Most of an expression is indices, which this has no need to enter.
+void collect_loads(const Expr& expr, std::vector<Expr>& loads, std::unordered_set<Expr>& seen) {
+  if (!expr.has_load() || !seen.insert(expr).second) return;
+  for (const Expr& arg : expr.args()) collect_loads(arg, loads, seen);
+  if (expr.op() == Op::load) loads.push_back(expr);
+}
+
 /// Gives the replacement of a part, from that part and its rewritten operands.
 using Rebuild = std::function<Expr(const Expr&, std::vector<Expr>)>;
 
@@ -64,10 +71,8 @@ void visit(const Expr& expr, const std::function<void(const Expr&)>& visitor) {
 
 std::vector<Expr> loads_in(const Expr& expr) {
   std::vector<Expr> loads;
-  if (!expr.has_load()) return loads;
-  visit(expr, [&](const Expr& part) {
-    if (part.op() == Op::load) loads.push_back(part);
-  });
+  std::unordered_set<Expr> seen;
+  collect_loads(expr, loads, seen);
   return loads;
 }
 

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/system.h"
+#include "compile/deferred_bindings.h"
 #include "devices/common/compile_steps.h"
 #include "plan/explain.h"
 #include "target/apis.h"
@@ -171,41 +172,76 @@ std::string report_on_plan(const plan::Program& program, const ReportOptions& op
   return format == "trace" ? explain_as_trace(program, findings) : explain_as_json(program, findings);
 }
 
-std::string title_of(const plan::Program& whole, size_t part) {
-  std::string title = fmt::format("\nplan {} of {}", part + 1, whole.parts.size());
-  for (const auto& [name, range] : whole.parts[part].sizes)
-    title += fmt::format(", {} {}{}", name, range.min,
-                         range.min == range.max ? "" : fmt::format("..{}", range.max));
-  return title + "\n";
-}
+/// One report out of those on several plans.
+class JoinedReport {
+ public:
+  explicit JoinedReport(const nnpass_options* options) : options_(report_options(options)) {}
+
+  void add(const plan::Program& plan, const runtime::Device* device, runtime::Bindings* profiled) {
+    ReportOptions own = options_;
+    if (!own.folder.empty()) own.folder += fmt::format("/plan{}", count_);
+    const std::string report = report_on_plan(plan, own, device, profiled);
+    if (options_.format == "json") {
+      auto json = nlohmann::ordered_json::parse(report);
+      for (auto& kernel : json["kernels"]) kernels_.emplace_back(std::move(kernel))["plan"] = count_;
+      plans_.push_back(
+          {{"sizes", json["sizes"]}, {"scratch_bytes", json["scratch_bytes"]}, {"notes", json["notes"]}});
+    } else {
+      text_ += (options_.format == "table" ? title_of(plan) : "") + report;
+    }
+    ++count_;
+  }
+
+  /// After what is said of the whole.
+  std::string finish(const plan::Program& whole, const runtime::Device* device) const {
+    const std::string report = report_on_plan(whole, options_, device, nullptr);
+    if (count_ == 0) return report;
+    // The whole has no steps to draw.
+    if (options_.format != "json") return options_.format == "table" ? report + text_ : text_;
+    auto json = nlohmann::ordered_json::parse(report);
+    json["kernels"] = kernels_;
+    json["plans"] = plans_;
+    return json.dump(2);
+  }
+
+ private:
+  std::string title_of(const plan::Program& plan) const {
+    std::string title = fmt::format("\nplan {}", count_);
+    for (const auto& [name, range] : plan.sizes)
+      title += fmt::format(", {} {}{}", name, range.min,
+                           range.min == range.max ? "" : fmt::format("..{}", range.max));
+    return title + "\n";
+  }
+
+  const ReportOptions options_;
+  int count_ = 0;
+  std::string text_;
+  nlohmann::ordered_json kernels_ = nlohmann::ordered_json::array();
+  nlohmann::ordered_json plans_;
+};
 
 }  // namespace
 
 nnpass_text report_on(const plan::Program& program, const nnpass_options* options,
                       const runtime::Device* device, runtime::Bindings* profiled) {
-  const ReportOptions asked = report_options(options);
-  std::string text = report_on_plan(program, asked, device, profiled);
-  if (program.parts.empty()) return {text};
-  const auto report_on_part = [&](size_t part) {
-    ReportOptions own = asked;
-    if (!own.folder.empty()) own.folder += fmt::format("/plan{}", part + 1);
-    return report_on_plan(program.parts[part], own, device, nullptr);
-  };
-  if (asked.format != "json") {
-    // The whole has no steps to draw.
-    if (asked.format == "graphviz") text.clear();
-    for (size_t i = 0; i < program.parts.size(); ++i)
-      text += (asked.format == "table" ? title_of(program, i) : "") + report_on_part(i);
-    return {text};
-  }
-  auto whole = nlohmann::ordered_json::parse(text);
-  for (size_t i = 0; i < program.parts.size(); ++i) {
-    auto part = nlohmann::ordered_json::parse(report_on_part(i));
-    for (auto& kernel : part["kernels"]) whole["kernels"].emplace_back(std::move(kernel))["plan"] = i;
-    whole["plans"].push_back(
-        {{"sizes", part["sizes"]}, {"scratch_bytes", part["scratch_bytes"]}, {"notes", part["notes"]}});
-  }
-  return {whole.dump(2)};
+  if (program.parts.empty()) return {report_on_plan(program, report_options(options), device, profiled)};
+  JoinedReport report(options);
+  for (const plan::Program& part : program.parts) report.add(part, device, nullptr);
+  return {report.finish(program, device)};
+}
+
+nnpass_text profile_stages(compile::DeferredBindings& bindings, const nnpass_options* options) {
+  const compile::DeferredProgram& program = bindings.program();
+  if (report_options(options).format == "trace")
+    fail(Fault::unsupported, "a model that runs in stages has no trace; ask for a table or for JSON");
+  JoinedReport report(options);
+  plan::Program whole = {.target = program.device()->target(), .notes = {program.reason()}};
+  bindings.run_in_stages([&](runtime::Bindings& stage) {
+    report.add(stage.plan(), program.device().get(), &stage);
+    whole.target = stage.plan().target;
+    whole.parts.push_back({.steps = stage.plan().steps});
+  });
+  return {report.finish(whole, nullptr)};
 }
 
 }  // namespace nnpass::report

@@ -9,4 +9,7 @@ namespace nnpass::report {
 nnpass_text report_on(const plan::Program& program, const nnpass_options* options,
                       const runtime::Device* device = nullptr, runtime::Bindings* profiled = nullptr);
 
+/// Runs a model in stages, and gives the reports on those, with times.
+nnpass_text profile_stages(compile::DeferredBindings& bindings, const nnpass_options* options);
+
 }  // namespace nnpass::report

@@ -63,22 +63,43 @@ std::string SharedWeights::recipe_of(const ir::Graph& graph, const ir::Operand& 
   return fmt::format("{} {}", recipe, fmt::join(element.digest(), " "));
 }
 
+std::optional<Bytes> SharedWeights::content_of(const std::string& digest) const {
+  const auto place = places_.find(digest);
+  const auto block = place != places_.end() ? place->second.block.lock() : nullptr;
+  if (block == nullptr) return std::nullopt;
+  const uint64_t address = block->region().handle + block->region().offset + place->second.offset;
+  return Bytes::view_of({reinterpret_cast<std::byte*>(address), place->second.bytes},
+                        block);  // NOLINT(*-to-ptr)
+}
+
+Bytes SharedWeights::place_now(const std::string& digest, const Bytes& content) {
+  constexpr int64_t kBlockBytes = int64_t{64} << 20;
+  if (auto there = content_of(digest)) return std::move(*there);
+  std::shared_ptr<Allocation> block = next_.block.lock();
+  if (block == nullptr || next_.offset + room_for(content) > block->region().bytes) {
+    block = device_->allocate(std::max(kBlockBytes, room_for(content)));
+    next_ = {block};
+  }
+  places_[digest] = {block, next_.offset, content.size()};
+  next_.offset += room_for(content);
+  Bytes there = content_of(digest).value();
+  std::ranges::copy(content.span(), there.data());
+  return there;
+}
+
 Bytes SharedWeights::pack(const ir::Graph& graph, const ir::Operand& operand) {
+  constexpr size_t kLeastBytesPlacedNow = size_t{256} << 10;
   if (!is_host_) return interpreter::fold(graph, operand);
   std::string& result = results_[recipe_of(graph, operand)];
-  const auto place = places_.find(result);
-  Bytes content;
-  if (const auto block = place != places_.end() ? place->second.block.lock() : nullptr) {
-    const uint64_t address = block->region().handle + block->region().offset + place->second.offset;
-    content =
-        Bytes::view_of({reinterpret_cast<std::byte*>(address), place->second.bytes},  // NOLINT(*-to-ptr)
-                       block);
-  } else {
+  std::optional<Bytes> content = content_of(result);
+  if (!content) {
     content = interpreter::fold(graph, operand);
-    result = digest_of(content);
+    result = digest_of(*content);
+    // The next weights are then packed in the same memory. Fresh pages for each were a third of the time.
+    if (content->size() >= kLeastBytesPlacedNow) content = place_now(result, *content);
   }
-  packed_[content.data()] = {content, result};
-  return content;
+  packed_[content->data()] = {*content, result};
+  return *content;
 }
 
 /// A large table that no kernel packs, such as that of a language model's words.

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,9 @@ class SharedWeights {
   std::string digest_of(const Bytes& content);
   /// The same for the same formula of the same constants, in any graph.
   std::string recipe_of(const ir::Graph& graph, const ir::Operand& operand);
+  // These are for the CPU, where a block is the host's memory.
+  std::optional<Bytes> content_of(const std::string& digest) const;
+  Bytes place_now(const std::string& digest, const Bytes& content);
   bool can_stay(const Bytes& content) const;
   /// Gives the block.
   std::shared_ptr<Allocation> upload(std::map<std::string, Bytes> missing);
@@ -54,6 +58,7 @@ class SharedWeights {
   std::map<std::string, std::string> results_;
   /// By the digest of the content.
   std::map<std::string, Place> places_;
+  Place next_;  ///< For `place_now`.
 };
 
 }  // namespace nnpass::runtime

@@ -329,7 +329,7 @@ std::vector<Expr> Builder::elements(const Operand& x, std::string_view what) {
   if (stages_ == nullptr && known_.depends_on_data(x.element)) {
     await_inputs(
         fmt::format("{} depends on data, so the model runs in stages that the host waits for, and cannot be "
-                    "recorded or timed kernel by kernel",
+                    "recorded",
                     what));
   }
   await_sizes(what, x.shape);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "kernels/cpu/product/boxes.h"
 #include "plan/kernel.h"
 
@@ -21,6 +23,18 @@ struct Panels {
   uint32_t varying_axes = 0;
   int buffer = 0;
   ir::Shape position_strides;
+
+  /// Weights that a run computes, and that few rows read, are used where they lie: packing the keys and
+  /// values of a decoder took ten times as long as its products with one token.
+  struct Unpacked {
+    ir::Expr start;
+    ir::Expr k_stride;
+    ir::Expr column_stride;
+  };
+  std::optional<Unpacked> unpacked;
+
+ private:
+  bool leave_unpacked(const plan::Builder& builder, plan::Signature& signature, const match::Gemm& gemm);
 };
 
 }  // namespace nnpass::cpu

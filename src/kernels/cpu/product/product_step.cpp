@@ -62,7 +62,14 @@ class ProductTask final : public plan::HostTask {
                        .segments = std::ssize(segments_),
                        .k_size = k_size * taps_in_segment_,
                        .width = panels_.width};
-    const int64_t panel_floats = product.segments * product.k_size * product.width;
+    int64_t panel_floats = product.segments * product.k_size * product.width;
+    MicroKernels::Multiply kernel = in_pairs_ ? kernels_.dense_pairs : kernels_.dense;
+    if (const auto& unpacked = panels_.unpacked) {
+      product.k_stride = evaluate(unpacked->k_stride, call.sizes);
+      product.column_stride = evaluate(unpacked->column_stride, call.sizes);
+      panel_floats = product.column_stride * product.width;
+      kernel = kernels_.unpacked;
+    }
     const float* weights = panels_.data(call, box);
     for (int64_t panel = share.first_panel; panel < share.end_panel; ++panel) {
       const int64_t group = panel / in_group;
@@ -70,8 +77,8 @@ class ProductTask final : public plan::HostTask {
       product.input = view.data + group * k_size;
       product.panel = weights + panel * panel_floats;
       product.next_panel = panel + 1 < share.end_of_prefetch ? product.panel + panel_floats : nullptr;
-      rows.multiply(writer, in_pairs_ ? kernels_.dense_pairs : kernels_.dense, product,
-                    group * columns + column, std::min(panels_.width, columns - column));
+      rows.multiply(writer, kernel, product, group * columns + column,
+                    std::min(panels_.width, columns - column));
     }
   }
 

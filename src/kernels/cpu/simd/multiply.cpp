@@ -222,6 +222,52 @@ void multiply_rows(const Product& product, const Finish& finish) {
   }
 }
 
+/// For weights whose columns are contiguous.
+void add_scaled_lines(const Product& product, const float* input, int64_t columns, float* sums) {
+  constexpr int kVectors = 4;
+  int64_t column = 0;
+  for (; column + kVectors * kLanes <= columns; column += kVectors * kLanes) {
+    Block<1, kVectors> block;
+    block.for_each([](Vector& acc, int, int64_t) { acc = splat(0); });
+    for (int64_t k = 0; k < product.k_size; ++k) {
+      const float* line = product.panel + k * product.k_stride + column;
+      const Vector x = splat(input[k]);
+      block.for_each([&](Vector& acc, int, int64_t at) { acc = hn::MulAdd(x, load_vector(line + at), acc); });
+    }
+    block.for_each([&](Vector& acc, int, int64_t at) { store_vector(acc, sums + column + at); });
+  }
+  for (; column < columns; column += kLanes) {
+    Vector acc = splat(0);
+    for (int64_t k = 0; k < product.k_size; ++k) {
+      const float* line = product.panel + k * product.k_stride + column;
+      acc = hn::MulAdd(splat(input[k]), load_first(line, columns - column), acc);
+    }
+    store_vector(acc, sums + column);
+  }
+}
+
+/// For weights that are contiguous along K.
+void take_dot_products(const Product& product, const float* input, int64_t columns, float* sums) {
+  for (int64_t column = 0; column < columns; ++column) {
+    const float* weights = product.panel + column * product.column_stride;
+    Vector acc = splat(0);
+    for (int64_t k = 0; k < product.k_size; k += kLanes)
+      acc = hn::MulAdd(load_first(input + k, product.k_size - k), load_first(weights + k, product.k_size - k),
+                       acc);
+    sums[column] = hn::GetLane(hn::SumOfLanes(Floats(), acc));
+  }
+}
+
+void multiply_unpacked(const Product& product, const Finish& finish) {
+  std::array<float, kUnpackedColumns> sums = {};
+  for (int64_t row = 0; row < finish.rows; ++row) {
+    const float* input = product.input + product.row_offsets[row];
+    (product.k_stride == 1 ? take_dot_products : add_scaled_lines)(product, input, finish.columns,
+                                                                   sums.data());
+    finish_rows(sums.data(), 0, finish, row, 1);
+  }
+}
+
 void make_pairs(float* values, int64_t count) {
   const hn::Rebind<int16_t, Floats> narrow;
   const Vector rounder = splat(kRounder);
@@ -247,7 +293,7 @@ MicroKernels::Multiply best_for_pairs() {
 const MicroKernels& multiply_table() {
   static const MicroKernels kTable = {
       kLanes,           kMostVectors, multiply_rows<Mode::dense>, multiply_rows<Mode::depthwise>,
-      best_for_pairs(), make_pairs,   finish_accumulators};
+      best_for_pairs(), make_pairs,   finish_accumulators,        multiply_unpacked};
   return kTable;
 }
 

@@ -24,7 +24,13 @@ struct Product {
   int64_t width = 0;
   /// The panel that is needed next, if any. It is fetched into the cache meanwhile.
   const float* next_panel = nullptr;
+  /// For `unpacked`: how far apart the weights lie along K, and along the columns. One of them is 1.
+  int64_t k_stride = 0;
+  int64_t column_stride = 0;
 };
+
+/// The most columns that `unpacked` takes at a time.
+inline constexpr int64_t kUnpackedColumns = 64;
 
 /// The epilogue of a block of accumulators, applied in the order of the members. Pointers refer to the
 /// block's first row and column, and are null for unused operations. `bias` and `slope` must be readable to a
@@ -58,6 +64,8 @@ struct MicroKernels {
   void (*make_pairs)(float* values, int64_t count);
   /// Runs only the epilogue, on accumulators in memory. It reads up to a whole vector.
   void (*finish)(const float* acc, int64_t stride, const Finish& finish);
+  /// Like `dense` with one segment, a row at a time, on weights that lie as in their tensor.
+  Multiply unpacked;
 
   /// The panel width that covers `columns` with few panels and little padding.
   int64_t panel_width(int64_t columns) const;

@@ -53,6 +53,9 @@ LaneFunction wrapping_function(Op op) {
     case Op::add: return each_lane<int64_t, uint64_t, [](auto a, auto b) { return Integer(a + b); }>;
     case Op::sub: return each_lane<int64_t, uint64_t, [](auto a, auto b) { return Integer(a - b); }>;
     case Op::mul: return each_lane<int64_t, uint64_t, [](auto a, auto b) { return Integer(a * b); }>;
+    case Op::bit_and: return each_lane<int64_t, uint64_t, std::bit_and<>{}>;
+    case Op::bit_or: return each_lane<int64_t, uint64_t, std::bit_or<>{}>;
+    case Op::bit_xor: return each_lane<int64_t, uint64_t, std::bit_xor<>{}>;
     default: return nullptr;
   }
 }
@@ -67,6 +70,10 @@ LaneFunction integer_function(Op op, DataType type) {
     case Op::le: return each_lane<int32_t, int64_t, std::less_equal<>{}>;
     default: break;
   }
+  // Random numbers are hashed in these.
+  if (type == DataType::u32 && op == Op::shift_right)
+    return each_lane<int64_t, uint64_t, [](auto a, auto b) { return b >= 32 ? 0 : (a >> b); }>;
+  if (type == DataType::u32) return wrapping_function<uint32_t>(op);
   if (type == DataType::i32) return wrapping_function<int32_t>(op);
   return byte_size(type) == 8 ? wrapping_function<int64_t>(op) : nullptr;
 }
@@ -104,6 +111,8 @@ LaneFunction cast_function(const FloatOps& floats, DataType to, DataType from) {
     if (to == DataType::f32) return each_lane<float, int64_t, kFirstOperand>;
     if (to == DataType::i32)
       return each_lane<int64_t, int64_t, [](auto a, auto /*b*/) { return int32_t(a); }>;
+    if (to == DataType::u32)
+      return each_lane<int64_t, int64_t, [](auto a, auto /*b*/) { return uint32_t(a); }>;
     if (to == DataType::i64 || to == DataType::index) return each_lane<int64_t, int64_t, kFirstOperand>;
   }
   if (from != DataType::f32) return nullptr;
