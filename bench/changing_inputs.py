@@ -71,8 +71,8 @@ def without_attention_maps(path: Path, folder: Path) -> Path:
 
 
 def whisper(folder_without_maps: Path | None = None) -> Workload:
-    """Seven clips of 30 seconds, with 20 to 60 tokens each. This export also gives every attention's map, 216 MB
-    a clip, which nothing here reads. Given a folder, it writes a copy there without those outputs."""
+    """Seven clips of 30 seconds, with 20 to 60 tokens each. This export also gives every attention's map,
+    which nothing here reads. Given a folder, it writes a copy there without those outputs."""
     names = ("encoder_model", "decoder_model_merged")
     encoder, decoder = (downloaded("Xenova/whisper-tiny", f"onnx/{name}.onnx") for name in names)
     if folder_without_maps:

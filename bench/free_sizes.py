@@ -21,12 +21,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import nnpass
-import nnpass.ort
 import numpy as np
 import onnxruntime
 
 import changing_inputs
+import nnpass
+import nnpass.ort
 from changing_inputs import Arrays, Workload
 
 FREE_INPUTS = 3

@@ -3,6 +3,7 @@
 #include "api/common/boundary.h"
 #include "api/programs.h"
 #include "compile/compile.h"
+#include "compile/declared_sizes.h"
 #include "nnpass/nnpass_tiles.h"
 #include "tiling/tiling.h"
 
@@ -53,6 +54,8 @@ nnpass_text report_tiles(const nnpass_graph& graph, nnpass_options options, tili
 
   compile::Options settings = compile_options(graph, &options);
   settings.shapes.erase("");
+  for (size_t axis = 0; axis < request.sizes.size(); ++axis)
+    settings.sizes.erase(compile::name_of_size(*input, axis, settings));
   ops::Model model = graph.model;
   auto& declared = model.inputs[input - graph.model.inputs.begin()].shape;
   for (size_t axis = 0; declared && axis < declared->size(); ++axis) (*declared)[axis].size.reset();

@@ -10,9 +10,9 @@ namespace {
 using harness::ModelBuilder;
 using testing::ElementsAre;
 
-std::shared_ptr<DeferredProgram> deferred(const ops::Model& model) {
+std::shared_ptr<DeferredProgram> deferred(const ops::Model& model, const Options& options = {}) {
   const harness::TestDevice& device = harness::devices().front();
-  return std::make_shared<DeferredProgram>(model, Options(), device.device, device.kernels, "a test");
+  return std::make_shared<DeferredProgram>(model, options, device.device, device.kernels, "a test");
 }
 
 HeldTensor holding(const DeferredProgram& program, const runtime::TensorDescription& description,
@@ -45,20 +45,33 @@ ops::Model positive_rows() {
 
 TEST(Deferred, AllShapesReadOneCopyOfTheWeights) {
   const auto program = deferred(dense_layer());
-  const auto first = program->for_shapes({{40, 64}});
+  const auto first = program->for_shapes({{40, 64}}).variant;
   ASSERT_EQ(first->weights.size(), 1);
   EXPECT_GE(first->weights[0]->region().bytes, 64 * 64 * 4);
-  for (const int64_t rows : {41, 50, 200}) {
-    const auto other = program->for_shapes({{rows, 64}});
+  for (const int64_t rows : {1, 5, 200}) {
+    const auto other = program->for_shapes({{rows, 64}}).variant;
     EXPECT_EQ(other->weights, first->weights);
     EXPECT_EQ(other->program->program().persistent_bytes, 0);
   }
 }
 
+TEST(Deferred, RungsEndAtPowersOfTwo) {
+  const auto rung = [](int64_t size, Api api) {
+    const ir::Interval range = rung_of(size, {.api = api});
+    return std::pair(range.min, range.max);
+  };
+  using testing::Pair;
+  EXPECT_THAT(rung(1, Api::cpu), Pair(1, 1));
+  EXPECT_THAT(rung(3, Api::cpu), Pair(2, 16));
+  EXPECT_THAT(rung(3, Api::cuda), Pair(3, 4));
+  EXPECT_THAT(rung(256, Api::cpu), Pair(129, 256));
+  EXPECT_THAT(rung(257, Api::cuda), Pair(257, 512));
+}
+
 TEST(Deferred, KeepsTheShapesThatWereUsedLast) {
-  const auto program = deferred(dense_layer());
-  const std::weak_ptr<const Variant> idle = program->for_shapes({{100, 64}});
-  const std::weak_ptr<const Variant> busy = program->for_shapes({{200, 64}});
+  const auto program = deferred(dense_layer(), Options().set("without", "ladder"));
+  const std::weak_ptr<const Variant> idle = program->for_shapes({{100, 64}}).variant;
+  const std::weak_ptr<const Variant> busy = program->for_shapes({{200, 64}}).variant;
   constexpr int64_t kOthers = DeferredProgram::kMostShapes;
   for (int64_t rows = 1; rows <= kOthers; ++rows) {
     program->for_shapes({{rows, 64}});
@@ -69,7 +82,7 @@ TEST(Deferred, KeepsTheShapesThatWereUsedLast) {
   EXPECT_FALSE(busy.expired());
 }
 
-TEST(Deferred, StagesAreCompiledOnceForEachSize) {
+TEST(Deferred, StagesAreCompiledOnceForEachRung) {
   const auto program = deferred(positive_rows());
   DeferredBindings bindings(program);
   const auto run = [&](const std::vector<float>& x) {

@@ -3,6 +3,8 @@
 tests/d3d12/tests.cmake runs all of them on Direct3D.
 """
 
+import copy
+import dataclasses
 import os
 
 from node_cases import KNOWN, failure_of, node_cases
@@ -24,6 +26,22 @@ def test_node_cases(device):
             case.model.graph.node[0].op_type: case for case in cases if "_expanded" not in case.name
         }.values()
     assert failures(cases, device) == {}
+
+
+def with_free_sizes(case):
+    model = copy.deepcopy(case.model)
+    for value in model.graph.input:
+        for dimension in value.type.tensor_type.shape.dim:
+            dimension.ClearField("dim_value")
+    return dataclasses.replace(case, model=model)
+
+
+def test_node_cases_with_every_size_left_free():
+    """Each is then compiled for the rungs of its sizes."""
+    cases = [
+        case for case in node_cases() if os.environ.get("NNPASS_ALL_CASES") or "_expanded" not in case.name
+    ]
+    assert failures(map(with_free_sizes, cases), "cpu") == {}
 
 
 def test_node_cases_without_the_optimiser():

@@ -44,12 +44,17 @@ def test_optimised_and_not(device, options):
         check(seed, device, options)
 
 
+def test_with_sizes_that_nobody_declared():
+    for seed in range(COUNT or 50):
+        check(seed, "cpu", "", {"x": [None] * graph_and_outputs(seed)[0].inputs["x"].ndim})
+
+
 def test_with_sizes_that_vary(device):
     refused = 0
     for seed in seeds(device):
         try:
             check_in_range(seed, device)
         except library.Refused:
-            # A size that varies cannot also broadcast, as the same size fixed at 1 does.
+            # A size that the model derives cannot broadcast, as the same size fixed at 1 does.
             refused += 1
     assert refused <= len(seeds(device)) / 4

@@ -4,9 +4,45 @@
 
 #include "api/frame_networks.h"
 #include "api/vulkan/recorded_frames.h"
+#include "nnpass/nnpass_saved.h"
 
 namespace nnpass::api_test {
 namespace {
+
+TEST_F(RecordedFrames, EachPartOfASavedRangeIsRecordedWithoutAllocating) {
+  const Device device = adopt(watched_loader);
+  const Graph graph;
+  graph.output("y", graph.node("MatMul", {graph.input("x", f32, {free_size, 2}),
+                                          graph.constant({2, 2}, {1, 2, 3, 4})}));
+  const CompileOptions options = {.settings = {{"size", "x[0]=1,2..40"}}};
+  const auto saved = detail::make(nnpass_blob_release, nnpass_compile_to_memory, device.get(), graph.get(),
+                                  detail::compile_options(options).get());
+  const Program program =
+      device.compile(Graph(detail::make(nnpass_graph_release, nnpass_graph_parse_saved,
+                                        nnpass_blob_data(saved.get()), nnpass_blob_size(saved.get()))));
+  EXPECT_EQ(program.info().compiles, 0);
+  const Tensor ones = device.allocate(program.inputs()[0].desc);
+  ones.upload(std::vector<float>(40 * 2, 1));
+  const Bindings bindings(program);
+  const renderer::Commands commands = gpu->make_commands();
+  int frame = 0;
+  for (const int64_t rows : {33, 1, 7, 1}) {
+    const Tensor x = ones.view({f32, {rows, 2}});
+    const Tensor y = device.allocate({f32, {rows, 2}});
+    gpu->begin(commands);
+    watch_vulkan_calls();
+    bindings.set("x", x);
+    bindings.set("y", y);
+    vulkan::record(commands.buffer, bindings);
+    const VulkanCalls calls = stop_watching();
+    gpu->submit(commands);
+    gpu->wait(commands);
+    EXPECT_TRUE(++frame <= 2 || calls.heap_allocations == 0) << calls.heap_allocations;
+    std::vector<float> expected;
+    for (int64_t row = 0; row < rows; ++row) expected.insert(expected.end(), {4, 6});
+    EXPECT_EQ(y.download<float>(), expected);
+  }
+}
 
 TEST_F(RecordedFrames, ANewSizeValueAndSliceOnEachFrameAllocateNothing) {
   const Device device = adopt(watched_loader);
