@@ -139,7 +139,8 @@ def test_stages_follow_the_data_to_other_rungs_and_to_nothing():
 def test_ranges_reach_the_branches_of_an_if():
     model = parsed(
         """g (bool c, float[n,8] x) => (float[n,8] y) {
-        y = If(c) <then_branch = t () => (a) { a = MatMul(x, w) }, else_branch = e () => (b) { b = Abs(x) }> }""",
+        y = If(c) <then_branch = t () => (a) { a = MatMul(x, w) },
+                   else_branch = e () => (b) { b = Abs(x) }> }""",
         w=noise(8, 8),
     )
     feeds = [
@@ -167,7 +168,7 @@ def test_sizes_are_declared_by_name_with_a_step(device):
     feeds = [{"x": noise(1, 4, h, w)} for h, w in [(8, 12), (20, 4)]]
     program, counts = compiles_for(U_NET, feeds, device, size={"h": (4, 32, 4), "x[3]": "4..16:4"})
     assert counts == [0, 0] and program.info().compiles == 1 and program.inputs[0].shape == (1, 4, 32, 16)
-    with pytest.raises(nnpass.Error, match="it is 1x4x10x12, but the program takes 1x4x4..32:4x4..16:4"):
+    with pytest.raises(nnpass.Error, match=r"it is 1x4x10x12, but the program takes 1x4x4..32:4x4..16:4"):
         program(noise(1, 4, 10, 12))
 
 
