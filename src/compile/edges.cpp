@@ -72,7 +72,7 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
                            const ops::Extension* extension) {
   const ops::GivenSizes given = options.rung ? *options.rung : declared_sizes_of(model, options);
   if (options.textures.empty() && options.feedback.empty())
-    return ops::lower(model, shapes, {}, extension, given);
+    return ops::lower(model, shapes, {}, extension, given, options.padded);
   ops::Model with_motion = model;
   io::add_motion_inputs(with_motion, shapes, options.feedback);
   io::check_texture_names(with_motion, options.textures);
@@ -92,7 +92,7 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
       std::ranges::transform(extents.at(name), shape.begin(), &io::Padding::padded);
   };
   ir::Graph graph =
-      ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, given);
+      ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, given, options.padded);
   io::add_feedback(graph, options.feedback, extents);
   drop_fed_outputs(graph, model, options);
   io::add_textures(graph, options.textures, extents);

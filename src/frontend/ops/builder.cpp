@@ -48,10 +48,28 @@ void Builder::add_output(std::string name, const Operand& x) {
   graph_.outputs.push_back({std::move(name), *value});
 }
 
-ir::Graph Builder::finish() {
-  std::erase_if(graph_.nodes,
-                [&](const ir::Node& node) { return graph_.values[node.stores[0].value].constant; });
+ir::Graph Builder::finish(const std::set<std::string>& padded) {
+  std::erase_if(graph_.nodes, [&](const ir::Node& node) {
+    return graph_.values[node.stores[0].value].constant || dropped_.contains(node.stores[0].value);
+  });
+  for (const ir::ValueId value : dropped_) graph_.values[value] = {};
+  if (has_counts()) keep_counts_on_device(graph_, counts_, padded);
+  if (first_temporary_size_) graph_.sizes.resize(*first_temporary_size_);
   return std::move(graph_);
+}
+
+Expr Builder::add_temporary_size(std::string name, ir::Interval range) {
+  if (!first_temporary_size_) first_temporary_size_ = static_cast<int>(graph_.sizes.size());
+  return add_size(std::move(name), range);
+}
+
+Expr Builder::count(const Operand& x, const Expr& bound) {
+  if (bound.bounds().max == 0) return 0;
+  const bool is_fixed = !known_.depends_on_data(x.element) && ir::fixed_sizes({bound}) && known_.elements(x);
+  if (!allows_counts_ || is_in_loop_ || is_fixed) return size(x, "the size of its result");
+  const Expr variable = add_temporary_size("the count of " + origin_.place, {0, bound.bounds().max});
+  counts_.push_back({variable.id(), add_node(ir::Map(), x)});
+  return variable;
 }
 
 void Builder::supply(const Operand& input, std::shared_ptr<const Resident> tensor) {
@@ -75,7 +93,7 @@ void Builder::await_inputs(const std::string& reason) {
 void Builder::await_sizes(std::string_view what, const Shape& culprits) {
   awaited_sizes_ = ir::sizes_in(culprits);
   if (awaited_sizes_.empty()) {
-    for (int id = 0; id < std::ssize(graph_.sizes); ++id) awaited_sizes_.insert(id);
+    for (int id = 0; id < first_temporary_size_.value_or(std::ssize(graph_.sizes)); ++id) awaited_sizes_.insert(id);
   }
   await_inputs(
       fmt::format("{} depends on a size that varies, so each shape is compiled on first use; give the "

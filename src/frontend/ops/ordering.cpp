@@ -16,27 +16,32 @@ void check_length(const Expr& extent) {
     fail(Fault::unsupported, "it cannot order or search more than {} elements", kLongest);
 }
 
+/// In a type of 32 or 64 bits that holds all its values.
+Operand in_whole_words(const Operand& x) {
+  return is_float(x.type) || byte_size(x.type) >= 4 ? widened(x) : converted(x, DataType::i32);
+}
+
+Operand run(Builder& graph, ir::Algorithm algorithm, std::vector<Operand> inputs, DataType type, const Shape& shape) {
+  return graph.compute(ir::Routine{std::move(algorithm), std::move(inputs)}, {type, shape, ir::result(0, type)});
+}
+
 }  // namespace
 
-Operand scan(Builder& graph, Operand x, int axis, const Combine& combine,
-             const std::function<Expr(const Index&, const Expr&)>& belong_together) {
-  // Each pass multiplies the reach of every element by the number of taps.
-  constexpr int64_t kTaps = 8;
+Operand scan(Builder& graph, const Operand& x, int axis, const Combine& combine) {
+  // As a Map, a short one is fused with its neighbours, and can give sizes.
+  constexpr int64_t kLongestInMap = 8;
   const int64_t longest = x.shape[axis].bounds().max;
-  x = widened(x);
-  for (int64_t reach = 1; reach < longest; reach *= kTaps) {
-    x = graph.store(tabulate(x.type, x.shape, [&](const Index& at) {
-      Expr so_far = x.at(at);
-      for (int64_t back = reach; back < std::min(longest, reach * kTaps); back += reach) {
-        const Expr earlier = ir::max(at[axis] - back, 0);
-        const Expr counts =
-            ir::le(back, at[axis]) & (belong_together ? belong_together(at, earlier) : ir::boolean(true));
-        so_far = ir::select(counts, combine(x.at(replaced(at, axis, earlier)), so_far), so_far);
-      }
+  if (longest <= kLongestInMap) {
+    return tabulate(compute_type(x.type), x.shape, [&](const Index& at) {
+      Expr so_far = x.at(replaced(at, axis, 0));
+      for (int64_t i = 1; i < longest; ++i)
+        so_far = ir::select(ir::le(i, at[axis]), combine(so_far, x.at(replaced(at, axis, ir::min(i, at[axis])))), so_far);
       return so_far;
-    }));
+    });
   }
-  return x;
+  const Operand wide = in_whole_words(x);
+  const ir::Scan algorithm = {axis, combine(ir::local(0, wide.type), ir::local(1, wide.type))};
+  return converted(run(graph, algorithm, {wide}, wide.type, x.shape), compute_type(x.type));
 }
 
 Expr count_leading(const Expr& extent, const std::function<Expr(const Expr&)>& holds) {
@@ -50,42 +55,24 @@ Expr count_leading(const Expr& extent, const std::function<Expr(const Expr&)>& h
   return as_position(count, extent + 1);
 }
 
-Operand sort_order(Builder& graph, const Shape& rows, const Expr& extent, const Expr& count,
-                   const Precedes& precedes) {
-  // A merge sort in which each element of a merged run finds its own source. Runs are cut to `count`, and
-  // filled with a position that sorts last.
-  check_length(extent);
-  const Expr none = highest(DataType::i32);
-  const size_t rank = rows.size();
-  if (count.is(0)) return {DataType::i32, joined(rows, {0}), none};
-  Operand runs = tabulate(DataType::i32, joined(rows, {extent, 1}),
-                          [&](const Index& at) { return ir::cast(DataType::i32, at[rank]); });
-  for (int64_t span = 2; span < 2 * extent.bounds().max; span *= 2) {
-    const Shape shape = joined(rows, {ir::ceil_div(extent, span), std::min(span, count.bounds().max)});
-    const Index at = ir::axes(shape);
-    const Index row = part_of(at, 0, rank);
-    const Expr& place = at[rank + 1];
-    const auto entry = [&](int side, const Expr& i) {
-      const Index source = {2 * at[rank] + side, i};
-      return ir::guarded(ir::inside(source, part_of(runs.shape, rank)), runs.at(joined(row, source)), none);
-    };
-    const auto right_first = [&](const Expr& left, const Expr& right) {
-      return ir::ne(right, none) &
-             (ir::eq(left, none) | precedes(row, as_position(right, extent), as_position(left, extent)));
-    };
-    Expr from_left = count_leading(runs.shape.back(), [&](const Expr& i) {
-      return ir::lt(i, place) & ~right_first(entry(0, i), entry(1, place - i - 1));
-    });
-    // A comparison with a loop of its own would have the search's loop inside it.
-    if (precedes(row, at[rank], place).has_fold()) {
-      from_left = as_position(graph.store({DataType::i32, shape, ir::cast(DataType::i32, from_left)}).element,
-                              runs.shape.back() + 1);
-    }
-    const Expr left = entry(0, from_left);
-    const Expr right = entry(1, place - from_left);
-    runs = graph.store({DataType::i32, shape, ir::select(right_first(left, right), right, left)});
-  }
-  return sliced(picked(runs, static_cast<int>(rank), 0), static_cast<int>(rank), 0, count);
+Operand sort_order(Builder& graph, const Operand& keys, const Expr& count, bool descending) {
+  check_length(keys.shape.back());
+  return run(graph, ir::Sort{descending}, {in_whole_words(keys)}, DataType::i32,
+             replaced(keys.shape, rank_of(keys) - 1, count));
+}
+
+Operand scatter(Builder& graph, const Operand& data, const Operand& targets, const Operand& updates,
+                std::optional<Op> op) {
+  check_length(targets.shape.back());
+  if (!op) return run(graph, ir::Scatter(), {data, targets, updates}, data.type, data.shape);
+  const Operand wide = in_whole_words(data);
+  const ir::Scatter algorithm = {ir::make(*op, {ir::local(0, wide.type), ir::local(1, wide.type)})};
+  return converted(run(graph, algorithm, {wide, targets, in_whole_words(updates)}, wide.type, data.shape), data.type);
+}
+
+Operand unsorted(Builder& graph, const Operand& values, const Operand& order) {
+  return run(graph, ir::Scatter{.has_unique_targets = true},
+             {with_element(values, ir::number(values.type, 0)), order, values}, values.type, values.shape);
 }
 
 Expr sorts_before(const Expr& a, const Expr& b) {
@@ -100,13 +87,10 @@ Expr as_position(const Expr& integer, const Expr& extent) {
 Operand positions_of_true(Builder& graph, const Operand& mask) {
   const Expr extent = mask.shape[0];
   if (extent.is(0)) return {DataType::i32, {0}, ir::number(DataType::i32, 0)};
-  const Operand counts = graph.store(scan(graph, converted(mask, DataType::i32), 0, std::plus<>()));
-  const Expr total = graph.size(picked(counts, 0, extent - 1), "the size of its result");
-  return graph.store(tabulate(DataType::i32, {total}, [&](const Index& at) {
-    return ir::cast(DataType::i32, count_leading(extent, [&](const Expr& i) {
-                      return ir::le(counts.at({i}), ir::cast(DataType::i32, at[0]));
-                    }));
-  }));
+  check_length(extent);
+  // It is held, so that a stage which gives the count keeps the positions.
+  const Binding all = graph.bind(run(graph, ir::Compaction(), {mask}, DataType::i32, {extent + 1}));
+  return sliced(all.tensor, 0, 1, graph.count(picked(all.tensor, 0, 0), extent));
 }
 
 Operand stacked(Builder& graph, std::vector<Operand> steps) {
@@ -124,11 +108,15 @@ Operand stacked(Builder& graph, std::vector<Operand> steps) {
   return steps.at(0);
 }
 
-int64_t unrolled_steps(const Builder& graph, const Expr& extent) {
+void check_steps(const Builder& graph, const Expr& extent) {
   if (extent.bounds().max > kMaxSteps) {
     fail(Fault::unsupported, "a sequence of {} is above the limit of {} steps", graph.text(extent),
          kMaxSteps);
   }
+}
+
+int64_t unrolled_steps(const Builder& graph, const Expr& extent) {
+  check_steps(graph, extent);
   return extent.bounds().max;
 }
 

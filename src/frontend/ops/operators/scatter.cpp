@@ -1,7 +1,5 @@
-// Each element of the result looks for the updates that are aimed at it, so nothing writes at a position
-// that depends on data. An update that is out of range fails the run, and is dropped.
-#include <algorithm>
-#include <numeric>
+// Writing at positions that data gives. An update that is out of range fails the run, and is dropped.
+#include <optional>
 
 #include "frontend/ops/functions.h"
 #include "frontend/ops/limits.h"
@@ -14,129 +12,36 @@
 namespace nnpass::ops {
 namespace {
 
-/// `data` is (rows..., position, rest...), `targets` is (rows..., update) in int32, and `updates` is
-/// (rows..., update, rest...). With no `combine`, the last update replaces the element.
-struct Scatter {
-  Operand data;
-  Operand targets;
-  Operand updates;
-  Combine combine;
+Expr with_update(std::optional<Op> op, const Expr& element, const Expr& update) {
+  if (!op) return update;
+  if (element.type() != DataType::boolean) return ir::make(*op, {element, update});
+  return *op == Op::max ? element | update : element & update;
+}
 
-  int axis() const { return rank_of(targets) - 1; }
-  Expr count() const { return targets.shape.back(); }
-
-  Operand by_trying_each() const {
-    return tabulate(data.type, data.shape, [&](const Index& at) {
-      return ir::fold(count(), data.element, [&](const Expr& i, const Expr& so_far) {
-        const Expr update = updates.at(replaced(at, axis(), i));
-        const Expr is_here =
-            ir::eq(targets.at(joined(part_of(at, 0, axis()), {i})), ir::cast(DataType::i32, at[axis()]));
-        return ir::select(is_here, combine ? combine(so_far, update) : update, so_far);
-      });
+/// As `scatter` has it. With few updates, each element looks for its own, which makes a Map.
+Operand apply_updates(Builder& graph, const Operand& data, const Operand& targets, const Operand& updates,
+                      std::optional<Op> op = {}) {
+  constexpr int64_t kMostTried = 4;
+  const int axis = rank_of(targets) - 1;
+  const Expr count = targets.shape.back();
+  if (data.shape[axis].bounds().max >= INT32_MAX)
+    fail(Fault::unsupported, "it cannot scatter to 2^31 or more positions");
+  if (count.bounds().max > kMostTried) return scatter(graph, data, targets, updates, op);
+  return tabulate(data.type, data.shape, [&](const Index& at) {
+    return ir::fold(count, data.element, [&](const Expr& i, const Expr& so_far) {
+      const Expr target = targets.at(joined(part_of(at, 0, axis), {i}));
+      return ir::select(ir::eq(target, ir::cast(DataType::i32, at[axis])),
+                        with_update(op, so_far, updates.at(replaced(at, axis, i))), so_far);
     });
-  }
-
-  Expr in_row(const Operand& x, const Index& at, const Expr& i) const {
-    return x.at(joined(part_of(at, 0, axis()), {i}));
-  }
-
-  /// Both are int32.
-  struct Order {
-    Operand updates;  ///< (rows..., update): by their targets.
-    Operand last;     ///< (rows..., position): the place in that order of its last update, or -1.
-  };
-
-  /// Folding the device's merge sort would take a hundred times as long.
-  std::optional<Order> order_of_constants(Builder& graph) const {
-    const auto sizes = ir::fixed_sizes(part_of(data.shape, 0, axis() + 1));
-    const int64_t positions = sizes ? ir::element_count(ir::to_shape(*sizes)).bounds().max : 0;
-    const auto content =
-        0 < positions && positions <= kMaxFoldedElements ? graph.content(targets) : std::nullopt;
-    if (!sizes || !content) return std::nullopt;
-    const Bytes order = Bytes::allocate(content->size());
-    const Bytes last = Bytes::allocate(positions * sizeof(int32_t));
-    std::ranges::fill(last.as<int32_t>(), -1);
-    const int64_t length = count().bounds().max;
-    const int64_t extent = sizes->back();
-    for (int64_t row = 0; row < positions / extent; ++row) {
-      const auto aims = content->as<const int32_t>().subspan(row * length, length);
-      const auto sorted = order.as<int32_t>().subspan(row * length, length);
-      std::iota(sorted.begin(), sorted.end(), 0);
-      std::ranges::stable_sort(sorted, {}, [&](int32_t update) { return aims[update]; });
-      for (int32_t place = 0; place < length; ++place) {
-        const int32_t target = aims[sorted[place]];
-        if (0 <= target && target < extent) last.as<int32_t>()[row * extent + target] = place;
-      }
-    }
-    return Order{graph.constant({DataType::i32, ir::largest_sizes(targets.shape), order}),
-                 graph.constant({DataType::i32, *sizes, last})};
-  }
-
-  Operand by_sorting(Builder& graph) const {
-    const Shape rows = part_of(targets.shape, 0, axis());
-    const std::optional<Order> known = order_of_constants(graph);
-    const Operand order =
-        known
-            ? known->updates
-            : sort_order(graph, rows, count(), count(), [&](const Index& row, const Expr& a, const Expr& b) {
-                return ir::lt(in_row(targets, row, a), in_row(targets, row, b));
-              });
-    const auto in_order = [&](const Operand& x) {
-      return tabulate(x.type, x.shape, [&](const Index& at) {
-        return x.at(replaced(at, axis(), as_position(in_row(order, at, at[axis()]), count())));
-      });
-    };
-    const Operand sorted = graph.store(in_order(targets));
-    Operand totals = in_order(updates);
-    if (combine) {
-      totals = scan(graph, graph.store(totals), axis(), combine, [&](const Index& at, const Expr& earlier) {
-        return ir::eq(in_row(sorted, at, earlier), in_row(sorted, at, at[axis()]));
-      });
-    }
-    const Operand last =
-        known ? known->last
-              : graph.store(tabulate(DataType::i32, part_of(data.shape, 0, axis() + 1), [&](const Index& at) {
-                  const Expr here = ir::cast(DataType::i32, at[axis()]);
-                  const Expr found =
-                      count_leading(count(),
-                                    [&](const Expr& i) { return ir::le(in_row(sorted, at, i), here); }) -
-                      1;
-                  return ir::select(ir::eq(in_row(sorted, at, ir::max(found, 0)), here),
-                                    ir::cast(DataType::i32, found), -1);
-                }));
-    return tabulate(data.type, data.shape, [&](const Index& at) {
-      const Expr found = in_row(last, at, at[axis()]);
-      const Expr total = totals.at(replaced(at, axis(), as_position(found, count())));
-      return ir::select(ir::le(0, found), combine ? combine(data.element, total) : total, data.element);
-    });
-  }
-
-  Operand lower(Builder& graph) {
-    constexpr int64_t kMostTried = 32;
-    if (data.shape[axis()].bounds().max >= INT32_MAX)
-      fail(Fault::unsupported, "it cannot scatter to 2^31 or more positions");
-    if (count().bounds().max <= kMostTried) return by_trying_each();
-    if (count().bounds().min == 0) add_idle_update();
-    targets = graph.store(targets);
-    return by_sorting(graph);
-  }
-
-  /// A search needs something to look at.
-  void add_idle_update() {
-    const Expr given = count();
-    for (Operand* x : {&targets, &updates}) {
-      *x = tabulate(x->type, replaced(x->shape, axis(), given + 1),
-                    [&](const Index& at) { return ir::guarded(ir::lt(at[axis()], given), x->at(at), -1); });
-    }
-  }
-};
+  });
+}
 
 Operand scattered_mean(Builder& graph, const Operand& data, const Operand& targets, const Operand& updates) {
   require(data.type != DataType::boolean, "bool has no mean");
   DataType wide = byte_size(data.type) < 4 ? DataType::i32 : DataType::i64;
   if (is_float(data.type) || data.type == DataType::u64) wide = compute_type(data.type);
   const auto sum = [&](const Operand& first, const Operand& others) {
-    return graph.store(Scatter{first, targets, others, std::plus<>()}.lower(graph)).element;
+    return graph.store(apply_updates(graph, first, targets, others, Op::add)).element;
   };
   const Expr one = ir::number(wide, 1);
   const Expr total = sum(converted(data, wide), converted(updates, wide));
@@ -151,17 +56,17 @@ std::string scatter_reduction(const Call& call) {
 }
 
 /// For any reduction but the mean.
-Combine scatter_combiner(const Call& call) {
+std::optional<Op> scatter_op(const Call& call) {
   const std::string name = scatter_reduction(call);
-  if (name == "none") return {};
-  Op op = name == "add" ? Op::add : name == "mul" ? Op::mul : name == "max" ? Op::max : Op::min;
-  if (call.input(0).type == DataType::boolean) op = op == Op::add || op == Op::max ? Op::bit_or : Op::bit_and;
-  return [op](const Expr& a, const Expr& b) { return ir::make(op, {a, b}); };
+  if (name == "none") return std::nullopt;
+  const Op op = name == "add" ? Op::add : name == "mul" ? Op::mul : name == "max" ? Op::max : Op::min;
+  if (call.input(0).type != DataType::boolean) return op;
+  return op == Op::add || op == Op::max ? Op::max : Op::min;
 }
 
 Operand scattered(const Call& call, const Operand& data, const Operand& targets, const Operand& updates) {
   if (scatter_reduction(call) == "mean") return scattered_mean(call.graph, data, targets, updates);
-  return Scatter{data, targets, updates, scatter_combiner(call)}.lower(call.graph);
+  return apply_updates(call.graph, data, targets, updates, scatter_op(call));
 }
 
 /// The same as `position_in`, but with no clamp to hide the form of an index that cannot be negative.
@@ -178,9 +83,8 @@ std::optional<Operand> assigned(const Call& call, const Operand& data, const Ind
   if (!inverse) return std::nullopt;
   const Expr is_assigned = inverse->exists & ir::inside(inverse->point, updates.shape);
   const Expr update = ir::guarded(is_assigned, updates.at(inverse->point));
-  const Combine combine = scatter_combiner(call);
-  if (combine)
-    return with_element(data, ir::select(is_assigned, combine(data.element, update), data.element));
+  if (const auto op = scatter_op(call))
+    return with_element(data, ir::select(is_assigned, with_update(op, data.element, update), data.element));
   return with_element(data, ir::guarded(is_assigned, updates.at(inverse->point), data.element));
 }
 
@@ -258,10 +162,9 @@ void max_unpool(Call& call) {
   const Shape list = {ir::element_count(x.shape)};
   const Expr target = ir::cast(
       DataType::index, reshaped(call.graph.shaped(call.indices(1), x.shape, "the indices"), list).element);
-  Scatter scatter = {{x.type, {size}, ir::number(x.type, 0)},
-                     {DataType::i32, list, ir::cast(DataType::i32, ir::clamp(target, -1, size))},
-                     reshaped(x, list)};
-  call.output(reshaped(scatter.lower(call.graph), shape));
+  const Operand targets = {DataType::i32, list, ir::cast(DataType::i32, ir::clamp(target, -1, size))};
+  const Operand zeros = {x.type, {size}, ir::number(x.type, 0)};
+  call.output(reshaped(apply_updates(call.graph, zeros, targets, reshaped(x, list)), shape));
 }
 
 void tensor_scatter(Call& call) {

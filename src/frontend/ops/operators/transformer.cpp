@@ -147,30 +147,40 @@ class LinearAttention {
     Operand state = {type_, state_shape_, ir::number(type_, 0)};
     if (call_.has_input(3))
       state = converted(graph_.shaped(call_.input(3), state_shape_, "past_state"), type_);
-    std::vector<Operand> outputs;
-    std::vector<Operand> states;
-    for (int64_t t = 0; t < std::max<int64_t>(unrolled_steps(graph_, length), 1); ++t) {
-      state = graph_.store(
-          with_element(state, ir::select(ir::lt(t, length), next_state(state, t).element, state.element)));
-      outputs.push_back(read(state, step_of(query_, t), score_scale(call_, query_)));
-      states.push_back(state);
-    }
-    const auto in_time = [&](std::vector<Operand>& steps) {
-      return sliced(stacked(graph_, std::move(steps)), 0, 0, length);
+    const auto step = [&](const Expr& t, const std::vector<Operand>& before) {
+      const Operand after = graph_.store(with_element(
+          state, ir::select(ir::lt(t, length), next_state(before[0], t).element, before[0].element)));
+      std::vector<Operand> results = {after, read(after, step_of(query_, t), score_scale(call_, query_))};
+      if (call_.wants(2)) results.push_back(after);
+      return results;
     };
-    call_.output(converted(merge_heads(with_axis_moved(in_time(outputs), 0, 2)), call_.input(0).type));
-    call_.output(1, converted(state, state_type));
-    if (call_.wants(2)) call_.output(2, converted(with_axis_moved(in_time(states), 0, 1), state_type));
+    const std::optional<std::vector<Operand>> looped = graph_.loop(length, {state}, step);
+    const std::vector<Operand> results = looped ? *looped : unrolled(length, state, step);
+    call_.output(converted(merge_heads(with_axis_moved(results[1], 0, 2)), call_.input(0).type));
+    call_.output(1, converted(results[0], state_type));
+    if (call_.wants(2)) call_.output(2, converted(with_axis_moved(results[2], 0, 1), state_type));
   }
 
  private:
+  std::vector<Operand> unrolled(const Expr& length, const Operand& state, const Builder::LoopStep& step) const {
+    std::vector<Operand> results = {state};
+    std::vector<std::vector<Operand>> sequences;
+    for (int64_t t = 0; t < std::max<int64_t>(unrolled_steps(graph_, length), 1); ++t) {
+      results = step(t, results);
+      sequences.resize(results.size());
+      for (size_t i = 1; i < results.size(); ++i) sequences[i].push_back(results[i]);
+    }
+    for (size_t i = 1; i < results.size(); ++i) results[i] = sliced(stacked(graph_, sequences[i]), 0, 0, length);
+    return results;
+  }
+
   Operand headed(int input, int64_t own_heads, int64_t heads) const {
     const Operand x = converted(split_heads(graph_, call_.input(input), own_heads), type_);
     return tabulate(type_, replaced(x.shape, 1, heads),
                     [&](const Index& at) { return x.at(replaced(at, 1, at[1] / (heads / own_heads))); });
   }
 
-  static Operand step_of(const Operand& x, int64_t t) {
+  static Operand step_of(const Operand& x, const Expr& t) {
     const Operand step = picked(x, 2, t);
     return with_element(step, ir::guarded(ir::lt(t, x.shape[2]), step.element));
   }
@@ -186,7 +196,7 @@ class LinearAttention {
                           {type_, shape, ir::result(0, type_) * scale});
   }
 
-  Operand next_state(Operand state, int64_t t) const {
+  Operand next_state(Operand state, const Expr& t) const {
     const Index at = ir::axes(state_shape_);
     if (call_.has_input(4)) state.element = state.element * exp(step_of(decay_, t).at(erased(at, 3)));
     const Operand key = step_of(key_, t);
@@ -241,7 +251,7 @@ Operators transformer_operators() {
        flex_attention},
       {"RotaryEmbedding", 3, 4, floats, "interleaved num_heads rotary_embedding_dim", rotary_embedding},
       {"LinearAttention", 3, 6, floats, "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads",
-       [](Call& call) { LinearAttention(call).lower(); }, "Unrolled."},
+       [](Call& call) { LinearAttention(call).lower(); }},
       {"CausalConvWithState", 2, 4, floats, "activation dilation", causal_conv},
   };
 }
