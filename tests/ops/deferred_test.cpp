@@ -10,8 +10,8 @@ namespace {
 using harness::ModelBuilder;
 using testing::ElementsAre;
 
-std::shared_ptr<DeferredProgram> deferred(const ops::Model& model, const Options& options = {}) {
-  const harness::TestDevice& device = harness::devices().front();
+std::shared_ptr<DeferredProgram> deferred(const ops::Model& model, const Options& options = {},
+                                          const harness::TestDevice& device = harness::devices().front()) {
   return std::make_shared<DeferredProgram>(model, options, device.device, device.kernels, "a test");
 }
 
@@ -44,7 +44,10 @@ ops::Model positive_rows() {
 }
 
 TEST(Deferred, AllShapesReadOneCopyOfTheWeights) {
-  const auto program = deferred(dense_layer());
+  // A GPU packs weights for its tiles, which differ from rung to rung.
+  const harness::TestDevice* cpu = harness::find_device("cpu");
+  if (cpu == nullptr) GTEST_SKIP() << "the CPU is not among the devices to test";
+  const auto program = deferred(dense_layer(), {}, *cpu);
   const auto first = program->for_shapes({{40, 64}}).variant;
   ASSERT_EQ(first->weights.size(), 1);
   EXPECT_GE(first->weights[0]->region().bytes, 64 * 64 * 4);

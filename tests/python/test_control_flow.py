@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import library
-from command_line import devices, nnpass, refusal
+from command_line import devices, nnpass
 from graphs import assert_agree, peer_outputs
 from tiny_models import save_model
 
@@ -132,7 +132,8 @@ def test_the_command_line_runs_stages_and_says_so(device):
     assert np.load("at.npy").tolist() == [[0, 2]]
     [note] = json.loads(nnpass("explain", *words, "--json"))["notes"]
     assert note.startswith('node "at" (NonZero): the size of its result depends on data')
-    assert 'node "at" (NonZero)' in refusal("explain", *words, "--profile")
+    kernels = json.loads(nnpass("explain", *words, "--profile", "--quick", "--json"))["kernels"]
+    assert kernels and all("time_us" in kernel for kernel in kernels)
 
 
 def test_stages_can_be_timed():

@@ -35,9 +35,11 @@ ir::Expr with_axes_as_sizes(const ir::Graph& graph, const ir::Expr& expr) {
 /// An operand as float32 rows of features, which can be read up to a multiple of `lanes`.
 class FeatureRows {
  public:
-  FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand, int64_t lanes)
+  /// Each row is read once for every few of the `readers`.
+  FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand, int64_t lanes,
+              const ir::Expr& readers = 1)
       : features_(*operand.shape[2].as_int()) {
-    if (try_in_place(builder, signature, operand, lanes)) return;
+    if (try_in_place(builder, signature, operand, lanes, readers)) return;
     const ir::Shape shape = {operand.shape[0], operand.shape[1], ceil_div(operand.shape[2], lanes) * lanes};
     const ir::Index at = axes(shape);
     const ir::ValueId copy =
@@ -68,7 +70,7 @@ class FeatureRows {
 
  private:
   bool try_in_place(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand,
-                    int64_t lanes) {
+                    int64_t lanes, const ir::Expr& readers) {
     const ir::Expr& load = operand.element;
     if (load.op() != ir::Op::load || !condition_of(load).is(1)) return false;
     const DataType type = builder.graph().values[load.id()].type;
@@ -77,6 +79,9 @@ class FeatureRows {
     const ir::Expr start = substitute(offset, ir::Variable::axis, {ir::Expr(), 0, 0});
     const auto within = as_affine(offset - start, operand.shape);
     if (!within || start.has_load() || !within->strides[2].is(1)) return false;
+    // Rows with other heads between them defeat the prefetcher, which soon costs more than a copy.
+    constexpr int64_t kMostReadersInPlace = 256;
+    if (readers.bounds().min > kMostReadersInPlace && !within->strides[1].is(features_)) return false;
     buffer_ = signature.read(load.id());
     is_float16_ = type == DataType::f16;
     pitch_ = within->strides[1];
@@ -100,8 +105,8 @@ class AttentionTask final : public plan::HostTask {
         scale_(attention.plain_scale()),
         width_(kernels_.panel_width(attention.queries().bounds().max)),
         queries_(builder, signature, attention.query, 1),
-        keys_(builder, signature, attention.key, 1),
-        values_(builder, signature, attention.value, kernels_.lanes),
+        keys_(builder, signature, attention.key, 1, attention.queries()),
+        values_(builder, signature, attention.value, kernels_.lanes, attention.queries()),
         key_end_(with_axes_as_sizes(builder.graph(),
                                     attention.key_end.has_load() ? attention.keys() : attention.key_end)),
         score_(isa, signature,
