@@ -9,6 +9,7 @@
 #include "interpreter/cost.h"
 #include "interpreter/node_runner.h"
 #include "interpreter/routines.h"
+#include "interpreter/strided_copy.h"
 #include "ir/loop_body.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -97,7 +98,8 @@ class Tensors {
     } else {
       const DataType type = ir::result_type(node, 0);
       results = {Bytes::allocate(bytes_of({type, node.domain}))};
-      run_algorithm(node.as<ir::Routine>()->algorithm, inputs, {type, ir::sizes_for(node.domain, sizes_), results[0]});
+      run_algorithm(node.as<ir::Routine>()->algorithm, inputs,
+                    {type, ir::sizes_for(node.domain, sizes_), results[0]});
     }
     for (const ir::Store& store : node.stores) {
       const ir::Value result = {ir::result_type(node, store.element.id()), graph_.values[store.value].shape};
@@ -162,6 +164,7 @@ Bytes fold(const ir::Graph& graph, const ir::Operand& operand) {
   for (const ir::Expr& load : ir::loads_in(operand.element))
     original += std::ssize(tensors.content(load.id()).span());
   check_computed_bytes(static_cast<int64_t>(tensors.bytes_of({operand.type, operand.shape})), original);
+  if (auto copied = strided_copy(graph, operand)) return std::move(*copied);
   return tensors.evaluate(operand);
 }
 
