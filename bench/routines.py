@@ -1,8 +1,8 @@
 """Times sorts, scans, scatters, suppression and recurrent layers: python bench/routines.py DEVICE [WORD...]
 
-On the CPU the peer is ONNX Runtime, and both get one thread and are timed by the process's clock. On a GPU it is
-PyTorch, where that has the operator. Results are compared with ONNX Runtime's, or with nnpass's on the CPU if
-that is not installed. The words pick the cases whose names hold one of them.
+On the CPU the peer is ONNX Runtime, and both get one thread and are timed by the process's clock. On a GPU it
+is PyTorch, where that has the operator. Results are compared with ONNX Runtime's, or with nnpass's on the CPU
+if that is not installed. The words pick the cases whose names hold one of them.
 """
 
 import importlib.util
@@ -11,12 +11,14 @@ import time
 import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
-import nnpass
 import numpy as np
 import onnx
 import onnx.parser
+
+import nnpass
 
 Arrays = dict[str, np.ndarray]
 
@@ -34,7 +36,7 @@ def noise(*shape: int) -> np.ndarray:
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-def model(nodes: str, inputs: Arrays, **constants: Any) -> tuple[onnx.ModelProto, Arrays]:
+def model(nodes: str, inputs: Arrays, **constants: object) -> tuple[onnx.ModelProto, Arrays]:
     result = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g () => (y) {{ {nodes} }}')
     for name, x in inputs.items():
         kind = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
@@ -52,12 +54,13 @@ def recurrent(op: str, hidden: int, batch: int) -> Case:
     nodes = ""
     weights: dict[str, Any] = {"joined": [0, 0, -1]}
     for i, (x, y) in enumerate([("x", "m"), ("m", "y")]):
-        nodes += f"""s{i} = {op}<hidden_size={hidden}, direction="bidirectional"{late_reset}>({x}, w{i}, r{i}, b{i})
+        nodes += f"""s{i} = {op}<hidden_size={hidden}, direction="bidirectional"{late_reset}>
+                ({x}, w{i}, r{i}, b{i})
             t{i} = Transpose<perm=[0, 2, 1, 3]>(s{i})  {y} = Reshape(t{i}, joined) """
         for name, shape in ("w", (width, (i + 1) * hidden)), ("r", (width, hidden)), ("b", (2 * width,)):
             weights[f"{name}{i}"] = noise(2, *shape) / np.float32(2 * hidden**0.5)
 
-    def in_torch(torch: Any, x: Any) -> Callable[[], Any]:
+    def in_torch(torch: ModuleType, x: object) -> Callable[[], Any]:
         layers = (
             getattr(torch.nn, op)(hidden, hidden, 2, bidirectional=True).cuda().eval().requires_grad_(False)
         )
@@ -81,10 +84,8 @@ def running_sum(axis: int, *shape: int) -> Case:
 
 
 def cases() -> Iterator[Case]:
-    for op, hidden, batch in [
-        ("LSTM", 64, 1), ("LSTM", 128, 1), ("LSTM", 256, 1), ("LSTM", 512, 1), ("LSTM", 256, 16), ("GRU", 256, 1),
-    ]:  # fmt: skip
-        yield recurrent(op, hidden, batch)
+    yield from (recurrent("LSTM", hidden, 1) for hidden in (64, 128, 256, 512))
+    yield from (recurrent("LSTM", 256, 16), recurrent("GRU", 256, 1))
     yield from (top_k(50, 150000), top_k(2, 4096, 8), top_k(100000, 100000))
     yield from (running_sum(0, 1000000), running_sum(0, 512, 512))
     places = {"x": noise(65536), "at": noise(65536).argsort()[:, None]}

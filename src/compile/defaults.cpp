@@ -49,7 +49,8 @@ void fix_to_constant(ops::Model& model, const std::string& name, const std::vect
 }
 
 void add_shape_output(ops::Model& model, const std::string& output) {
-  require(std::ranges::count(model.outputs, output) != 0, "padded: the model has no output {}", quote(output));
+  require(std::ranges::count(model.outputs, output) != 0, "padded: the model has no output {}",
+          quote(output));
   const ops::Operation shape = {.type = "Shape", .inputs = {output}, .outputs = {output + ".shape"}};
   const auto is_it = [&](const ops::Operation& other) {
     return other.type == shape.type && other.inputs == shape.inputs && other.outputs == shape.outputs;
@@ -72,7 +73,8 @@ std::optional<ops::Model> with_defaults_as_inputs(const ops::Model& model, const
            options.plan.by_value.contains(name) || options.plan.fed_by.contains(name) ||
            std::ranges::count(options.textures, name, &io::TextureOption::port) != 0;
   };
-  if (std::ranges::none_of(model.defaults, is_named) && options.constants.empty() && options.padded.empty()) return std::nullopt;
+  if (std::ranges::none_of(model.defaults, is_named) && options.constants.empty() && options.padded.empty())
+    return std::nullopt;
   ops::Model opened = model;
   for (const ops::Input& input : model.defaults) {
     if (!is_named(input)) continue;

@@ -91,8 +91,8 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
     for (auto& [name, shape] : seen)
       std::ranges::transform(extents.at(name), shape.begin(), &io::Padding::padded);
   };
-  ir::Graph graph =
-      ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, given, options.padded);
+  ir::Graph graph = ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow,
+                               extension, given, options.padded);
   io::add_feedback(graph, options.feedback, extents);
   drop_fed_outputs(graph, model, options);
   io::add_textures(graph, options.textures, extents);

@@ -89,8 +89,10 @@ void run_plainly(const ir::Sort& sort, std::span<const Array> inputs, const Arra
 
 void run_plainly(const ir::Scan& scan, std::span<const Array> inputs, const Array& result) {
   // A long sum of float32 would lose its digits one term after another.
-  const bool is_float_sum = scan.combine.op() == ir::Op::add && scan.combine.depth() == 1 && is_float(result.type);
-  PairFunction combine(is_float_sum ? ir::local(0, DataType::f64) + ir::local(1, DataType::f64) : scan.combine);
+  const bool is_float_sum =
+      scan.combine.op() == ir::Op::add && scan.combine.depth() == 1 && is_float(result.type);
+  PairFunction combine(is_float_sum ? ir::local(0, DataType::f64) + ir::local(1, DataType::f64)
+                                    : scan.combine);
   const int64_t length = result.sizes[scan.axis];
   std::vector<ir::Scalar> so_far(count_between(result, scan.axis + 1));
   for (int64_t i = 0; i < count_between(result, 0); ++i) {
@@ -134,7 +136,8 @@ void run_plainly(const ir::Suppression& /*suppression*/, std::span<const Array> 
   const int64_t limit = std::min<int64_t>(element_of(inputs[3], 0).integer, result.sizes[2]);
   std::ranges::fill(result.content.as<int32_t>(), -1);
   for (int64_t row = 0; row < count_between(result, 0, 2); ++row) {
-    const std::span<const float> ends = inputs[0].content.as<float>().subspan(row / scores.sizes[1] * boxes * 4);
+    const std::span<const float> ends =
+        inputs[0].content.as<float>().subspan(row / scores.sizes[1] * boxes * 4);
     const auto overlap = [&](int64_t first, int64_t second) {
       const float* a = &ends[4 * first];
       const float* b = &ends[4 * second];
@@ -148,7 +151,8 @@ void run_plainly(const ir::Suppression& /*suppression*/, std::span<const Array> 
     for (const int32_t box : order_of_row(scores, row, true)) {
       if (count >= limit) break;
       if (std::isnan(element_of(scores, row * boxes + box).real)) continue;
-      if (std::none_of(kept, kept + count, [&](int32_t other) { return overlap(box, other); })) kept[count++] = box;
+      if (std::none_of(kept, kept + count, [&](int32_t other) { return overlap(box, other); }))
+        kept[count++] = box;
     }
   }
 }

@@ -62,8 +62,8 @@ Routine LoopBody::finish(const Expr& turns) && {
 
 DataType result_type(const Node& node, int i) {
   if (const auto* loop = node.runs<Loop>()) return loop->body->values[loop->body->outputs[i].value].type;
-  const bool gives_positions =
-      node.runs<Sort>() != nullptr || node.runs<Compaction>() != nullptr || node.runs<Suppression>() != nullptr;
+  const bool gives_positions = node.runs<Sort>() != nullptr || node.runs<Compaction>() != nullptr ||
+                               node.runs<Suppression>() != nullptr;
   return gives_positions ? DataType::i32 : node.as<Routine>()->inputs[0].type;
 }
 

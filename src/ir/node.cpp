@@ -154,7 +154,9 @@ std::vector<ValueId> inputs_of(const Node& node) {
   return inputs;
 }
 
-bool has_definition(const Node& node) { return node.as<Routine>() == nullptr && node.as<Opaque>() == nullptr; }
+bool has_definition(const Node& node) {
+  return node.as<Routine>() == nullptr && node.as<Opaque>() == nullptr;
+}
 
 Node definition_of(const Node& node) {
   NNPASS_ASSERT(node.as<Routine>() == nullptr);

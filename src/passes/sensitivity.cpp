@@ -47,7 +47,8 @@ class SensitivityFinder {
     }
 
     const bool is_product = node.as<ir::Conv>() != nullptr || node.as<ir::MatMul>() != nullptr;
-    const bool goes_on = is_result_sensitive_ && node.as<ir::Opaque>() == nullptr && node.runs<ir::Recurrence>() == nullptr &&
+    const bool goes_on = is_result_sensitive_ && node.as<ir::Opaque>() == nullptr &&
+                         node.runs<ir::Recurrence>() == nullptr &&
                          !(is_product && (multiplies_integers(node) || provenances_.is_learned(id)));
     const ir::Node core = {node.core, node.domain};
     for_each_expr(core, [&](const ir::Expr& expr, const ir::Shape&) {

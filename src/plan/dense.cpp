@@ -34,7 +34,8 @@ DenseResult::DenseResult(Builder& builder, const ir::Node& node, const ir::Store
   const DataType type = result_type(node, store.element.id());
   if (lies_densely(builder, store.value, store.index, type, shape)) return;
   value_ = builder.workspace(type, shape);
-  copy_ = {ir::Map(), shape, {{store.value, store.index, builder.graph().load(value_, axes(shape))}}, node.names};
+  copy_ = {
+      ir::Map(), shape, {{store.value, store.index, builder.graph().load(value_, axes(shape))}}, node.names};
 }
 
 void DenseResult::finish() const {

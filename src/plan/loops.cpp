@@ -42,7 +42,9 @@ class TurnTask final : public HostTask {
 
  private:
   size_t size_count() const { return own_.first + own_.values.size(); }
-  int64_t size_bytes() const { return round_up(static_cast<int64_t>(size_count() * sizeof(int64_t)), kAlignment); }
+  int64_t size_bytes() const {
+    return round_up(static_cast<int64_t>(size_count() * sizeof(int64_t)), kAlignment);
+  }
 
   std::span<const int64_t> with_own(std::span<const int64_t> sizes, int64_t* all) const {
     std::copy_n(sizes.begin(), std::min(sizes.size(), own_.first), all);
@@ -111,7 +113,8 @@ void add_loop_node(Builder& builder, const ir::Node& node) {
     if (i >= loop.states && store != node.stores.end()) {
       outputs.push_back(stacked.emplace_back(builder, node, *store).value());
     } else {
-      outputs.push_back(builder.workspace(value.type, i < loop.states ? value.shape : for_all_turns(loop, value.shape)));
+      outputs.push_back(
+          builder.workspace(value.type, i < loop.states ? value.shape : for_all_turns(loop, value.shape)));
     }
   }
   builder.add_loop(loop, inputs, outputs);
@@ -122,7 +125,8 @@ void add_loop_node(Builder& builder, const ir::Node& node) {
     if (state >= loop.states) continue;
     const ir::Operand even = builder.graph().operand(inputs[state]);
     const ir::Expr is_odd = eq(loop.turns % 2, 1);
-    add_copy(store.value, even.shape, guarded(is_odd, builder.graph().operand(outputs[state]).element, even.element));
+    add_copy(store.value, even.shape,
+             guarded(is_odd, builder.graph().operand(outputs[state]).element, even.element));
   }
 }
 
@@ -150,14 +154,16 @@ void StepBuilder::add_loop(const ir::Loop& loop, std::vector<ir::ValueId> inputs
       layouts_.join(part->second, scratch, 0, use.offset);
     } else if (is_new) {
       NNPASS_ASSERT(use.memory == Memory::persistent);
-      const Bytes& content = std::prev(std::ranges::upper_bound(body.weights, use.offset, {}, &Weights::offset))->content;
+      const Bytes& content =
+          std::prev(std::ranges::upper_bound(body.weights, use.offset, {}, &Weights::offset))->content;
       part->second = add_constant(DataType::u8, {content.size()}, content);
     }
     return part->second;
   };
   // Any size that planning has added after the turn asks for the most work.
   TurnSizes own = {loop.body->sizes.size() - 1};
-  for (const ir::NamedSize& size : std::span(body.sizes).subspan(own.first)) own.values.push_back(size.range.max);
+  for (const ir::NamedSize& size : std::span(body.sizes).subspan(own.first))
+    own.values.push_back(size.range.max);
   for (int64_t turn = 0; turn < loop.turns.bounds().max; ++turn) {
     own.values[0] = turn;
     for (const Step& planned : body.steps) {
@@ -179,11 +185,13 @@ void StepBuilder::add_loop(const ir::Loop& loop, std::vector<ir::ValueId> inputs
 
 Answer offer_loop(Site& site) {
   const bool is_recurrence = site.node().runs<ir::Recurrence>() != nullptr;
-  if (!is_recurrence && site.node().runs<ir::Loop>() == nullptr) return Decline{"takes only Loop and Recurrence"};
+  if (!is_recurrence && site.node().runs<ir::Loop>() == nullptr)
+    return Decline{"takes only Loop and Recurrence"};
   const ir::Node node = is_recurrence ? as_loop(site.graph, site.node()) : site.node();
   const ir::Loop& loop = *node.runs<ir::Loop>();
-  return Offer{.build = [node](Builder& builder) { add_loop_node(builder, node); },
-               .work = {.steps = static_cast<int>(1 + loop.turns.bounds().max * std::ssize(loop.body->nodes))}};
+  return Offer{
+      .build = [node](Builder& builder) { add_loop_node(builder, node); },
+      .work = {.steps = static_cast<int>(1 + loop.turns.bounds().max * std::ssize(loop.body->nodes))}};
 }
 
 }  // namespace nnpass::plan

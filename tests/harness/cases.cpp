@@ -205,19 +205,25 @@ void add_routines(CaseList& list) {
   list.add("sorted_scattered_and_summed", kF32, {2, 70}, [](M& m, Name x) {
     const std::string best = m.op("TopK", {x, m.integers({40})});
     const std::string at = m.op("Cast", {m.op("Mul", {best, m.scalar(9)})}, {{"to", int64_t{7}}});
-    const std::string y = m.op("ScatterElements", {x, at, best}, {{"axis", int64_t{1}}, {"reduction", "add"}});
+    const std::string y =
+        m.op("ScatterElements", {x, at, best}, {{"axis", int64_t{1}}, {"reduction", "add"}});
     return m.op("CumSum", {y, m.integers({1})});
   });
   list.add("suppressed_boxes", kF32, {1, 40, 4}, [](M& m, Name x) {
     const std::string scores = m.transpose(m.slice(x, 2, 0, 2), {0, 2, 1});
-    return m.op("ReduceSum", {m.op("NonMaxSuppression", {x, scores, m.integers({9}), m.floats({0.25})}), m.integers({0})});
+    return m.op("ReduceSum",
+                {m.op("NonMaxSuppression", {x, scores, m.integers({9}), m.floats({0.25})}), m.integers({0})});
   });
   list.add("lstm_in_a_cluster", kF32, {3, 1, 4}, [](M& m, Name x) {
-    return m.op("LSTM", {x, m.weights({2, 272, 4}), m.weights({2, 272, 68}, 0.2)}, {{"direction", "bidirectional"}});
+    return m.op("LSTM", {x, m.weights({2, 272, 4}), m.weights({2, 272, 68}, 0.2)},
+                {{"direction", "bidirectional"}});
   });
-  const auto gru = [](M& m, Name x) { return m.op("GRU", {x, m.weights({1, 30, 4}), m.weights({1, 30, 10}, 0.4)}); };
+  const auto gru = [](M& m, Name x) {
+    return m.op("GRU", {x, m.weights({1, 30, 4}), m.weights({1, 30, 10}, 0.4)});
+  };
   list.add("gru", kF32, {5, 2, 4}, gru);
-  list.add("gru_step_by_step", kF32, {3, 2, 4}, gru, "disable-kernel=cpu.recurrence,cuda.recurrence,shared.recurrence");
+  list.add("gru_step_by_step", kF32, {3, 2, 4}, gru,
+           "disable-kernel=cpu.recurrence,cuda.recurrence,shared.recurrence");
 }
 
 void add_each_optimisation_off(CaseList& list) {
@@ -242,9 +248,9 @@ void add_each_optimisation_off(CaseList& list) {
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     CaseList list;
-    for (const auto add :
-         {add_convolutions, add_products, add_pools_and_sums, add_fusions, add_networks,
-          add_ranges_and_strides, add_textures, add_quantized, add_run_state, add_routines, add_each_optimisation_off}) {
+    for (const auto add : {add_convolutions, add_products, add_pools_and_sums, add_fusions, add_networks,
+                           add_ranges_and_strides, add_textures, add_quantized, add_run_state, add_routines,
+                           add_each_optimisation_off}) {
       add(list);
     }
     return list.cases;

@@ -197,7 +197,9 @@ AS_ONNXRUNTIME = [
     single(MS + "QLinearSigmoid", *quantised(3, 4), *RESULT),
     single(MS + "QLinearLeakyRelu", *quantised(3, 4), *RESULT, alpha=0.2),
     single(MS + "QLinearGlobalAveragePool", *quantised(1, 3, 4, 4), *RESULT, channels_last=0),
-    single(MS + "QLinearAveragePool", *quantised(1, 3, 5, 4), *RESULT, kernel_shape=[3, 3], pads=[1, 0, 1, 0]),
+    single(
+        MS + "QLinearAveragePool", *quantised(1, 3, 5, 4), *RESULT, kernel_shape=[3, 3], pads=[1, 0, 1, 0]
+    ),
     single(MS + "QLinearAveragePool", *quantised(1, 5, 4, 3), *RESULT, kernel_shape=[3, 1], channels_last=1),
     single(MS + "QLinearWhere", f(3, 1) > 0, *quantised(3, 4), *quantised(4), *RESULT),
     single("ImageScaler", f(1, 3, 2, 2), scale=0.5, bias=[1.0, 2.0, 3.0], opset=7),

@@ -18,7 +18,8 @@ bool always_holds(const ir::Graph& graph, const Expr& condition) {
   constexpr int64_t kMostTried = 1 << 17;
   const std::set<int> ids = ir::sizes_in({condition});
   int64_t cases = 1;
-  for (const int id : ids) cases = saturating_mul(cases, graph.sizes[id].range.max - graph.sizes[id].range.min + 1);
+  for (const int id : ids)
+    cases = saturating_mul(cases, graph.sizes[id].range.max - graph.sizes[id].range.min + 1);
   Integers sizes(graph.sizes.size());
   for (int64_t i = 0; i < cases && cases <= kMostTried; ++i) {
     int64_t rest = i;
@@ -54,14 +55,16 @@ class Padder {
   }
 
   Shape largest(Shape shape) const {
-    for (Expr& extent : shape) extent = is_counted({extent}) ? std::max<int64_t>(extent.bounds().max, 0) : extent;
+    for (Expr& extent : shape)
+      extent = is_counted({extent}) ? std::max<int64_t>(extent.bounds().max, 0) : extent;
     return shape;
   }
 
   /// Appends the node, and says whether it has any padding.
   bool add(ir::Node node) {
     bool has_padding = is_counted(node.domain);
-    ir::for_each_expr(node, [&](Expr&, const Shape& space) { has_padding = has_padding || is_counted(space); });
+    ir::for_each_expr(node,
+                      [&](Expr&, const Shape& space) { has_padding = has_padding || is_counted(space); });
     if (has_padding) {
       pad(node);
     } else {
@@ -78,8 +81,10 @@ class Padder {
     constexpr int64_t kGood = int64_t{1} << 60;
     const Expr& index = check.indices.element;
     if (!is_counted({check.indices.shape[0], index, check.low, check.high})) return;
-    const Expr is_good = ir::le(ir::cast(DataType::i64, check.low), index) & ir::le(index, ir::cast(DataType::i64, check.high));
-    check.indices = masked(with_element(check.indices, ir::select(is_good, kGood, ir::min(index, kGood - 1))), kGood);
+    const Expr is_good = ir::le(ir::cast(DataType::i64, check.low), index) &
+                         ir::le(index, ir::cast(DataType::i64, check.high));
+    check.indices =
+        masked(with_element(check.indices, ir::select(is_good, kGood, ir::min(index, kGood - 1))), kGood);
     check.low = check.high = kGood;
   }
 
@@ -123,7 +128,8 @@ class Padder {
     if (auto* reduce = std::get_if<ir::Reduce>(&node.core)) {
       const Shape space = joined(node.domain, reduce->over);
       for (size_t i = 0; i < reduce->elements.size(); ++i)
-        reduce->elements[i] = masked({.shape = space, .element = reduce->elements[i]}, reduce->identities[i]).element;
+        reduce->elements[i] =
+            masked({.shape = space, .element = reduce->elements[i]}, reduce->identities[i]).element;
       reduce->over = largest(reduce->over);
     } else if (auto* product = std::get_if<ir::MatMul>(&node.core)) {
       pad_factor(product->a, node);
@@ -133,8 +139,10 @@ class Padder {
       pad_factor(conv->weights, node);
     } else if (auto* routine = std::get_if<ir::Routine>(&node.core)) {
       std::vector<Operand>& inputs = routine->inputs;
-      for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = masked(inputs[i], neutral_element(node, i, inputs[i].type));
-      if (node.runs<ir::Sort>() != nullptr && !ir::le(largest(node.domain).back(), inputs[0].shape.back()).is(1))
+      for (size_t i = 0; i < inputs.size(); ++i)
+        inputs[i] = masked(inputs[i], neutral_element(node, i, inputs[i].type));
+      if (node.runs<ir::Sort>() != nullptr &&
+          !ir::le(largest(node.domain).back(), inputs[0].shape.back()).is(1))
         refuse(node);
     }
     ir::Store& store = node.stores.at(0);
@@ -151,11 +159,13 @@ class Padder {
 
 }  // namespace
 
-void keep_counts_on_device(ir::Graph& graph, std::span<const Count> counts, const std::set<std::string>& padded) {
+void keep_counts_on_device(ir::Graph& graph, std::span<const Count> counts,
+                           const std::set<std::string>& padded) {
   Padder padder(graph, counts);
   for (const ir::Port& output : graph.outputs) {
     if (padder.is_counted(graph.values[output.value].shape) && !padded.contains(output.name))
-      fail(Fault::unsupported, "the size of output {} depends on data, and it is not padded", quote(output.name));
+      fail(Fault::unsupported, "the size of output {} depends on data, and it is not padded",
+           quote(output.name));
   }
   std::erase_if(graph.requirements, [&](const ir::Requirement& requirement) {
     if (!padder.is_counted({requirement.condition})) return false;

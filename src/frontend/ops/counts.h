@@ -11,15 +11,16 @@
 namespace nnpass::ops {
 
 struct Count {
-  int size = 0;           ///< The number of its variable.
+  int size = 0;            ///< The number of its variable.
   ir::ValueId value = -1;  ///< An integer scalar.
 };
 
 /// Gives each tensor whose shape depends on a count its largest shape, and has its readers mask the rest.
 /// Outputs that are `padded` may be among those, and have zeros there.
 ///
-/// Throws an Error that says why, if the model has to run in stages. Unless an output is padded, that includes
-/// a model in which much of the work might be on padding.
-void keep_counts_on_device(ir::Graph& graph, std::span<const Count> counts, const std::set<std::string>& padded);
+/// Throws an Error that says why, if the model has to run in stages. Unless an output is padded, that
+/// includes a model in which much of the work might be on padding.
+void keep_counts_on_device(ir::Graph& graph, std::span<const Count> counts,
+                           const std::set<std::string>& padded);
 
 }  // namespace nnpass::ops

@@ -55,7 +55,8 @@ struct Builder::Trial {
   std::set<ir::ValueId> varying;
 };
 
-std::vector<Operand> Builder::add_loop(Trial& trial, const std::vector<Operand>& first, const LoopStep& step) {
+std::vector<Operand> Builder::add_loop(Trial& trial, const std::vector<Operand>& first,
+                                       const LoopStep& step) {
   std::vector<Operand> states;
   for (const Operand& x : first) {
     const ir::ValueId stand_in = graph_.add_value(x.type, x.shape);
@@ -85,7 +86,8 @@ std::vector<Operand> Builder::add_loop(Trial& trial, const std::vector<Operand>&
     ir::for_each_expr(node, [&](const Expr& expr, const Shape& space) {
       varies = varies || ir::sizes_in(joined(space, {expr})).contains(trial.turn.id());
     });
-    for (const ir::ValueId input : ir::inputs_of(node)) varies = varies || trial.varying.contains(input) || input == graph_.draw;
+    for (const ir::ValueId input : ir::inputs_of(node))
+      varies = varies || trial.varying.contains(input) || input == graph_.draw;
     if (!varies) continue;
     ir::for_each_expr(node, examine);
     trial.varying.insert(node.stores[0].value);
@@ -106,14 +108,16 @@ std::vector<Operand> Builder::add_loop(Trial& trial, const std::vector<Operand>&
   for (const Operand& x : outputs) body.add_output(with_element(x, body.captured(x.element)), {origin_.name});
   ir::Node node = {.core = std::move(body).finish(trial.turns), .names = {origin_.name}};
   // What needs no input is better unrolled, since sizes may depend on it.
-  if (std::ranges::none_of(node.as<ir::Routine>()->inputs, [&](const Operand& x) { return known_.depends_on_data(x.element); }))
+  if (std::ranges::none_of(node.as<ir::Routine>()->inputs,
+                           [&](const Operand& x) { return known_.depends_on_data(x.element); }))
     must_unroll();
 
   for (ir::Requirement& requirement : std::span(graph_.requirements).subspan(trial.first_requirement)) {
     Expr& condition = requirement.condition;
     if (!varies_by_turn(condition, trial.turn)) continue;
     if (!is_convex(condition, trial.turn)) must_unroll();
-    condition = ir::eq(trial.turns, 0) | (in_turn(condition, trial.turn, 0) & in_turn(condition, trial.turn, trial.turns - 1));
+    condition = ir::eq(trial.turns, 0) |
+                (in_turn(condition, trial.turn, 0) & in_turn(condition, trial.turn, trial.turns - 1));
     if (condition.is(0)) must_unroll();
   }
   std::vector<Operand> results;

@@ -33,7 +33,8 @@ using ShapeChange = std::function<void(std::map<std::string, ir::Shape>&)>;
 /// in `shapes` or `given`. Each further named size is, by itself, a dimension of some input, before `change`.
 /// For the outputs that are `padded`, see counts.h.
 ir::Graph lower(const Model& model, const InputShapes& shapes = {}, const ShapeChange& change = {},
-                const Extension* extension = nullptr, const GivenSizes& given = {}, const std::set<std::string>& padded = {});
+                const Extension* extension = nullptr, const GivenSizes& given = {},
+                const std::set<std::string>& padded = {});
 
 /// Refuses an unknown operator or attribute, or a wrong number of inputs. `lower` does this too.
 void check_operation(const Operation& operation);

@@ -21,8 +21,10 @@ Operand in_whole_words(const Operand& x) {
   return is_float(x.type) || byte_size(x.type) >= 4 ? widened(x) : converted(x, DataType::i32);
 }
 
-Operand run(Builder& graph, ir::Algorithm algorithm, std::vector<Operand> inputs, DataType type, const Shape& shape) {
-  return graph.compute(ir::Routine{std::move(algorithm), std::move(inputs)}, {type, shape, ir::result(0, type)});
+Operand run(Builder& graph, ir::Algorithm algorithm, std::vector<Operand> inputs, DataType type,
+            const Shape& shape) {
+  return graph.compute(ir::Routine{std::move(algorithm), std::move(inputs)},
+                       {type, shape, ir::result(0, type)});
 }
 
 }  // namespace
@@ -35,7 +37,8 @@ Operand scan(Builder& graph, const Operand& x, int axis, const Combine& combine)
     return tabulate(compute_type(x.type), x.shape, [&](const Index& at) {
       Expr so_far = x.at(replaced(at, axis, 0));
       for (int64_t i = 1; i < longest; ++i)
-        so_far = ir::select(ir::le(i, at[axis]), combine(so_far, x.at(replaced(at, axis, ir::min(i, at[axis])))), so_far);
+        so_far = ir::select(ir::le(i, at[axis]),
+                            combine(so_far, x.at(replaced(at, axis, ir::min(i, at[axis])))), so_far);
       return so_far;
     });
   }
@@ -67,7 +70,8 @@ Operand scatter(Builder& graph, const Operand& data, const Operand& targets, con
   if (!op) return run(graph, ir::Scatter(), {data, targets, updates}, data.type, data.shape);
   const Operand wide = in_whole_words(data);
   const ir::Scatter algorithm = {ir::make(*op, {ir::local(0, wide.type), ir::local(1, wide.type)})};
-  return converted(run(graph, algorithm, {wide, targets, in_whole_words(updates)}, wide.type, data.shape), data.type);
+  return converted(run(graph, algorithm, {wide, targets, in_whole_words(updates)}, wide.type, data.shape),
+                   data.type);
 }
 
 Operand unsorted(Builder& graph, const Operand& values, const Operand& order) {

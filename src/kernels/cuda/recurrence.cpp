@@ -51,12 +51,15 @@ ir::ValueId pack_recurrent_weights(plan::Builder& builder, const ir::Node& node,
   const auto operands = node.as<ir::Routine>()->inputs.begin();
   const ir::Operand weights =
       ir::Concat{1, {operands + recurrence.variables, operands + recurrence.first_term()}}.joined();
-  const ir::Shape shape = {weights.shape[0], share.blocks, share.products, share.chunks(), share.threads(), 4};
+  const ir::Shape shape = {weights.shape[0], share.blocks,    share.products,
+                           share.chunks(),   share.threads(), 4};
   const ir::Index at = axes(shape);
-  const ir::Index source = {at[0], at[2], at[1] * (share.width / share.blocks) + at[4] / ClusterShare::kSlices,
+  const ir::Index source = {at[0], at[2],
+                            at[1] * (share.width / share.blocks) + at[4] / ClusterShare::kSlices,
                             (at[3] * ClusterShare::kSlices + at[4] % ClusterShare::kSlices) * 4 + at[5]};
-  return builder.materialize({DataType::f32, shape, guarded(inside(source, weights.shape), weights.at(source))},
-                             plan::MemoryFormat::row_major(shape.size()));
+  return builder.materialize(
+      {DataType::f32, shape, guarded(inside(source, weights.shape), weights.at(source))},
+      plan::MemoryFormat::row_major(shape.size()));
 }
 
 void write_updates(KernelWriter& writer, const ir::Recurrence& recurrence, int terms) {
@@ -76,10 +79,12 @@ void write_updates(KernelWriter& writer, const ir::Recurrence& recurrence, int t
       code.line(fmt::format("variables[{}] = {};", i, code.text(recurrence.stages[stage].updates[i])));
     code.close();
   }
-  writer.function("void", "update", "int stage, float* variables, const float* sums, const float* terms", code);
+  writer.function("void", "update", "int stage, float* variables, const float* sums, const float* terms",
+                  code);
 }
 
-void add_recurrence(plan::Builder& builder, const ir::Node& node, ir::ValueId result, const ClusterShare& share) {
+void add_recurrence(plan::Builder& builder, const ir::Node& node, ir::ValueId result,
+                    const ClusterShare& share) {
   const ir::Recurrence& recurrence = *node.runs<ir::Recurrence>();
   const std::span<const ir::Operand> inputs = node.as<ir::Routine>()->inputs;
   const std::span<const ir::Operand> terms = inputs.subspan(recurrence.first_term());
@@ -105,7 +110,8 @@ void add_recurrence(plan::Builder& builder, const ir::Node& node, ir::ValueId re
   write_updates(writer, recurrence, static_cast<int>(terms.size()));
 
   const ir::Expr step = writer.coordinate("step", node.domain[0]);
-  const ir::Index unit = {writer.coordinate("group", node.domain[2]), writer.coordinate("row", node.domain[3]),
+  const ir::Index unit = {writer.coordinate("group", node.domain[2]),
+                          writer.coordinate("row", node.domain[3]),
                           writer.coordinate("unit", node.domain[4])};
   const auto write_loads = [&](std::string_view name, std::string_view parameters,
                                std::span<const ir::Operand> operands, const ir::Index& at) {
@@ -119,7 +125,8 @@ void add_recurrence(plan::Builder& builder, const ir::Node& node, ir::ValueId re
   codegen::CudaExpressions code = writer.body();
   for (int i = 0; i < node.domain[1].bounds().max; ++i) {
     const ir::Expr offset = ravel({step, i, unit[0], unit[1], unit[2]}, node.domain);
-    code.line(fmt::format("*({}) = variables[{}];", KernelWriter::address(code, writer.signature().write(result), offset), i));
+    code.line(fmt::format("*({}) = variables[{}];",
+                          KernelWriter::address(code, writer.signature().write(result), offset), i));
   }
   writer.function("void", "store", "int step, int group, int row, int unit, const float* variables", code);
 
@@ -137,7 +144,8 @@ int64_t usual_cluster(const ir::Node& node, const Target& target, const std::vec
   int64_t blocks = choices.front();
   for (const int64_t more : choices) {
     const bool is_worthwhile = ClusterShare(node, blocks).threads() > (blocks == 1 ? 512 : 256);
-    if (is_worthwhile && more <= kLargestPortableCluster && sequences * more <= target.processors) blocks = more;
+    if (is_worthwhile && more <= kLargestPortableCluster && sequences * more <= target.processors)
+      blocks = more;
   }
   return blocks;
 }
@@ -159,9 +167,10 @@ plan::Answer offer_recurrence(plan::Site& site) {
   const int64_t resident = std::max<int64_t>(256 / share.threads(), 1) * site.target.processors;
   if ((node.domain[2] * node.domain[3] * share.blocks).bounds().max > kMostWaves * resident)
     return plan::Decline{"there are too many sequences to hold the weights for each"};
-  return plan::offer_with_dense_result(node, 1, [share](plan::Builder& builder, const ir::Node& own, ir::ValueId result) {
-    add_recurrence(builder, own, result, share);
-  });
+  return plan::offer_with_dense_result(
+      node, 1, [share](plan::Builder& builder, const ir::Node& own, ir::ValueId result) {
+        add_recurrence(builder, own, result, share);
+      });
 }
 
 }  // namespace nnpass::kernels::cuda

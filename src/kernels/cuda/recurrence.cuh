@@ -35,7 +35,8 @@ struct Sequence {
     return reinterpret_cast<float4*>(dynamic_shared() + VectorsAt) + side * (Width / 4);
   }
   NNPASS_INLINE float4& shared_weights(int chunk) const {
-    return reinterpret_cast<float4*>(dynamic_shared() + WeightsAt)[(chunk - C::RegisterChunks) * Threads + threadIdx.x];
+    return reinterpret_cast<float4*>(dynamic_shared() +
+                                     WeightsAt)[(chunk - C::RegisterChunks) * Threads + threadIdx.x];
   }
   NNPASS_INLINE unsigned barrier(int side) const { return shared_address(dynamic_shared()) + side * 8; }
 
@@ -44,7 +45,8 @@ struct Sequence {
                          (group * C::Blocks + rank) * AllChunks * Threads + threadIdx.x;
 #pragma unroll
     for (int chunk = 0; chunk < C::RegisterChunks; ++chunk) weights[chunk] = from[chunk * Threads];
-    for (int chunk = C::RegisterChunks; chunk < AllChunks; ++chunk) shared_weights(chunk) = from[chunk * Threads];
+    for (int chunk = C::RegisterChunks; chunk < AllChunks; ++chunk)
+      shared_weights(chunk) = from[chunk * Threads];
   }
 
   NNPASS_INLINE void prepare_exchanges() const {
@@ -92,14 +94,16 @@ struct Sequence {
 #pragma unroll
       for (int product = 0; product < Products; ++product) {
         const int chunk = (FirstProduct + product) * C::Chunks + i;
-        const float4 w = chunk < C::RegisterChunks ? weights[chunk % C::RegisterChunks] : shared_weights(chunk);
+        const float4 w =
+            chunk < C::RegisterChunks ? weights[chunk % C::RegisterChunks] : shared_weights(chunk);
         sums[product] = fmaf(x.w, w.w, fmaf(x.z, w.z, fmaf(x.y, w.y, fmaf(x.x, w.x, sums[product]))));
       }
     }
 #pragma unroll
     for (int distance = 1; distance < Slices; distance *= 2) {
 #pragma unroll
-      for (int product = 0; product < Products; ++product) sums[product] += shuffle_xor(sums[product], distance);
+      for (int product = 0; product < Products; ++product)
+        sums[product] += shuffle_xor(sums[product], distance);
     }
     C::update(a, Stage, variables, sums, terms);
   }
@@ -117,7 +121,8 @@ struct Sequence {
       for (int i = 0; i < C::Terms; ++i) terms[i] = next_terms[i];
       if (step + 1 < steps) C::fetch_terms(a, step + 1, group, row, real_unit, next_terms);
       run_stage<0, C::FirstSource, 0, C::FirstProducts>(terms);
-      if constexpr (C::SecondProducts > 0) run_stage<1, C::SecondSource, C::FirstProducts, C::SecondProducts>(terms);
+      if constexpr (C::SecondProducts > 0)
+        run_stage<1, C::SecondSource, C::FirstProducts, C::SecondProducts>(terms);
       if (threadIdx.x % Slices == 0 && unit < C::AllUnits) C::store(a, step, group, row, unit, variables);
     }
   }

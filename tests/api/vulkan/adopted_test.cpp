@@ -171,7 +171,8 @@ TEST_F(Adopted, ASuppressionIsRecorded) {
   const Value scores = graph.node("Reshape", {graph.input("x", f32, {1, 2}), graph.integers({1, 1, 2})});
   const Value boxes = graph.constant({1, 2, 4}, {0, 0, 2, 2, 1, 1, 3, 3});
   const Value kept = graph.node("NonMaxSuppression", {boxes, scores, graph.integers({2})});
-  const Value positions = graph.node("Transpose", {graph.node("Gather", {kept, graph.integers({2})}, {{"axis", 1}})});
+  const Value positions =
+      graph.node("Transpose", {graph.node("Gather", {kept, graph.integers({2})}, {{"axis", 1}})});
   graph.output("y", graph.node("Cast", {positions}, {{"to", NNPASS_FLOAT32}}));
 
   const Device device = adopt();
@@ -179,7 +180,8 @@ TEST_F(Adopted, ASuppressionIsRecorded) {
   const Row y = row(device, 9, 9);
   Bindings bindings = bound(Bindings(program), row(device, 0.25, 0.75).tensor, y.tensor);
   const Buffer shape = gpu->make_buffer(16, VK_BUFFER_USAGE_STORAGE_BUFFER_BIT);
-  bindings.set("y.shape", vulkan::buffer(device, {i64, {2}}, {.buffer = shape.buffer, .usage = shape.usage, .bytes = 16}));
+  bindings.set("y.shape", vulkan::buffer(device, {i64, {2}},
+                                         {.buffer = shape.buffer, .usage = shape.usage, .bytes = 16}));
   submit([&](VkCommandBuffer commands) {
     vulkan::record_initialize(commands, program);
     vulkan::record(commands, bindings);

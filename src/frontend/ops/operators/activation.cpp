@@ -105,10 +105,13 @@ Expr shrink_of(const Call& call, const Expr& element) {
   const Expr x = as_float(element);
   const Expr bias = like(x, call.real("bias", 0));
   const Expr lambda = like(x, call.real("lambd", 0.5));
-  return ir::cast(element.type(), ir::select(ir::lt(x, -lambda), x + bias, ir::select(ir::lt(lambda, x), x - bias, 0)));
+  return ir::cast(element.type(),
+                  ir::select(ir::lt(x, -lambda), x + bias, ir::select(ir::lt(lambda, x), x - bias, 0)));
 }
 
-Expr affine_of(const Call& call, const Expr& x) { return x * like(x, call.real("alpha", 1)) + like(x, call.real("beta", 0)); }
+Expr affine_of(const Call& call, const Expr& x) {
+  return x * like(x, call.real("alpha", 1)) + like(x, call.real("beta", 0));
+}
 
 void image_scaler(Call& call) {
   const Operand& x = call.input(0, 4);

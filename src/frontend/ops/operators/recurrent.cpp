@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM: one product for the whole input, and then one Recurrence, with a group for each direction.
+// RNN, GRU and LSTM: one product for the whole input, and then one Recurrence, with a group for each
+// direction.
 #include <algorithm>
 #include <cctype>
 #include <span>
@@ -119,10 +120,13 @@ class Layer {
     return ir::local(recurrence_.term_local(static_cast<int>(found - terms_.begin())), type);
   }
   Expr input_term(int gate) {
-    return term(projected_.at({in_direction(at_[0], at_[1]), at_[2], at_[1] * width_ + gate * hidden_ + at_[3]}));
+    return term(
+        projected_.at({in_direction(at_[0], at_[1]), at_[2], at_[1] * width_ + gate * hidden_ + at_[3]}));
   }
   Expr late_bias(int gate) { return term(bias().at({at_[1], width_ + gate * hidden_ + at_[3]})); }
-  Expr peephole(int gate) { return term(parameter(7, {3 * hidden_}, "P").at({at_[1], gate * hidden_ + at_[3]})); }
+  Expr peephole(int gate) {
+    return term(parameter(7, {3 * hidden_}, "P").at({at_[1], gate * hidden_ + at_[3]}));
+  }
 
   void lower() {
     check_steps(graph_, space_[0]);
@@ -135,12 +139,13 @@ class Layer {
     }
     const std::vector<Operand> inputs = add_stages(ends);
     const int kept = cell_.states > 1 && call.wants(2) ? 2 : 1;
-    const Operand steps =
-        graph_.compute(ir::Routine{recurrence_, inputs}, {type, inserted(space_, 1, kept), ir::result(0, type)});
+    const Operand steps = graph_.compute(ir::Routine{recurrence_, inputs},
+                                         {type, inserted(space_, 1, kept), ir::result(0, type)});
 
     const DataType given = call.input(0).type;
     const Expr y = steps.at({in_direction(at_[0], at_[1]), 0, at_[1], at_[2], at_[3]});
-    const Operand all = {given, space_, call.has_input(4) ? ir::select(ir::lt(at_[0], ends.at({at_[2]})), y, 0) : y};
+    const Operand all = {given, space_,
+                         call.has_input(4) ? ir::select(ir::lt(at_[0], ends.at({at_[2]})), y, 0) : y};
     call.output(call.flag("layout") ? transposed(all, {2, 0, 1, 3}) : all);
     for (int i = 0; i < kept; ++i) {
       const Operand last = tabulate(given, inputs[i].shape, [&](const Index& at) {
@@ -167,27 +172,33 @@ class Layer {
     const Shape shape = inserted(each, 0, directions());
     if (!call.has_input(input)) return {type, shape, ir::number(type, 0)};
     const bool is_state = input == 5 || input == 6;
-    return converted(graph_.shaped(is_state ? time_first(call.input(input, 3)) : call.input(input), shape, what), type);
+    return converted(
+        graph_.shaped(is_state ? time_first(call.input(input, 3)) : call.input(input), shape, what), type);
   }
   /// W or R. Quantised ones are transposed, with a scale and a zero point for each direction or each column.
   Operand weights(int input, const Expr& depth, std::string_view what) const {
     if (!is_quantized()) return parameter(input, {width_, depth}, what);
     const auto for_columns = [&](int i) {
       const Operand given = converted(call.input(i), type);
-      return graph_.broadcast_to(rank_of(given) == 1 ? reshaped(given, {given.shape[0], 1}) : given, {directions(), width_},
-                                 "a scale or zero point").element;
+      return graph_
+          .broadcast_to(rank_of(given) == 1 ? reshaped(given, {given.shape[0], 1}) : given,
+                        {directions(), width_}, "a scale or zero point")
+          .element;
     };
     const Operand levels = transposed(parameter(input, {depth, width_}, what), {0, 2, 1});
-    return graph_.store(with_element(levels, (levels.element - for_columns(7 + 2 * input)) * for_columns(6 + 2 * input)));
+    return graph_.store(
+        with_element(levels, (levels.element - for_columns(7 + 2 * input)) * for_columns(6 + 2 * input)));
   }
   Operand bias() const { return parameter(3, {2 * width_}, "B"); }
 
   void project_input() {
     const Operand biases = tabulate(type, {directions(), width_}, [&](const Index& at) {
-      return bias().at(at) + ir::select(ir::lt(at[1], cell_.first_late_bias * hidden_), bias().at({at[0], width_ + at[1]}), 0);
+      return bias().at(at) + ir::select(ir::lt(at[1], cell_.first_late_bias * hidden_),
+                                        bias().at({at[0], width_ + at[1]}), 0);
     });
     const Expr columns = directions() * width_;
-    const Operand sum = call.has_input(3) ? graph_.store(reshaped(biases, {columns})) : reshaped(biases, {columns});
+    const Operand sum =
+        call.has_input(3) ? graph_.store(reshaped(biases, {columns})) : reshaped(biases, {columns});
     const Operand matrix = reshaped(weights(1, x_.shape[2], "W"), {columns, x_.shape[2]});
     projected_ = matmul(graph_, x_, transposed(matrix, {1, 0}), type,
                         [&](const Expr& product, const Index& at) { return product + sum.at({at[2]}); });
@@ -210,7 +221,8 @@ class Layer {
   /// Gives the Recurrence's operands. Past the end of its own sequence, a row's states stay as they are.
   std::vector<Operand> add_stages(const Operand& ends) {
     std::vector<Operand> inputs(cell_.variables, {type, part_of(space_, 1), ir::number(type, 0)});
-    for (int i = 0; i < cell_.states; ++i) inputs[i] = parameter(5 + i, part_of(space_, 2), "an initial state");
+    for (int i = 0; i < cell_.states; ++i)
+      inputs[i] = parameter(5 + i, part_of(space_, 2), "an initial state");
     const Operand matrix = weights(2, hidden_, "R");
     int gate = 0;
     for (const CellStage& stage : cell_.stages) {
@@ -293,8 +305,9 @@ void rnn(Call& call) { Layer(call, {1, 1, {"Tanh"}, {{0, 1, rnn_step}}}).lower()
 
 void gru(Call& call) {
   const std::vector<std::string> activations = {"Sigmoid", "Tanh"};
-  Layer(call, call.flag("linear_before_reset") ? Cell{1, 1, activations, {{0, 3, gru_step_with_late_reset}}, 2}
-                                               : Cell{1, 3, activations, {{0, 2, gru_gates}, {1, 1, gru_candidate}}})
+  Layer(call, call.flag("linear_before_reset")
+                  ? Cell{1, 1, activations, {{0, 3, gru_step_with_late_reset}}, 2}
+                  : Cell{1, 3, activations, {{0, 2, gru_gates}, {1, 1, gru_candidate}}})
       .lower();
 }
 
@@ -311,8 +324,7 @@ Operators recurrent_operators() {
        "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset",
        gru},
       {"LSTM", 3, 8, floats,
-       "activation_alpha activation_beta activations clip direction hidden_size input_forget layout",
-       lstm},
+       "activation_alpha activation_beta activations clip direction hidden_size input_forget layout", lstm},
       {"com.microsoft.DynamicQuantizeLSTM", 12, 12, floats,
        "activation_alpha activation_beta activations clip direction hidden_size input_forget", lstm,
        "Only the weights are quantised: its inputs and states are not rounded to bytes."},

@@ -146,8 +146,9 @@ void crop(Call& call) {
     const Expr extent = x.shape[2 + side];
     const Expr& start = border[1 - side];
     const Expr size = sizes.empty() ? extent - start - border[3 - side] : sizes[side];
-    call.graph.expect(ir::le(0, start) & ir::le(0, size) & ir::le(start + size, extent),
-                      [&] { return fmt::format("the part does not lie within {}", call.graph.text(call.input(0).shape)); });
+    call.graph.expect(ir::le(0, start) & ir::le(0, size) & ir::le(start + size, extent), [&] {
+      return fmt::format("the part does not lie within {}", call.graph.text(call.input(0).shape));
+    });
     x = sliced(x, 2 + side, start, size);
   }
   call.output(x);

@@ -111,9 +111,10 @@ Operand keys_of_rows(Builder& graph, Operand rows) {
   };
   while (rows.shape[1].bounds().max > 1) {
     rows = converted(reshaped(Runs(graph, flattened(rows)).ranks, rows.shape), DataType::i64);
-    rows = graph.store(tabulate(rows.type, {rows.shape[0], ir::ceil_div(rows.shape[1], 2)}, [&](const Index& at) {
-      return ir::make(Op::shift_left, {entry(at[0], 2 * at[1]), 32}) | entry(at[0], 2 * at[1] + 1);
-    }));
+    rows = graph.store(
+        tabulate(rows.type, {rows.shape[0], ir::ceil_div(rows.shape[1], 2)}, [&](const Index& at) {
+          return ir::make(Op::shift_left, {entry(at[0], 2 * at[1]), 32}) | entry(at[0], 2 * at[1] + 1);
+        }));
   }
   return tabulate(rows.type, {rows.shape[0]}, [&](const Index& at) { return entry(at[0], 0); });
 }
@@ -155,7 +156,8 @@ Operand low_and_high_ends(const Operand& boxes, bool are_centred) {
     const Expr p = boxes.at({at[0], at[1], at[2] % 2});
     const Expr q = boxes.at({at[0], at[1], at[2] % 2 + 2});
     const Expr is_low = ir::lt(at[2], 2);
-    return are_centred ? ir::select(is_low, p - q / 2, p + q / 2) : ir::select(is_low, ir::min(p, q), ir::max(p, q));
+    return are_centred ? ir::select(is_low, p - q / 2, p + q / 2)
+                       : ir::select(is_low, ir::min(p, q), ir::max(p, q));
   });
 }
 
@@ -171,16 +173,20 @@ void non_max_suppression(Call& call) {
     return is_given(i) ? ir::cast(type, call.scalar(i)) : ir::number(type, 0);
   };
   const Expr& score = scores.element;
-  const Expr candidate = is_given(4) ? ir::select(ir::lt(setting(4, DataType::f32), score), score, like(score, NAN))
-                                     : ir::select(is_nan(score), lowest(DataType::f32), score);
-  const Operand limit = {DataType::i32, {}, ir::cast(DataType::i32, ir::clamp(setting(2, DataType::i64), 0, INT32_MAX))};
+  const Expr candidate = is_given(4)
+                             ? ir::select(ir::lt(setting(4, DataType::f32), score), score, like(score, NAN))
+                             : ir::select(is_nan(score), lowest(DataType::f32), score);
+  const Operand limit = {
+      DataType::i32, {}, ir::cast(DataType::i32, ir::clamp(setting(2, DataType::i64), 0, INT32_MAX))};
   const std::optional<Bytes> known_limit = graph.content(limit);
-  const Shape shape = replaced(scores.shape, 2, ir::min(scores.shape[2], known_limit ? known_limit->as<int32_t>()[0] : INT32_MAX));
-  const ir::Routine core = {ir::Suppression(),
-                            {low_and_high_ends(converted(boxes, DataType::f32), call.flag("center_point_box")),
-                             with_element(scores, candidate),
-                             {DataType::f32, {}, setting(3, DataType::f32)},
-                             limit}};
+  const Shape shape = replaced(
+      scores.shape, 2, ir::min(scores.shape[2], known_limit ? known_limit->as<int32_t>()[0] : INT32_MAX));
+  const ir::Routine core = {
+      ir::Suppression(),
+      {low_and_high_ends(converted(boxes, DataType::f32), call.flag("center_point_box")),
+       with_element(scores, candidate),
+       {DataType::f32, {}, setting(3, DataType::f32)},
+       limit}};
   // A stage that gives the count keeps this.
   const Binding held = graph.bind(graph.compute(core, {DataType::i32, shape, ir::result(0, DataType::i32)}));
   const Operand kept = flattened(held.tensor);

@@ -162,7 +162,8 @@ class LinearAttention {
   }
 
  private:
-  std::vector<Operand> unrolled(const Expr& length, const Operand& state, const Builder::LoopStep& step) const {
+  std::vector<Operand> unrolled(const Expr& length, const Operand& state,
+                                const Builder::LoopStep& step) const {
     std::vector<Operand> results = {state};
     std::vector<std::vector<Operand>> sequences;
     for (int64_t t = 0; t < std::max<int64_t>(unrolled_steps(graph_, length), 1); ++t) {
@@ -170,7 +171,8 @@ class LinearAttention {
       sequences.resize(results.size());
       for (size_t i = 1; i < results.size(); ++i) sequences[i].push_back(results[i]);
     }
-    for (size_t i = 1; i < results.size(); ++i) results[i] = sliced(stacked(graph_, sequences[i]), 0, 0, length);
+    for (size_t i = 1; i < results.size(); ++i)
+      results[i] = sliced(stacked(graph_, sequences[i]), 0, 0, length);
     return results;
   }
 

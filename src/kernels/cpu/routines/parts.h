@@ -89,7 +89,8 @@ auto sort_key(T x) {
   if constexpr (std::is_floating_point_v<T>) {
     const Key magnitude = bits & ~kSign;
     const Key negative = Key{0} - (bits >> (8 * sizeof(T) - 1));
-    const Key nan = Key{0} - static_cast<Key>(magnitude > std::bit_cast<Key>(std::numeric_limits<T>::infinity()));
+    const Key nan =
+        Key{0} - static_cast<Key>(magnitude > std::bit_cast<Key>(std::numeric_limits<T>::infinity()));
     return static_cast<Key>((kSign + ((magnitude ^ negative) - negative)) | nan);
   } else {
     return static_cast<Key>(std::is_signed_v<T> ? bits ^ kSign : bits);

@@ -35,11 +35,13 @@ class RecurrenceTask final : public plan::HostTask {
     const ir::Expr is_unit = lt(at[3], units_);
     const auto flat = [&](const ir::Expr& element) { return signature.flatten(guarded(is_unit, element)); };
     TapeSource start = {kAxes};
-    for (int i = 0; i < variables_; ++i) start.outputs.push_back(flat(routine.inputs[i].at({at[1], at[2], at[3]})));
+    for (int i = 0; i < variables_; ++i)
+      start.outputs.push_back(flat(routine.inputs[i].at({at[1], at[2], at[3]})));
     start_.emplace(isa_, signature, start);
 
     std::vector<ir::Expr> locals;
-    for (int i = 0; i < variables_ + ir::Recurrence::kMostProducts; ++i) locals.push_back(ir::local(i, DataType::f32));
+    for (int i = 0; i < variables_ + ir::Recurrence::kMostProducts; ++i)
+      locals.push_back(ir::local(i, DataType::f32));
     const auto sums = locals.begin() + variables_;
     const std::vector<ir::Recurrence::Stage>& stages = node.runs<ir::Recurrence>()->stages;
     for (size_t i = 0; i < stages.size(); ++i) {
@@ -92,8 +94,9 @@ class RecurrenceTask final : public plan::HostTask {
         for (int64_t done = 0; done < panels; ++done) {
           // Going to and fro, a step begins with the panels that are still in the cache.
           const int64_t panel = step % 2 == 0 ? done : panels - 1 - done;
-          multiply({arrays + stage.source * array_size(), block.rows, width_, units_, weights + panel * panel_size,
-                    arrays + variables_ * array_size(), &stage.offsets[panel * kFewRowsVectors]});
+          multiply({arrays + stage.source * array_size(), block.rows, width_, units_,
+                    weights + panel * panel_size, arrays + variables_ * array_size(),
+                    &stage.offsets[panel * kFewRowsVectors]});
         }
         update(*frames.at(i), block, arrays);
       }
@@ -115,7 +118,8 @@ class RecurrenceTask final : public plan::HostTask {
   int64_t rows_in_block(const Target& target) const {
     constexpr int64_t kMostRows = 24;
     const int64_t rows = std::max<int64_t>(space_[2].bounds().max, 1);
-    const int64_t blocks = std::max(ceil_div(target.processors, space_[1].bounds().max), ceil_div(rows, kMostRows));
+    const int64_t blocks =
+        std::max(ceil_div(target.processors, space_[1].bounds().max), ceil_div(rows, kMostRows));
     return ceil_div(rows, blocks);
   }
 
@@ -135,9 +139,9 @@ class RecurrenceTask final : public plan::HostTask {
     const ir::Expr column = at[1] * panel_width + at[3];
     const ir::Index source = {at[0], column / width_, column % width_, at[2]};
     Stage& stage = stages_.back();
-    stage.weights = signature.read(
-        builder.materialize({DataType::f32, shape, guarded(inside(source, weights.shape), weights.at(source))},
-                            plan::MemoryFormat::row_major(shape.size())));
+    stage.weights = signature.read(builder.materialize(
+        {DataType::f32, shape, guarded(inside(source, weights.shape), weights.at(source))},
+        plan::MemoryFormat::row_major(shape.size())));
     for (int64_t first = 0; first < panels * panel_width; first += lanes_) {
       const int64_t array = first / width_ < products ? first / width_ : ir::Recurrence::kMostProducts;
       stage.offsets.push_back(array * array_size() + first % width_);
@@ -156,10 +160,12 @@ class RecurrenceTask final : public plan::HostTask {
         tile.columns = std::min(kTileLanes, width_ - unit);
         float* const first = arrays + row * width_ + unit;
         std::array<const void*, kMostArrays> inputs = {};
-        for (int i = 0; i < variables_ + ir::Recurrence::kMostProducts; ++i) inputs.at(i) = first + i * array_size();
+        for (int i = 0; i < variables_ + ir::Recurrence::kMostProducts; ++i)
+          inputs.at(i) = first + i * array_size();
         frame.run(tile, inputs);
         for (int i = 0; i < variables_; ++i)
-          std::copy_n(static_cast<const float*>(frame.output(i)), tile.rows * tile.columns, first + i * array_size());
+          std::copy_n(static_cast<const float*>(frame.output(i)), tile.rows * tile.columns,
+                      first + i * array_size());
       }
     }
   }
@@ -185,11 +191,12 @@ plan::Answer offer_recurrence(plan::Site& site) {
   if (ir::result_type(node, 0) != DataType::f32) return plan::Decline{"it is not in float32"};
   if (weights_in_group(node) * byte_size(DataType::f32) > kMostWeightBytes)
     return plan::Decline{"its weights do not fit one core's caches"};
-  return plan::offer_with_dense_result(node, 1, [](plan::Builder& builder, const ir::Node& own, ir::ValueId result) {
-    plan::Signature signature(builder);
-    const auto task = std::make_shared<RecurrenceTask>(builder, signature, own, result);
-    builder.add_step(signature, task);
-  });
+  return plan::offer_with_dense_result(
+      node, 1, [](plan::Builder& builder, const ir::Node& own, ir::ValueId result) {
+        plan::Signature signature(builder);
+        const auto task = std::make_shared<RecurrenceTask>(builder, signature, own, result);
+        builder.add_step(signature, task);
+      });
 }
 
 }  // namespace nnpass::cpu

@@ -51,7 +51,8 @@ void scan_lines(const plan::HostTask::Call& /*call*/, const Lines& block) {
 }
 
 /// For any function of two floats. A tape reads whole vectors, so it gets copies.
-void scan_lines_by_tape(const Tape& tape, int64_t bytes, const plan::HostTask::Call& call, const Lines& block) {
+void scan_lines_by_tape(const Tape& tape, int64_t bytes, const plan::HostTask::Call& call,
+                        const Lines& block) {
   std::array<std::array<double, kMostLines + kWidestVector>, 2> pair = {};
   const std::array<const void*, 2> inputs = {pair[0].data(), pair[1].data()};
   Frame frame(tape, call, call.thread_memory);
@@ -98,8 +99,8 @@ void add_scan(plan::Builder& builder, const ir::Node& node, ir::ValueId result) 
     for (int64_t row = range.begin; row < range.end && length > 0; ++row) {
       const int64_t line = row % blocks * kMostLines;
       const int64_t start = (row / blocks * length * stride + line) * bytes;
-      scan_block(call, {call.buffers[in] + start, call.buffers[out] + start, std::min(kMostLines, stride - line),
-                        length, stride});
+      scan_block(call, {call.buffers[in] + start, call.buffers[out] + start,
+                        std::min(kMostLines, stride - line), length, stride});
     }
   };
   add_row_work(builder, signature, std::move(work));

@@ -86,13 +86,15 @@ void add_scatter(plan::Builder& builder, const ir::Node& node, ir::ValueId resul
       const int64_t first = row * positions;
       const int64_t begin = std::max(range.begin, first);
       const int64_t end = std::min(range.end, first + positions);
-      std::memcpy(call.buffers[out] + begin * stride, call.buffers[data] + begin * stride, (end - begin) * stride);
+      std::memcpy(call.buffers[out] + begin * stride, call.buffers[data] + begin * stride,
+                  (end - begin) * stride);
       apply({call.buffers[out] + first * stride, buffer_of<int32_t>(call, targets) + row * count,
              call.buffers[updates] + row * count * stride, count, rest, begin - first, end - first});
     }
   };
   const ir::Expr places = extents_between(shape, 0, axis + 1);
-  add_row_work(builder, signature, {places, pieces_for(builder.target(), places, element_count(shape) / 4), run});
+  add_row_work(builder, signature,
+               {places, pieces_for(builder.target(), places, element_count(shape) / 4), run});
 }
 
 }  // namespace

@@ -57,7 +57,8 @@ class RowSorter {
       // The compiler vectorises this, and nearly all blocks have nothing to offer.
       Key is_worth_a_look = next - i < kBlock ? 1 : 0;
       if (is_worth_a_look == 0) {
-        for (int64_t j = 0; j < kBlock; ++j) is_worth_a_look |= (sort_key(row[i + j]) ^ flip_) < worst ? 1 : 0;
+        for (int64_t j = 0; j < kBlock; ++j)
+          is_worth_a_look |= (sort_key(row[i + j]) ^ flip_) < worst ? 1 : 0;
       }
       for (; is_worth_a_look != 0 && i < next; ++i) {
         *end = entry(row, i);

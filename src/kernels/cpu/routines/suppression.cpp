@@ -36,7 +36,9 @@ int64_t suppress(const Corners* boxes, std::span<const float> scores, float thre
   for (; end != heap && count < kept.size(); --end) {
     std::pop_heap(heap, end);
     const auto box = static_cast<int32_t>(~end[-1]);
-    const auto suppresses = [&](int32_t other) { return overlap_too_much(boxes[box], boxes[other], threshold); };
+    const auto suppresses = [&](int32_t other) {
+      return overlap_too_much(boxes[box], boxes[other], threshold);
+    };
     if (std::ranges::none_of(kept.first(count), suppresses)) kept[count++] = box;
   }
   return static_cast<int64_t>(count);
@@ -60,10 +62,11 @@ void add_suppression(plan::Builder& builder, const ir::Node& node, ir::ValueId r
     const auto limit = static_cast<size_t>(std::clamp<int64_t>(*buffer_of<int32_t>(call, in[3]), 0, places));
     for (int64_t row = range.begin; row < range.end; ++row) {
       int32_t* const kept = buffer_of<int32_t>(call, out) + row * places;
-      const int64_t count = suppress(buffer_of<Corners>(call, in[0]) + row / classes * boxes,
-                                     {buffer_of<float>(call, in[1]) + row * boxes, static_cast<size_t>(boxes)},
-                                     *buffer_of<float>(call, in[2]),
-                                     buffer_of<uint64_t>(call, heaps) + range.piece * room, {kept, limit});
+      const int64_t count =
+          suppress(buffer_of<Corners>(call, in[0]) + row / classes * boxes,
+                   {buffer_of<float>(call, in[1]) + row * boxes, static_cast<size_t>(boxes)},
+                   *buffer_of<float>(call, in[2]), buffer_of<uint64_t>(call, heaps) + range.piece * room,
+                   {kept, limit});
       std::fill(kept + count, kept + places, -1);
     }
   };

@@ -219,8 +219,9 @@ void narrow_floats(uint16_t* halves, const float* in, int64_t count) {
 }
 
 const FloatOps& float_table() {
-  static constexpr FloatOps kTable = {find_float_op, find_row_reduction, find_cast_to_byte, repeat_values,
-                                      weigh_scores,  widen_halves,       narrow_floats, find_for_integers};
+  static constexpr FloatOps kTable = {find_float_op, find_row_reduction, find_cast_to_byte,
+                                      repeat_values, weigh_scores,       widen_halves,
+                                      narrow_floats, find_for_integers};
   return kTable;
 }
 

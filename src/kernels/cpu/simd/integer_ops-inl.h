@@ -38,8 +38,8 @@ HWY_INLINE Lane on_integers(Lane a, Lane b) {
 template <ir::Op kOp, class Out = int64_t, class In = int64_t, class Integer = In>
 void integer_lanes(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    static_cast<Out*>(out)[i] =
-        static_cast<Out>(on_integers<kOp, Integer>(static_cast<const In*>(a)[i], static_cast<const In*>(b)[i]));
+    static_cast<Out*>(out)[i] = static_cast<Out>(
+        on_integers<kOp, Integer>(static_cast<const In*>(a)[i], static_cast<const In*>(b)[i]));
   }
 }
 
@@ -47,7 +47,8 @@ template <class Lane>
 void select_lanes(void* out, const void* condition, const void* a, const void* b, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     const Lane mask = -static_cast<Lane>(static_cast<const int32_t*>(condition)[i] != 0);
-    static_cast<Lane*>(out)[i] = (static_cast<const Lane*>(a)[i] & mask) | (static_cast<const Lane*>(b)[i] & ~mask);
+    static_cast<Lane*>(out)[i] =
+        (static_cast<const Lane*>(a)[i] & mask) | (static_cast<const Lane*>(b)[i] & ~mask);
   }
 }
 

@@ -22,7 +22,8 @@ ir::Expr position_below(const ir::Expr& integer, const ir::Expr& extent) {
 
 int threads_for_row(const Target& target, int shared_bytes_each) {
   constexpr int kMostThreads = 1024;
-  const int most = std::min({kMostThreads, target.max_workgroup_size, target.max_shared_bytes / shared_bytes_each});
+  const int most =
+      std::min({kMostThreads, target.max_workgroup_size, target.max_shared_bytes / shared_bytes_each});
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(most)));
 }
 

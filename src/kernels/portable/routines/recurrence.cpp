@@ -25,7 +25,10 @@ class SequenceWriter {
   static constexpr int kSharedBytesOfThread = 4 * (1 + ir::Recurrence::kMostProducts);
 
   SequenceWriter(const ir::Node& node, const Target& target)
-      : node_(node), routine_(*node.as<ir::Routine>()), recurrence_(*node.runs<ir::Recurrence>()), units_(*node.domain[4].as_int()) {
+      : node_(node),
+        routine_(*node.as<ir::Routine>()),
+        recurrence_(*node.runs<ir::Recurrence>()),
+        units_(*node.domain[4].as_int()) {
     constexpr int64_t kMostSlices = 8;
     const int64_t vectors = ceil_div(units_, kVector);
     const int64_t fitting = threads_for_row(target, kSharedBytesOfThread + 4) / units_;
@@ -45,7 +48,8 @@ class SequenceWriter {
       input.element = step.flatten(input.element);
     }
     const int out = step.write(result);
-    codegen::Writer w = step.begin("recurrence", node_.domain[2] * node_.domain[3], static_cast<int>(units_ * slices_));
+    codegen::Writer w =
+        step.begin("recurrence", node_.domain[2] * node_.domain[3], static_cast<int>(units_ * slices_));
     const ir::Index unit = {w.group() / node_.domain[3], w.group() % node_.domain[3], w.thread() % units_};
     const Expr is_holder = lt(w.thread(), units_);
     const int64_t padded = slices_ * vectors_ * kVector;
@@ -56,7 +60,8 @@ class SequenceWriter {
       w.when(lt(place, padded), [&] { w.store_words({source, place}, {ir::number(DataType::u32, 0)}); });
     }
     std::vector<codegen::Variable> variables;
-    for (int i = 0; i < recurrence_.variables; ++i) variables.push_back(w.variable(routine_.inputs[i].at(unit)));
+    for (int i = 0; i < recurrence_.variables; ++i)
+      variables.push_back(w.variable(routine_.inputs[i].at(unit)));
 
     w.loop(node_.domain[0], [&](const Expr& time) {
       // The terms are fetched before the products, which hides their latency.
@@ -67,16 +72,20 @@ class SequenceWriter {
       for (size_t stage = 0; stage < recurrence_.stages.size(); ++stage) {
         std::vector<Expr> values;
         for (const codegen::Variable variable : variables) values.push_back(w.get(variable));
-        w.when(is_holder, [&] { w.store(source, DataType::f32, unit[2], {&values[recurrence_.stages[stage].source], 1}); });
+        w.when(is_holder, [&] {
+          w.store(source, DataType::f32, unit[2], {&values[recurrence_.stages[stage].source], 1});
+        });
         w.barrier();
-        const int64_t products = multiply(w, routine_.inputs[recurrence_.variables + stage], unit[0], source, partials);
+        const int64_t products =
+            multiply(w, routine_.inputs[recurrence_.variables + stage], unit[0], source, partials);
         w.barrier();
         w.when(is_holder, [&] {
           values = updates_at(fetched, stage, at, values, sums_of(w, partials, products));
           for (Expr& value : values) value = w.let(value);
           for (size_t i = 0; i < values.size(); ++i) w.set(variables[i], values[i]);
           for (int i = 0; stage + 1 == recurrence_.stages.size() && i < node_.domain[1].bounds().max; ++i)
-            w.store({out}, DataType::f32, ravel({time, i, unit[0], unit[1], unit[2]}, node_.domain), {&values[i], 1});
+            w.store({out}, DataType::f32, ravel({time, i, unit[0], unit[1], unit[2]}, node_.domain),
+                    {&values[i], 1});
         });
       }
     });
@@ -89,8 +98,9 @@ class SequenceWriter {
     const ir::Shape shape = {weights.shape[0], weights.shape[1], vectors_, slices_ * units_, kVector};
     const ir::Index at = axes(shape);
     const Expr k = (at[3] / units_ * vectors_ + at[2]) * kVector + at[4];
-    return builder.materialize({DataType::f32, shape, guarded(lt(k, units_), weights.at({at[0], at[1], at[3] % units_, k}))},
-                               plan::MemoryFormat::row_major(shape.size()));
+    return builder.materialize(
+        {DataType::f32, shape, guarded(lt(k, units_), weights.at({at[0], at[1], at[3] % units_, k}))},
+        plan::MemoryFormat::row_major(shape.size()));
   }
 
   /// Leaves each thread's part of each product in `partials`, and gives the number of products.
@@ -98,23 +108,27 @@ class SequenceWriter {
                    codegen::Memory partials) const {
     std::vector<Expr> sums(packed.shape[1].bounds().max, ir::number(DataType::f32, 0));
     for (int64_t vector = 0; vector < vectors_; ++vector) {
-      const auto x = w.load(source, DataType::f32, (w.thread() / units_ * vectors_ + vector) * kVector, kVector);
+      const auto x =
+          w.load(source, DataType::f32, (w.thread() / units_ * vectors_ + vector) * kVector, kVector);
       for (size_t product = 0; product < sums.size(); ++product) {
         std::vector<Expr> weights;
-        for (int i = 0; i < kVector; ++i) weights.push_back(packed.at({group, product, vector, w.thread(), i}));
+        for (int i = 0; i < kVector; ++i)
+          weights.push_back(packed.at({group, product, vector, w.thread(), i}));
         weights = load_together(w, weights);
         for (int i = 0; i < kVector; ++i) sums[product] = sums[product] + x[i] * weights[i];
         sums[product] = w.let(sums[product]);
       }
     }
-    for (size_t i = 0; i < sums.size(); ++i) w.store(partials, DataType::f32, w.thread() + w.threads() * i, {&sums[i], 1});
+    for (size_t i = 0; i < sums.size(); ++i)
+      w.store(partials, DataType::f32, w.thread() + w.threads() * i, {&sums[i], 1});
     return std::ssize(sums);
   }
 
   std::vector<Expr> sums_of(codegen::Writer& w, codegen::Memory partials, int64_t products) const {
     std::vector<Expr> sums(products, ir::number(DataType::f32, 0));
     for (int64_t i = 0; i < products * slices_; ++i)
-      sums[i / slices_] = sums[i / slices_] + w.load(partials, DataType::f32, w.thread() % units_ + i * units_, 1)[0];
+      sums[i / slices_] =
+          sums[i / slices_] + w.load(partials, DataType::f32, w.thread() % units_ + i * units_, 1)[0];
     return sums;
   }
 
@@ -136,11 +150,13 @@ plan::Answer offer_recurrence(plan::Site& site) {
   if (ir::result_type(node, 0) != DataType::f32) return plan::Decline{"it is not in float32"};
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
   const int64_t waves = ceil_div((node.domain[2] * node.domain[3]).bounds().max, site.target.processors);
-  if (!SequenceWriter(node, site.target).fits() || saturating_mul(waves, weights_in_group(node)) > kMostBytesInStep / 4)
+  if (!SequenceWriter(node, site.target).fits() ||
+      saturating_mul(waves, weights_in_group(node)) > kMostBytesInStep / 4)
     return plan::Decline{"a step is too large for one workgroup"};
-  return plan::offer_with_dense_result(node, 2, [](plan::Builder& builder, const ir::Node& own, ir::ValueId result) {
-    SequenceWriter(own, builder.target()).add_step(builder, result);
-  });
+  return plan::offer_with_dense_result(node, 2,
+                                       [](plan::Builder& builder, const ir::Node& own, ir::ValueId result) {
+                                         SequenceWriter(own, builder.target()).add_step(builder, result);
+                                       });
 }
 
 }  // namespace nnpass::portable

@@ -41,7 +41,9 @@ void add_scatter(plan::Builder& builder, const ir::Node& node, ir::ValueId resul
 
   // A tuple is a total, and whether a run begins within what it covers.
   const DataType type = inputs[0].type;
-  const auto combine = [&](const Expr& a, const Expr& b) { return substitute(scatter.combine, ir::Variable::local, {a, b}); };
+  const auto combine = [&](const Expr& a, const Expr& b) {
+    return substitute(scatter.combine, ir::Variable::local, {a, b});
+  };
   const Expr later = ir::local(2, type);
   const Expr later_begins = ir::local(3, DataType::i32);
   store.element = combine(with_shape(inputs[0], places).at(place), ir::result(0, type));

@@ -37,7 +37,8 @@ class Suppressor {
     // lavapipe ends a kernel's loops after 65535 turns in all.
     constexpr int64_t kMostChunks = 60000 / kChunk;
     const int64_t most_kept = places_.bounds().max;
-    const int64_t span = most_kept > capacity_ ? capacity_ : kMostChunks / (1 + most_kept / threads_) * kChunk / 2;
+    const int64_t span =
+        most_kept > capacity_ ? capacity_ : kMostChunks / (1 + most_kept / threads_) * kChunk / 2;
     const int64_t steps = std::max<int64_t>(ceil_div(shape_[2].bounds().max, span), 1);
 
     order_ = builder_.workspace(DataType::i32, shape_);
@@ -57,7 +58,9 @@ class Suppressor {
   using Box = std::vector<Expr>;
 
   static Expr int32(const Expr& x) { return cast(DataType::i32, x); }
-  static Expr bit(const Expr& i) { return make(ir::Op::shift_left, {ir::number(DataType::u32, 1), cast(DataType::u32, i)}); }
+  static Expr bit(const Expr& i) {
+    return make(ir::Op::shift_left, {ir::number(DataType::u32, 1), cast(DataType::u32, i)});
+  }
 
   static Expr overlap_too_much(const Box& a, const Box& b, const Expr& threshold) {
     const auto area = [](const Box& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
@@ -113,7 +116,8 @@ class Suppressor {
       return [&w, memory](const Expr& i) { return w.load(memory, DataType::f32, i * 4, 4); };
     };
     const auto from_result = [&](const Expr& place) {
-      return load_box(work, w.load({work.result}, DataType::i32, result_offset(work, place), 1)[0], ir::boolean(true));
+      return load_box(work, w.load({work.result}, DataType::i32, result_offset(work, place), 1)[0],
+                      ir::boolean(true));
     };
     const auto own_bit = [&](const Expr&) { return own; };
     if (!work.kept_before.is(0)) test_each(work.kept_before, from_result, own_bit);
@@ -142,7 +146,8 @@ class Suppressor {
     w.barrier();
     w.when(is_leader, [&] {
       Expr word = ir::number(DataType::u32, 0);
-      for (int i = 0; i < helpers_; ++i) word = w.let(word | w.load_words({work.partial_words, own + i * kChunk})[0]);
+      for (int i = 0; i < helpers_; ++i)
+        word = w.let(word | w.load_words({work.partial_words, own + i * kChunk})[0]);
       w.store_words({work.words, own}, {word});
     });
     w.barrier();
@@ -151,14 +156,17 @@ class Suppressor {
       Expr total = count;
       Expr own_place = count;
       for (int i = 0; i < kChunk; ++i) {
-        const Expr is_kept = w.let(eq(w.load_words({work.words, i})[0] & (kept | bit(i)), 0) & lt(total, work.limit));
+        const Expr is_kept =
+            w.let(eq(w.load_words({work.words, i})[0] & (kept | bit(i)), 0) & lt(total, work.limit));
         kept = w.let(kept | select(is_kept, bit(i), 0));
         total = w.let(total + int32(is_kept));
         own_place = w.let(select(lt(i, own), total, own_place));
       }
       w.when(ne(kept & bit(own), 0), [&] {
-        w.store({work.result}, DataType::i32, result_offset(work, position_below(own_place, places_)), {&position, 1});
-        w.store(work.kept_boxes, DataType::f32, position_below(own_place - work.kept_before, capacity_) * 4, box);
+        w.store({work.result}, DataType::i32, result_offset(work, position_below(own_place, places_)),
+                {&position, 1});
+        w.store(work.kept_boxes, DataType::f32, position_below(own_place - work.kept_before, capacity_) * 4,
+                box);
       });
       w.when(eq(own, 0), [&] { w.store(work.words, DataType::i32, kChunk, {&total, 1}); });
     });
@@ -206,7 +214,8 @@ class Suppressor {
         const Expr next = first + kChunk;
         const Expr has_next = lt(next, shape_[2]);
         const Expr score = score_of(work, work.inputs.back().at({work.row[0], work.row[1], next}));
-        if (may_skip) w.set(goes_on, lt(w.get(work.count), work.limit) & has_next & is_number(guarded(has_next, score)));
+        if (may_skip)
+          w.set(goes_on, lt(w.get(work.count), work.limit) & has_next & is_number(guarded(has_next, score)));
       });
     });
 
@@ -217,8 +226,9 @@ class Suppressor {
     w.loop(is_last ? ceil_div(places_, threads_) : Expr(0), [&](const Expr& i) {
       const Expr place = i * threads_ + w.thread();
       const Expr none = ir::number(DataType::i32, -1);
-      w.when(lt(place, places_) & le(count, int32(place)),
-             [&] { w.store({result}, DataType::i32, result_offset(work, place), {&none, 1}); });
+      w.when(lt(place, places_) & le(count, int32(place)), [&] {
+        w.store({result}, DataType::i32, result_offset(work, place), {&none, 1});
+      });
     });
     step.finish(std::move(w));
   }
@@ -239,9 +249,10 @@ class Suppressor {
 plan::Answer offer_suppression(plan::Site& site) {
   if (site.node().runs<ir::Suppression>() == nullptr) return plan::Decline{"takes only Suppression"};
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
-  return plan::offer_with_dense_result(site.node(), 3, [](plan::Builder& builder, const ir::Node& node, ir::ValueId result) {
-    Suppressor(builder, node, result).add_steps();
-  });
+  return plan::offer_with_dense_result(site.node(), 3,
+                                       [](plan::Builder& builder, const ir::Node& node, ir::ValueId result) {
+                                         Suppressor(builder, node, result).add_steps();
+                                       });
 }
 
 }  // namespace nnpass::portable
