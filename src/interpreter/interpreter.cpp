@@ -10,7 +10,7 @@
 #include "interpreter/node_runner.h"
 #include "interpreter/routines.h"
 #include "interpreter/strided_copy.h"
-#include "ir/loop_body.h"
+#include "ir/recurrence.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/graph.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 
@@ -152,6 +153,13 @@ std::vector<ValueId> inputs_of(const Node& node) {
     }
   });
   return inputs;
+}
+
+DataType result_type(const Node& node, int i) {
+  if (const auto* loop = node.runs<Loop>()) return loop->body->values[loop->body->outputs[i].value].type;
+  const bool gives_positions = node.runs<Sort>() != nullptr || node.runs<Compaction>() != nullptr ||
+                               node.runs<Suppression>() != nullptr;
+  return gives_positions ? DataType::i32 : node.as<Routine>()->inputs[0].type;
 }
 
 bool has_definition(const Node& node) {

@@ -150,6 +150,9 @@ void for_each_expr(const Node& node, const std::function<void(const Expr&, const
 /// The values that the node reads, each once, in a fixed order.
 std::vector<ValueId> inputs_of(const Node& node);
 
+/// The type in which a Routine node gives `result(i)`.
+DataType result_type(const Node& node, int i);
+
 /// False for a Routine and an Opaque node.
 bool has_definition(const Node& node);
 /// The same computation as a Map or a Reduce: what the interpreter and the last-resort kernels run.

@@ -5,7 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include "ir/loop_body.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "match/quantized_values.h"

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ir/loop_body.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 

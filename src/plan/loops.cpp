@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "ir/loop_body.h"
+#include "ir/recurrence.h"
 #include "ir/rewrite.h"
 #include "plan/dense.h"
 #include "plan/step_builder.h"

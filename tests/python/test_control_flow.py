@@ -107,7 +107,7 @@ def test_recording_refuses_what_needs_the_host():
         pytest.skip("there is no Vulkan device")
     with library.Program(save_model(POSITIVE), "vulkan", "shape=3") as program:
         program.run({"x": np.float32([1, 2, 3])})
-        with pytest.raises(library.Refused, match=r'node "at" \(NonZero\).*cannot be recorded'):
+        with pytest.raises(library.Refused, match=r'node "at" \(NonZero\).*cannot be recorded.*padded'):
             library.call("vulkan_record", program.bindings, None)
 
 

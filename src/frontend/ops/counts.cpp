@@ -164,7 +164,8 @@ void keep_counts_on_device(ir::Graph& graph, std::span<const Count> counts,
   Padder padder(graph, counts);
   for (const ir::Port& output : graph.outputs) {
     if (padder.is_counted(graph.values[output.value].shape) && !padded.contains(output.name))
-      fail(Fault::unsupported, "the size of output {} depends on data, and it is not padded",
+      fail(Fault::unsupported,
+           "the size of output {} depends on data, and the option padded does not name it",
            quote(output.name));
   }
   std::erase_if(graph.requirements, [&](const ir::Requirement& requirement) {
@@ -186,7 +187,7 @@ void keep_counts_on_device(ir::Graph& graph, std::span<const Count> counts,
     if (!is_opaque) work = saturating_add(work, interpreter::work_of(graph.nodes.back()));
   }
   if (padded.empty() && with_padding > std::max(kHarmlessWork, without / 2))
-    fail(Fault::unsupported, "much of the work might be on padding");
+    fail(Fault::unsupported, "much of the work might be on padding, which takes the option padded");
 }
 
 }  // namespace nnpass::ops

@@ -178,17 +178,27 @@ ir::Graph lower(const Model& model, const InputShapes& shapes, const ShapeChange
 
   Builder counting;
   counting.allow_counts();
+  std::string obstacle;
   try {
     return lower_with(counting);
   } catch (const Error& error) {
-    const bool is_the_model_s = error.fault() == Fault::unsupported || error.fault() == Fault::invalid;
+    const bool is_about_model = error.fault() == Fault::unsupported || error.fault() == Fault::invalid;
     if (!padded.empty() && error.fault() == Fault::unsupported && counting.has_counts())
       fail(Fault::unsupported, "output {} cannot be padded: {}", quote(*padded.begin()), error.what());
-    if (!counting.has_counts() || !is_the_model_s || !padded.empty()) throw;
+    if (!counting.has_counts() || !is_about_model || !padded.empty()) throw;
+    obstacle = error.what();
   }
   // This stops at the first count, and tells the caller that the model runs in stages.
   Builder plain;
-  return lower_with(plain);
+  try {
+    return lower_with(plain);
+  } catch (const NeedsInputs& needs) {
+    if (!needs.sizes.empty() || counting.awaits_inputs()) throw;
+    NeedsInputs explained(
+        {needs.fault(), fmt::format("{}. It cannot stay on the device: {}", needs.what(), obstacle)});
+    explained.so_far = needs.so_far;
+    throw explained;
+  }
 }
 
 InputShapes ranges_of(const GivenSizes& given) {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/integers.h"
-#include "ir/loop_body.h"
+#include "ir/recurrence.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "kernels/cuda/kernel_writer.h"

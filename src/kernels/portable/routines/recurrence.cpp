@@ -5,7 +5,7 @@
 
 #include "base/integers.h"
 #include "codegen/coalesce.h"
-#include "ir/loop_body.h"
+#include "ir/recurrence.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "kernels/portable/kernels.h"
