@@ -60,7 +60,8 @@ class Instances {
   std::vector<std::string> unreached() const {
     std::vector<std::string> names;
     for (const plan::Kernel& kernel : kernels_) {
-      if (!found_.contains(kernel.name)) names.push_back(kernel.name);
+      // A loop's steps are those of the kernels in its body.
+      if (!found_.contains(kernel.name) && kernel.name != "shared.loop") names.push_back(kernel.name);
     }
     return names;
   }

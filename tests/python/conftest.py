@@ -11,9 +11,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_generate_tests(metafunc):
-    """A test that takes `device` runs on each device present."""
+    """A test that takes `device` runs on each device present, but for its module's SLOW_DEVICES."""
+    left_out = () if os.environ.get("NNPASS_ALL_CASES") else getattr(metafunc.module, "SLOW_DEVICES", ())
     if "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", devices())
+        metafunc.parametrize("device", [device for device in devices() if device not in left_out])
 
 
 @pytest.fixture(autouse=True)

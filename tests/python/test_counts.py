@@ -7,6 +7,9 @@ import library
 from graphs import assert_agree, noise, peer_outputs
 from tiny_models import save_model
 
+# It runs the same kernels as Vulkan, and the harness has a case for each.
+SLOW_DEVICES = ("d3d12",)
+
 DETECTOR = """detector (float[1, 60, 2] corners, float[1, 1, 60] scores) => (float[10, 4] y)
     <float size = {1.5}, int64[1] most = {100}, float[1] share = {0.3}, float[1] least = {1},
      int64 two = {2}, int64 first = {0}, int64[1] zero = {0}, int64[1] ten = {10}, int64[2] rows = {10, 4}> {

@@ -12,6 +12,9 @@ from command_line import nnpass, require_cuda_back_end
 from graphs import assert_agree, model_of, node, noise, peer_outputs
 from tiny_models import save_model
 
+# It runs the same kernels as Vulkan, and the harness has a case for each.
+SLOW_DEVICES = ("d3d12",)
+
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 

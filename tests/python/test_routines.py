@@ -6,6 +6,9 @@ import pytest
 import library
 from graphs import assert_agree, ints, model_of, node, noise, peer_outputs
 
+# It runs the same kernels as Vulkan, and the harness has a case for each.
+SLOW_DEVICES = ("d3d12",)
+
 
 def whole(dtype, *shape, high=50):
     return np.random.default_rng(shape).integers(-high, high, shape).astype(dtype)
