@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "api/common/device_ids.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/system.h"
+#include "compile/deferred_bindings.h"
 #include "devices/common/compile_steps.h"
 #include "plan/explain.h"
 #include "target/apis.h"
@@ -144,11 +146,9 @@ void add_roofline(const plan::Program& program, runtime::Device& device, plan::F
   }
 }
 
-}  // namespace
-
-nnpass_text report_on(const plan::Program& program, const nnpass_options* options,
-                      const runtime::Device* device, runtime::Bindings* profiled) {
-  const auto [format, folder, is_thorough] = report_options(options);
+std::string report_on_plan(const plan::Program& program, const ReportOptions& options,
+                           const runtime::Device* device, runtime::Bindings* profiled) {
+  const auto& [format, folder, is_thorough] = options;
   require(format != "trace" || profiled != nullptr, "a trace needs a profile");
   plan::Findings findings = {.compiler = compiler_of(program, device)};
   if (!folder.empty()) dump_sources(program, folder);
@@ -167,9 +167,81 @@ nnpass_text report_on(const plan::Program& program, const nnpass_options* option
     write_text(folder + "/plan.dot", explain_as_graphviz(program, findings));
     if (profiled != nullptr) write_text(folder + "/trace.json", explain_as_trace(program, findings));
   }
-  if (format == "table") return {explain_as_text(program, findings)};
-  if (format == "graphviz") return {explain_as_graphviz(program, findings)};
-  return {format == "trace" ? explain_as_trace(program, findings) : explain_as_json(program, findings)};
+  if (format == "table") return explain_as_text(program, findings);
+  if (format == "graphviz") return explain_as_graphviz(program, findings);
+  return format == "trace" ? explain_as_trace(program, findings) : explain_as_json(program, findings);
+}
+
+/// One report out of those on several plans.
+class JoinedReport {
+ public:
+  explicit JoinedReport(const nnpass_options* options) : options_(report_options(options)) {}
+
+  void add(const plan::Program& plan, const runtime::Device* device, runtime::Bindings* profiled) {
+    ReportOptions own = options_;
+    if (!own.folder.empty()) own.folder += fmt::format("/plan{}", count_);
+    const std::string report = report_on_plan(plan, own, device, profiled);
+    if (options_.format == "json") {
+      auto json = nlohmann::ordered_json::parse(report);
+      for (auto& kernel : json["kernels"]) kernels_.emplace_back(std::move(kernel))["plan"] = count_;
+      plans_.push_back(
+          {{"sizes", json["sizes"]}, {"scratch_bytes", json["scratch_bytes"]}, {"notes", json["notes"]}});
+    } else {
+      text_ += (options_.format == "table" ? title_of(plan) : "") + report;
+    }
+    ++count_;
+  }
+
+  /// After what is said of the whole.
+  std::string finish(const plan::Program& whole, const runtime::Device* device) const {
+    const std::string report = report_on_plan(whole, options_, device, nullptr);
+    if (count_ == 0) return report;
+    // The whole has no steps to draw.
+    if (options_.format != "json") return options_.format == "table" ? report + text_ : text_;
+    auto json = nlohmann::ordered_json::parse(report);
+    json["kernels"] = kernels_;
+    json["plans"] = plans_;
+    return json.dump(2);
+  }
+
+ private:
+  std::string title_of(const plan::Program& plan) const {
+    std::string title = fmt::format("\nplan {}", count_);
+    for (const auto& [name, range] : plan.sizes)
+      title += fmt::format(", {} {}{}", name, range.min,
+                           range.min == range.max ? "" : fmt::format("..{}", range.max));
+    return title + "\n";
+  }
+
+  const ReportOptions options_;
+  int count_ = 0;
+  std::string text_;
+  nlohmann::ordered_json kernels_ = nlohmann::ordered_json::array();
+  nlohmann::ordered_json plans_;
+};
+
+}  // namespace
+
+nnpass_text report_on(const plan::Program& program, const nnpass_options* options,
+                      const runtime::Device* device, runtime::Bindings* profiled) {
+  if (program.parts.empty()) return {report_on_plan(program, report_options(options), device, profiled)};
+  JoinedReport report(options);
+  for (const plan::Program& part : program.parts) report.add(part, device, nullptr);
+  return {report.finish(program, device)};
+}
+
+nnpass_text profile_stages(compile::DeferredBindings& bindings, const nnpass_options* options) {
+  const compile::DeferredProgram& program = bindings.program();
+  if (report_options(options).format == "trace")
+    fail(Fault::unsupported, "a model that runs in stages has no trace; ask for a table or for JSON");
+  JoinedReport report(options);
+  plan::Program whole = {.target = program.device()->target(), .notes = {program.reason()}};
+  bindings.run_in_stages([&](runtime::Bindings& stage) {
+    report.add(stage.plan(), program.device().get(), &stage);
+    whole.target = stage.plan().target;
+    whole.parts.push_back({.steps = stage.plan().steps});
+  });
+  return {report.finish(whole, nullptr)};
 }
 
 }  // namespace nnpass::report

@@ -1,15 +1,14 @@
 """Branches, loops and sizes that depend on data, and free sizes that nobody declared."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import library
-from command_line import devices, nnpass, refusal, require_cuda_back_end
-from graphs import assert_agree, model_of, node, peer_outputs
+from command_line import devices, nnpass
+from graphs import assert_agree, peer_outputs
 from tiny_models import save_model
 
 POSITIVE = """positive (float[N] x) => (int64[1, M] at, float[M] kept) {
@@ -108,25 +107,13 @@ def test_recording_refuses_what_needs_the_host():
         pytest.skip("there is no Vulkan device")
     with library.Program(save_model(POSITIVE), "vulkan", "shape=3") as program:
         program.run({"x": np.float32([1, 2, 3])})
-        with pytest.raises(library.Refused, match=r'node "at" \(NonZero\).*cannot be recorded'):
+        with pytest.raises(library.Refused, match=r'node "at" \(NonZero\).*cannot be recorded.*padded'):
             library.call("vulkan_record", program.bindings, None)
 
 
 def test_a_declared_range_also_holds_in_stages():
     with pytest.raises(library.Refused, match='input "x": it is 3, which is outside its declared shape'):
         check_runs(POSITIVE, "cpu", "shape=1..2", [1, 2, 3])
-
-
-def test_the_steps_of_a_recurrent_layer_share_their_code():
-    require_cuda_back_end()
-    weights = {name: np.ones((1, 64, 16), np.float32) for name in "wr"}
-    model = model_of(
-        [node("LSTM", "x,w,r", hidden_size=16)], {"x": np.ones((50, 1, 16), np.float32)}, "y", weights
-    )
-    onnx.save(model, "lstm.onnx")
-    nnpass("explain", "lstm.onnx", "--target", "cuda:sm_80", "--quick", "--dump", "code")
-    sources = [path.read_text() for path in Path("code").glob("*.cu")]
-    assert len(sources) > 100 and len(set(sources)) < 12
 
 
 def test_an_endless_loop_is_refused():
@@ -145,7 +132,8 @@ def test_the_command_line_runs_stages_and_says_so(device):
     assert np.load("at.npy").tolist() == [[0, 2]]
     [note] = json.loads(nnpass("explain", *words, "--json"))["notes"]
     assert note.startswith('node "at" (NonZero): the size of its result depends on data')
-    assert 'node "at" (NonZero)' in refusal("explain", *words, "--profile")
+    kernels = json.loads(nnpass("explain", *words, "--profile", "--quick", "--json"))["kernels"]
+    assert kernels and all("time_us" in kernel for kernel in kernels)
 
 
 def test_stages_can_be_timed():

@@ -3,6 +3,7 @@
 
 #include "frontend/ops/functions.h"
 #include "frontend/ops/operator.h"
+#include "frontend/ops/small_floats.h"
 
 namespace nnpass::ops {
 namespace {
@@ -15,7 +16,7 @@ Operand combined(Call& call, const std::function<Expr(const Expr&, const Expr&)>
     if (i % kMostInOneNode == 0) so_far = call.graph.store(widened(so_far));
     const Operand& next = call.input_like(i);
     const Shape shape = call.graph.common_shape(so_far.shape, next.shape);
-    const Expr element = combine(broadcast(so_far, shape).element, broadcast(next, shape).element);
+    const Expr element = combine(stretched(so_far, shape).element, stretched(next, shape).element);
     so_far = {element.type() == DataType::boolean ? DataType::boolean : next.type, shape, element};
   }
   return so_far;
@@ -53,14 +54,16 @@ void bit_shift(Call& call) {
 void raise(Call& call) {
   require(call.input(1).type != DataType::boolean, "the exponent must be a number");
   const Shape shape = call.graph.common_shape(call.input(0).shape, call.input(1).shape);
-  const Operand base = broadcast(call.input(0), shape);
-  call.output(with_element(base, power(base.element, broadcast(call.input(1), shape).element)));
+  const Operand base = stretched(call.input(0), shape);
+  call.output(with_element(base, power(base.element, stretched(call.input(1), shape).element)));
 }
 
 void where(Call& call) {
   const Shape choices = call.graph.common_shape(call.input(1).shape, call.input_like(2, 1).shape);
   const Shape shape = call.graph.common_shape(call.input(0).shape, choices);
-  const auto element = [&](int i) { return broadcast(call.input(i), shape).element; };
+  const auto element = [&](int i) {
+    return call.graph.broadcast_to(call.input(i), shape, "an input").element;
+  };
   call.output({call.input(1).type, shape, ir::select(element(0), element(1), element(2))});
 }
 
@@ -98,7 +101,12 @@ void test_nan(Call& call) {
 }
 
 void cast_to(Call& call, ElementType to) {
-  const Operand& x = call.input(0);
+  const Operand x = decoded(call.input(0), call.binding(0).small_float);
+  if (to.small_float != SmallFloat::none) {
+    const Expr bits =
+        encoded(ir::cast(DataType::f32, x.element), to.small_float, call.flag("saturate", true));
+    return call.output_as(to, {to.type, x.shape, bits});
+  }
   if (!to.four_bit) return call.output(converted(x, to.type));
   const Expr low_bits = ir::cast(DataType::i32, x.element) & 15;
   const Expr value = to.type == DataType::i8 ? (low_bits ^ 8) - 8 : low_bits;
@@ -155,9 +163,7 @@ Operators arithmetic_operators() {
       {"BitShift", 2, 2, integers, "direction", bit_shift},
       {"Cast", 1, 1, any, "round_mode saturate to", [](Call& call) { cast_to(call, call.type("to")); }},
       {"CastLike", 2, 2, any, "round_mode saturate",
-       [](Call& call) {
-         cast_to(call, {call.input(1).type, call.binding(1).four_bit});
-       }},
+       [](Call& call) { cast_to(call, call.binding(1).element_type()); }},
       {"BitCast", 1, 1, any, "to", reinterpret, "Not to or from 16-bit floats."},
   };
 }

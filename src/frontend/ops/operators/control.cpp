@@ -1,4 +1,8 @@
-// Branches are chosen, and loops unrolled, while the graph is built.
+// Branches are chosen while the graph is built. A loop becomes a Loop node if it can, and is unrolled if not.
+#include <algorithm>
+#include <functional>
+#include <optional>
+
 #include "frontend/ops/limits.h"
 #include "frontend/ops/operator.h"
 #include "frontend/ops/ordering.h"
@@ -17,15 +21,23 @@ Bindings inputs_between(const Call& call, int first, int end) {
 bool is_true(Builder& graph, const Operand& condition) {
   require(condition.type == DataType::boolean, "the condition must be bool, not {}",
           to_string(condition.type));
-  const auto value = graph.size(converted(condition, DataType::i32), "the condition").as_int();
-  if (!value) graph.await_sizes("the condition");
-  return *value != 0;
+  require(ir::element_count(condition.shape).is(1), "the condition must have one element, but is {}",
+          graph.text(condition.shape));
+  const Expr value = graph.elements(converted(condition, DataType::i32), "the condition")[0];
+  return graph.fixed({graph.as_size(value)}, "the condition")[0] != 0;
 }
 
 void branch(Call& call) {
   const Bindings outputs =
       call.lower_body(is_true(call.graph, call.input(0)) ? "then_branch" : "else_branch", {});
   for (int i = 0; i < std::ssize(outputs); ++i) call.pass_on(i, outputs[i]);
+}
+
+/// As a tensor of steps, their bits would be taken for numbers.
+const Operand& plain_tensor(const Binding& binding) {
+  if (binding.small_float != SmallFloat::none)
+    fail(Fault::unsupported, "its body cannot give floats of 8 or 4 bits");
+  return binding.as_tensor();
 }
 
 /// What a body carries from one step to the next, and what it gives at each.
@@ -49,7 +61,7 @@ class Steps {
     Bindings all = states_;
     for (const Bindings& sequence : sequences_) {
       std::vector<Operand> steps;
-      for (const Binding& step : sequence) steps.push_back(step.as_tensor());
+      for (const Binding& step : sequence) steps.push_back(plain_tensor(step));
       all.push_back({sliced(stacked(call_.graph, std::move(steps)), 0, 0, count)});
     }
     return all;
@@ -61,7 +73,56 @@ class Steps {
   std::vector<Bindings> sequences_;
 };
 
+/// Gives the body's outputs in one turn, as Steps::take takes them.
+using Turn = std::function<Bindings(const Expr& turn, const Bindings& states)>;
+
+/// What Steps::results would give, if the loop need not be unrolled.
+std::optional<Bindings> as_one_node(Builder& graph, const Expr& turns, const Bindings& initial,
+                                    const Turn& turn) {
+  const auto tensors_of = [](const Bindings& bindings) {
+    std::vector<Operand> tensors;
+    for (const Binding& binding : bindings) tensors.push_back(plain_tensor(binding));
+    return tensors;
+  };
+  const auto bindings_of = [](const std::vector<Operand>& tensors) {
+    Bindings bindings;
+    for (const Operand& tensor : tensors) bindings.push_back({tensor});
+    return bindings;
+  };
+  if (std::ranges::any_of(initial,
+                          [](const Binding& state) { return state.sequence != nullptr || state.four_bit; }))
+    return std::nullopt;
+  const auto results =
+      graph.loop(turns, tensors_of(initial), [&](const Expr& number, const std::vector<Operand>& states) {
+        return tensors_of(turn(number, bindings_of(states)));
+      });
+  return results ? std::optional(bindings_of(*results)) : std::nullopt;
+}
+
+/// A Loop whose condition, if it has one, is always true.
+std::optional<Bindings> counted_loop(Call& call) {
+  Builder& graph = call.graph;
+  if (!graph.may_loop() || !call.has_input(0) || (call.has_input(1) && !is_true(graph, call.input(1))))
+    return std::nullopt;
+  const Binding condition = {
+      {DataType::boolean, call.has_input(1) ? call.input(1).shape : Shape(), ir::boolean(true)}};
+  return as_one_node(graph, ir::max(call.size(0), 0), inputs_between(call, 2, call.input_count()),
+                     [&](const Expr& turn, const Bindings& states) {
+                       Bindings inputs = {{graph.list(DataType::i64, {}, {turn})}, condition};
+                       inputs.insert(inputs.end(), states.begin(), states.end());
+                       const Bindings outputs = call.lower_body("body", inputs);
+                       require(
+                           !outputs.empty() && (!call.has_input(1) || is_true(graph, outputs[0].as_tensor())),
+                           "it does not go on");
+                       return Bindings(outputs.begin() + 1, outputs.end());
+                     });
+}
+
 void loop(Call& call) {
+  if (const auto results = counted_loop(call)) {
+    for (int i = 0; i < std::ssize(*results); ++i) call.pass_on(i, (*results)[i]);
+    return;
+  }
   int64_t most = INT64_MAX;
   if (call.has_input(0)) {
     call.scalar(0);
@@ -100,6 +161,12 @@ Bindings scan_steps(Call& call, const Bindings& initial, const std::vector<Opera
   Expr length = sequences[0].shape[0];
   for (const Operand& sequence : sequences)
     length = call.graph.same(length, sequence.shape[0], "the lengths of the sequences");
+  const auto results = as_one_node(call.graph, length, initial, [&](const Expr& turn, Bindings inputs) {
+    for (const Operand& sequence : sequences) inputs.push_back({call.graph.store(picked(sequence, 0, turn))});
+    return call.lower_body("body", inputs);
+  });
+  if (results) return *results;
+
   Steps steps(call, initial);
   for (int64_t t = 0; t < std::max<int64_t>(unrolled_steps(call.graph, length), 1); ++t) {
     const Expr exists = ir::lt(t, length);
@@ -183,12 +250,11 @@ Operators control_operators() {
   return {
       {"If", 1, 1, booleans, "else_branch then_branch", branch,
        "Runs in stages if the condition depends on data."},
-      {"Loop", 0, kMany, any, "body", loop,
-       "Unrolled. Runs in stages if the number of steps depends on data."},
+      {"Loop", 0, kMany, any, "body", loop, "Runs in stages if the number of steps depends on data."},
       {"Scan", 0, kMany, any,
        "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
        "scan_output_directions",
-       scan_operator, "Unrolled. Opset 8's sequence_lens is not supported."},
+       scan_operator, "Opset 8's sequence_lens is not supported."},
   };
 }
 

@@ -3,6 +3,7 @@
 #include "frontend/ops/functions.h"
 #include "frontend/ops/operator.h"
 #include "frontend/ops/quantized_values.h"
+#include "frontend/ops/small_floats.h"
 #include "frontend/ops/window.h"
 
 namespace nnpass::ops {
@@ -39,26 +40,33 @@ Expr quantized(const Expr& scaled, const Expr& zero, ElementType to) {
 Expr along_axis(Call& call, int input) {
   if (!call.has_input(input)) return 0;
   const int64_t block = call.integer("block_size", 0) == 0 ? 0 : call.positive("block_size");
-  return parameter_over(call.graph, call.input(input), call.input(0).shape, call.integer("axis", 1), block);
+  return parameter_over(call.graph, decoded(call.input(input), call.binding(input).small_float),
+                        call.input(0).shape, call.integer("axis", 1), block);
 }
 
 void quantize(Call& call) {
   const Operand& x = call.input(0);
-  const ElementType to = call.has_input(2) ? ElementType{call.input(2).type, call.binding(2).four_bit}
-                                           : call.type("output_dtype", DataType::u8);
+  const ElementType to =
+      call.has_input(2) ? call.binding(2).element_type() : call.type("output_dtype", DataType::u8);
   const DataType precision =
       call.type("precision", is_float(call.input(1).type) ? call.input(1).type : DataType::f32).type;
   require(is_float(precision), "precision must be a float type");
   const Expr scaled =
       ir::cast(precision, ir::cast(precision, x.element) / ir::cast(precision, along_axis(call, 1)));
-  call.output(0, {to.type, x.shape, quantized(scaled, along_axis(call, 2), to)}, to.four_bit);
+  const Expr zero = along_axis(call, 2);
+  call.output_as(to, {to.type, x.shape,
+                      to.small_float == SmallFloat::none
+                          ? quantized(scaled, zero, to)
+                          : encoded(as_f32(scaled) + zero, to.small_float, call.flag("saturate", true))});
 }
 
 void dequantize(Call& call) {
-  const Operand& x = call.input(0);
+  const Operand x = decoded(call.input(0), call.binding(0).small_float);
   const DataType type = call.type("output_dtype", call.input(1).type).type;
   require(is_float(type), "it cannot dequantise to {}", to_string(type));
-  const Expr quantized_value = ir::cast(compute_type(type), as_i32(x.element) - as_i32(along_axis(call, 2)));
+  const Expr quantized_value =
+      ir::cast(compute_type(type), is_float(x.type) ? x.element - as_f32(along_axis(call, 2))
+                                                    : as_i32(x.element) - as_i32(along_axis(call, 2)));
   call.output({type, x.shape, quantized_value * ir::cast(quantized_value.type(), along_axis(call, 1))});
 }
 
@@ -207,7 +215,7 @@ void qgemm(Call& call) {
 template <Op op>
 void qlinear_pairwise(Call& call) {
   const Shape shape = call.graph.common_shape(call.input(0).shape, call.input(3).shape);
-  const auto side = [&](int input) { return broadcast(dequantized_input(call, input), shape).element; };
+  const auto side = [&](int input) { return stretched(dequantized_input(call, input), shape).element; };
   give_quantized(call, {DataType::f32, shape, ir::make(op, {side(0), side(3)})}, 6, call.input(0).type);
 }
 
@@ -228,6 +236,28 @@ void qlinear_global_average(Call& call) {
   const Integers axes =
       call.flag("channels_last") ? integers_between(1, rank - 1) : integers_between(2, rank);
   give_quantized(call, Reduction(x.shape, axes).mean(call.graph, x), 3, call.input(0).type);
+}
+
+void qlinear_average_pool(Call& call) {
+  const int channels = call.flag("channels_last") ? rank_of(call.input(0)) - 1 : 1;
+  call.input_of_rank_from(0, 3);
+  const Operand y = average_pooled(call, with_axis_moved(dequantized_input(call, 0), channels, 1));
+  give_quantized(call, with_axis_moved(y, 1, channels), 3, call.input(0).type);
+}
+
+void qlinear_softmax(Call& call) {
+  const Operand x = dequantized_input(call, 0);
+  const int axis = call.axis(rank_of(x), -1);
+  const Integers axes = integers_between(axis, call.integer("opset") < 13 ? rank_of(x) : axis + 1);
+  give_quantized(call, softmax(call.graph, x, axes), 3, call.input(0).type);
+}
+
+void qlinear_where(Call& call) {
+  const Shape shape = call.graph.common_shape(
+      call.input(0).shape, call.graph.common_shape(call.input(1).shape, call.input(4).shape));
+  const auto side = [&](int input) { return stretched(dequantized_input(call, input), shape).element; };
+  const Expr y = ir::select(stretched(call.input(0), shape).element, side(1), side(4));
+  give_quantized(call, {DataType::f32, shape, y}, 7, call.input(1).type);
 }
 
 void qlinear_concat(Call& call) {
@@ -260,6 +290,10 @@ Operators quantization_operators() {
       {"com.microsoft.QLinearSigmoid", 4, 5, integers, "", qlinear_sigmoid},
       {"com.microsoft.QLinearLeakyRelu", 4, 5, integers, "alpha", qlinear_leaky_relu},
       {"com.microsoft.QLinearGlobalAveragePool", 5, 5, integers, "channels_last", qlinear_global_average},
+      {"com.microsoft.QLinearAveragePool", 4, 5, integers,
+       "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides", qlinear_average_pool},
+      {"com.microsoft.QLinearSoftmax", 5, 5, integers, "axis opset", qlinear_softmax},
+      {"com.microsoft.QLinearWhere", 9, 9, booleans, "", qlinear_where},
       {"com.microsoft.QLinearConcat", 5, kMany, floats, "axis", qlinear_concat},
   };
 }

@@ -6,7 +6,7 @@
 namespace nnpass::ops {
 namespace {
 
-void give_view(Call& call, const Operand& view) { call.output(0, view, call.binding(0).four_bit); }
+void give_view(Call& call, const Operand& view) { call.output_as(call.binding(0).element_type(), view); }
 
 /// The elements of `shape` over those of `others`. Equal sizes cancel first, which spares a division by a
 /// named size.
@@ -91,7 +91,7 @@ void transpose(Call& call) {
 
 void expand(Call& call) {
   const Operand& x = call.input(0);
-  give_view(call, broadcast(x, call.graph.common_shape(x.shape, call.sizes(1))));
+  give_view(call, stretched(x, call.graph.common_shape(x.shape, call.sizes(1))));
 }
 
 void tile(Call& call) {
