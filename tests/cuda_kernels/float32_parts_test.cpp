@@ -5,7 +5,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "harness/harness.h"
+#include "harness/model_builder.h"
 #include "harness/rng.h"
 
 namespace nnpass::test {
@@ -118,6 +118,42 @@ TEST(Float32InParts, WeightsThatDoNotSplitGoToAnotherKernel) {
       p.expect_near(outcome.outputs[0], 4 * FLT_EPSILON);
     });
   }
+}
+
+/// The interpreter sums in float64.
+TEST(Float32InParts, AttentionHoldsOverTheWholeRange) {
+  constexpr int64_t kKeys = 50;
+  constexpr int64_t kFeatures = 24;
+  harness::ModelBuilder m(DataType::f32);
+  const std::vector<std::string> inputs = {m.input({1, 1, 21, kFeatures}), m.input({1, 1, kKeys, kFeatures}),
+                                           m.input({1, 1, kKeys, kFeatures})};
+  const ops::Model model = m.finish({m.op("Attention", inputs)});
+  bool has_run = false;
+  for (const harness::TestDevice& device : harness::devices()) {
+    if (!device.device->target().has_bfloat16_matrices || device.name == "sim:sm_80") continue;
+    for (const int exponent : {0, 100, -100}) {
+      SCOPED_TRACE(fmt::format("{}, 2^{}", device.name, exponent));
+      harness::Setup setup = {.tolerance = 1e-6};
+      setup.options.set_all("profile=h200; pin=shared.attention; knob=in_registers=1; knob=queries=32");
+      Rng rng(2);
+      for (const int input : {0, 1, 2}) {
+        std::vector<float> values((input == 0 ? 21 : kKeys) * kFeatures);
+        for (float& value : values) {
+          value = std::ldexp(static_cast<float>(rng.between(-0xffffff, 0xffffff)),
+                             (input == 1 ? -exponent : exponent) - 24);
+        }
+        setup.inputs[inputs[input]] = Bytes::of<float>(values);
+      }
+      const harness::Outcome outcome = harness::run(device, model, setup);
+      ASSERT_TRUE(outcome.matches);
+      if (device.device->target().compute_capability != 0) {
+        EXPECT_THAT(std::get<plan::Dispatch>(outcome.program.steps.at(0).launch).code.source,
+                    testing::HasSubstr("fragments::multiply"));
+      }
+      has_run = true;
+    }
+  }
+  if (!has_run) GTEST_SKIP() << "no device or simulator has bfloat16 matrices";
 }
 
 }  // namespace

@@ -166,7 +166,8 @@ double MatrixProblem::estimate(const MatrixBlock& block, const SharedTileSizes& 
   const double time = std::hypot(latency, each * total(throughput_cycles(block, tile_sizes)),
                                  bytes_ / target_->processors / costs_.bytes_in_cycle);
   const double sums = blocks * block.rows() * block.columns() / target_->processors;
-  return time + (block.k_splits > 1 ? costs_.split_k_reduction + sums * costs_.partial_sum : 0);
+  const double start = block.arithmetic == Arithmetic::split_matrices ? costs_.parts_start : 0;
+  return start + time + (block.k_splits > 1 ? costs_.split_k_reduction + sums * costs_.partial_sum : 0);
 }
 
 plan::Work MatrixProblem::work(const MatrixBlock& block) const {

@@ -43,6 +43,7 @@ struct MatrixCosts {
   double streamed_tile = read("streamed_tile");
   double split_tile = read("split_tile");
   double unstaged_latency = read("unstaged_latency");
+  double parts_start = read("parts_start");
   // Without matrices, for one thread.
   double thread_instruction = read("thread_instruction");
   double thread_load = read("thread_load");

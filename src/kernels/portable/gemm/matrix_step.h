@@ -17,7 +17,7 @@ enum class Arithmetic : uint8_t {
 };
 
 /// The most terms in a short sum. Its error grows with their root, and at 24 is twice that of its factors.
-#define kShortSumTerms (getenv("NNPASS_TERMS") ? atoi(getenv("NNPASS_TERMS")) : 24)
+inline constexpr int kShortSumTerms = 24;
 
 /// What multiplies. Without matrices, `tile.rows` threads stand for a subgroup: each has one row of the tile,
 /// and K steps by one vector.
