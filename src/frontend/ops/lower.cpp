@@ -163,7 +163,7 @@ ir::Graph lower(const Model& model, const InputShapes& shapes, const ShapeChange
       NeedsInputs needs(error);
       needs.sizes = builder.awaited_sizes();
       needs.so_far = std::make_shared<ir::Graph>(builder.finish());
-      throw needs;
+      throw NeedsInputs(std::move(needs));
     }
     std::set<std::string> named;
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -197,7 +197,7 @@ ir::Graph lower(const Model& model, const InputShapes& shapes, const ShapeChange
     NeedsInputs explained(
         {needs.fault(), fmt::format("{}. It cannot stay on the device: {}", needs.what(), obstacle)});
     explained.so_far = needs.so_far;
-    throw explained;
+    throw NeedsInputs(std::move(explained));
   }
 }
 

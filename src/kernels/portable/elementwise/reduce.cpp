@@ -156,9 +156,10 @@ ReduceSchedule reduce_schedule_for(const StepBuilder& step, ir::Shape space, int
 }
 
 /// The running results of one thread: a tuple for each output of its tile.
-class Accumulators {
+class ReduceAccumulators {
  public:
-  Accumulators(codegen::Writer& writer, const ir::Reduce& reduce, int outputs) : w_(writer), reduce_(reduce) {
+  ReduceAccumulators(codegen::Writer& writer, const ir::Reduce& reduce, int outputs)
+      : w_(writer), reduce_(reduce) {
     for (int i = 0; i < outputs; ++i) {
       for (const Expr& identity : reduce.identities) variables_.push_back(w_.variable(identity));
     }
@@ -222,7 +223,7 @@ class Accumulators {
 };
 
 /// Reduces across the slices, into the thread of slice 0. Consecutive slices are `distance` threads apart.
-void combine_slices(codegen::Writer& w, const Target& target, const Accumulators& accumulators,
+void combine_slices(codegen::Writer& w, const Target& target, const ReduceAccumulators& accumulators,
                     const Expr& slice, int slices, int distance) {
   int joined = 1;
   for (; joined < slices && joined * distance < target.subgroup_size; joined *= 2) {
@@ -280,7 +281,7 @@ void add_reduce_step(StepBuilder& step, const ir::Reduce& reduce, const std::vec
   // Spare threads repeat the last output, since all must reach the barrier.
   const auto points = schedule.outputs.points(w, w.let_below(min(output, outputs - 1), outputs));
 
-  const Accumulators accumulators(w, reduce, schedule.outputs.tile_size());
+  const ReduceAccumulators accumulators(w, reduce, schedule.outputs.tile_size());
   const Expr first = split * schedule.slices + slice;
   const int stride = schedule.slices * schedule.splits;
   const auto accumulate = [&](const Expr& iteration, int count) {
