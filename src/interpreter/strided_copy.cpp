@@ -123,7 +123,8 @@ struct Copy {
 
 }  // namespace
 
-std::optional<Bytes> strided_copy(const ir::Graph& graph, const ir::Operand& operand) {
+std::optional<Bytes> strided_copy(const ir::Graph& graph, const ir::Operand& operand,
+                                  const std::function<Bytes(size_t)>& allocate) {
   const ir::Expr& load = operand.element;
   const auto extents = ir::fixed_sizes(operand.shape);
   const int64_t count = ir::element_count(operand.shape).bounds().max;
@@ -136,7 +137,7 @@ std::optional<Bytes> strided_copy(const ir::Graph& graph, const ir::Operand& ope
   if (!from || !add_bounds(ir::condition_of(load), extents->size(), bounds)) return std::nullopt;
 
   const Copy copy(*extents, *from, std::move(bounds));
-  Bytes result = Bytes::allocate(count * bytes);
+  Bytes result = allocate(count * bytes);
   if (bytes == 2) copy.run<uint16_t>(*value.constant, result);
   if (bytes == 4) copy.run<uint32_t>(*value.constant, result);
   return result;

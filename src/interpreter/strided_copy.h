@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "ir/graph.h"
@@ -8,6 +9,7 @@ namespace nnpass::interpreter {
 
 /// The operand's content, if it only rearranges and pads a constant, with positions that step evenly along
 /// each axis. Packing weights mostly does, and this is several times quicker than interpreting it.
-std::optional<Bytes> strided_copy(const ir::Graph& graph, const ir::Operand& operand);
+std::optional<Bytes> strided_copy(const ir::Graph& graph, const ir::Operand& operand,
+                                  const std::function<Bytes(size_t)>& allocate = Bytes::allocate);
 
 }  // namespace nnpass::interpreter

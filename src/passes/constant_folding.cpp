@@ -116,6 +116,16 @@ class ConstantFolder {
            count_of(graph_.values[load->id()].shape) < count_of(formula.shape);
   }
 
+  /// A language model may look its words up in the transpose of its last layer's weights. A run reads a few
+  /// rows of that, which do not repay a second copy.
+  bool gathers_from_tied_weights(const ir::Expr& load, const ir::Operand& formula) const {
+    const auto source = ir::as_view(formula.element);
+    if (!source || count_of(formula.shape) < kLargeConstant) return false;
+    const auto is_product = [&](ir::NodeId id) { return graph_.nodes[id].as<ir::MatMul>() != nullptr; };
+    return std::ranges::any_of(index_of(load), &ir::Expr::has_load) &&
+           std::ranges::any_of(uses_.readers[source->id()], is_product);
+  }
+
   /// Whether the value has a formula that a reader over `space` would evaluate many times for each element.
   bool would_repeat_work(ir::ValueId value, const ir::Shape& space) const {
     constexpr int64_t kMostRepeats = 8;
@@ -148,7 +158,9 @@ class ConstantFolder {
     if (const auto found = filled_.find(load.id()); found != filled_.end())
       return ir::read_through(load, found->second);
     if (const auto found = postponed_.find(load.id()); found != postponed_.end()) {
-      if (takes_formulas || is_better_unstored(found->second)) return ir::read_through(load, found->second);
+      if (takes_formulas || is_better_unstored(found->second) ||
+          gathers_from_tied_weights(load, found->second))
+        return ir::read_through(load, found->second);
       compute(load.id(), found->second);
       postponed_.erase(found);
     }

@@ -6,6 +6,7 @@
 
 #include "base/integers.h"
 #include "interpreter/interpreter.h"
+#include "interpreter/strided_copy.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "plan/parts.h"
@@ -25,6 +26,11 @@ class BorrowedBlock final : public Allocation {
  private:
   Bytes content_;
 };
+
+Bytes part_of(const std::shared_ptr<Allocation>& block, int64_t offset, size_t bytes) {
+  const uint64_t address = block->region().handle + block->region().offset + offset;
+  return Bytes::view_of({reinterpret_cast<std::byte*>(address), bytes}, block);  // NOLINT(*-no-int-to-ptr)
+}
 
 int64_t room_for(const Bytes& content) {
   return round_up(std::max<int64_t>(std::ssize(content.span()), 1), kAlignment);
@@ -67,36 +73,40 @@ std::optional<Bytes> SharedWeights::content_of(const std::string& digest) const 
   const auto place = places_.find(digest);
   const auto block = place != places_.end() ? place->second.block.lock() : nullptr;
   if (block == nullptr) return std::nullopt;
-  const uint64_t address = block->region().handle + block->region().offset + place->second.offset;
-  return Bytes::view_of({reinterpret_cast<std::byte*>(address), place->second.bytes},
-                        block);  // NOLINT(*-to-ptr)
+  return part_of(block, place->second.offset, place->second.bytes);
 }
 
-Bytes SharedWeights::place_now(const std::string& digest, const Bytes& content) {
+Bytes SharedWeights::next_room(size_t bytes) {
   constexpr int64_t kBlockBytes = int64_t{64} << 20;
-  if (auto there = content_of(digest)) return std::move(*there);
+  const int64_t room = round_up(static_cast<int64_t>(bytes), kAlignment);
   std::shared_ptr<Allocation> block = next_.block.lock();
-  if (block == nullptr || next_.offset + room_for(content) > block->region().bytes) {
-    block = device_->allocate(std::max(kBlockBytes, room_for(content)));
+  if (block == nullptr || next_.offset + room > block->region().bytes) {
+    block = device_->allocate(std::max(kBlockBytes, room));
     next_ = {block};
   }
-  places_[digest] = {block, next_.offset, content.size()};
-  next_.offset += room_for(content);
-  Bytes there = content_of(digest).value();
-  std::ranges::copy(content.span(), there.data());
-  return there;
+  return part_of(block, next_.offset, bytes);
 }
 
 Bytes SharedWeights::pack(const ir::Graph& graph, const ir::Operand& operand) {
-  constexpr size_t kLeastBytesPlacedNow = size_t{256} << 10;
+  constexpr size_t kLeastBytesInPlace = size_t{256} << 10;
   if (!is_host_) return interpreter::fold(graph, operand);
   std::string& result = results_[recipe_of(graph, operand)];
   std::optional<Bytes> content = content_of(result);
   if (!content) {
-    content = interpreter::fold(graph, operand);
-    result = digest_of(*content);
-    // The next weights are then packed in the same memory. Fresh pages for each were a third of the time.
-    if (content->size() >= kLeastBytesPlacedNow) content = place_now(result, *content);
+    // Large weights are packed where they will stay. Pages for a copy of each were a third of the time.
+    bool is_in_place = false;
+    content = interpreter::strided_copy(graph, operand, [&](size_t bytes) {
+      is_in_place = bytes >= kLeastBytesInPlace;
+      return is_in_place ? next_room(bytes) : Bytes::allocate(bytes);
+    });
+    if (!content) content = interpreter::fold(graph, operand);
+    result = plan::digest_of(*content);
+    if (auto earlier = content_of(result)) {
+      content = std::move(earlier);
+    } else if (is_in_place) {
+      places_[result] = {next_.block, next_.offset, content->size()};
+      next_.offset += room_for(*content);
+    }
   }
   packed_[content->data()] = {*content, result};
   return *content;

@@ -44,7 +44,7 @@ class SharedWeights {
   std::string recipe_of(const ir::Graph& graph, const ir::Operand& operand);
   // These are for the CPU, where a block is the host's memory.
   std::optional<Bytes> content_of(const std::string& digest) const;
-  Bytes place_now(const std::string& digest, const Bytes& content);
+  Bytes next_room(size_t bytes);
   bool can_stay(const Bytes& content) const;
   /// Gives the block.
   std::shared_ptr<Allocation> upload(std::map<std::string, Bytes> missing);
@@ -58,7 +58,7 @@ class SharedWeights {
   std::map<std::string, std::string> results_;
   /// By the digest of the content.
   std::map<std::string, Place> places_;
-  Place next_;  ///< For `place_now`.
+  Place next_;  ///< For `next_room`.
 };
 
 }  // namespace nnpass::runtime

@@ -284,6 +284,15 @@ def test_large_weights_serve_every_rung(transposed):
     assert compiles_for(model, rows(1, 9, 40, columns=300))[1] == [1, 1, 1]
 
 
+def test_words_are_looked_up_in_the_transpose_of_tied_weights():
+    weights = noise(64, 1024)
+    model = parsed(
+        "g (int64[n] i) => (float[n,1024] y) { t = Transpose(w)  x = Gather(t, i)  y = MatMul(x, w) }",
+        w=weights,
+    )
+    compiles_for(model, [{"i": ints(1023, 0, 7)}])
+
+
 def test_the_command_line_takes_sizes_and_constants_and_explains_stages():
     onnx.save(parsed("g (float[n] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }"), "m.onnx")
     np.save("x.npy", noise(12))
