@@ -42,7 +42,7 @@ def transcribe(encoder: Path, decoder: Path, load: Load) -> Iterator[np.ndarray]
     ]
     for tokens in (20, 45, 30, 60, 25, 40, 50):
         features = random.standard_normal((1, 80, 3000), np.float32) / 3
-        inputs = {f"past_key_values.{name}": np.zeros((1, 6, 0, 64), np.float32) for name in caches}
+        inputs: Arrays = {f"past_key_values.{name}": np.zeros((1, 6, 0, 64), np.float32) for name in caches}
         inputs["encoder_hidden_states"] = encode({"input_features": features})["last_hidden_state"]
         inputs["input_ids"] = np.array([[50258, 50259, 50359, 50363]])
         for step in range(tokens):
@@ -86,9 +86,9 @@ def speak(model: Path, load: Load) -> Iterator[np.ndarray]:
         # Piper puts a 0 between phonemes. Its noise is off, so that the results can be compared.
         ids = np.zeros((1, 2 * length + 1), np.int64)
         ids[0, 1::2] = random.integers(14, 39, length)
-        yield run({"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])})[
-            "output"
-        ]
+        yield run(
+            {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
+        )["output"]
 
 
 def piper() -> Workload:
