@@ -67,8 +67,9 @@ std::optional<ValueId> Graph::whole_value(const Operand& operand) const {
 
 bool Graph::is_constant(const Expr& expr) const {
   if (expr.uses(Variable::size) || expr.uses(Variable::result)) return false;
-  return std::ranges::all_of(loads_in(expr),
-                             [&](const Expr& load) { return values[load.id()].constant.has_value(); });
+  return std::ranges::all_of(loads_in(expr), [&](const Expr& load) {
+    return values[load.id()].constant.has_value() && !values[load.id()].stays_packed;
+  });
 }
 
 std::vector<std::string> Graph::size_names() const {

@@ -18,6 +18,10 @@ struct Value {
   DataType type = DataType::f32;
   Shape shape;
   std::optional<Bytes> constant;  ///< Row-major.
+  /// A constant that is expanded only as it is used, since what is computed from it is much larger.
+  bool stays_packed = false;
+  /// A cache whose places after the newest entry hold nothing. An update in place need not clear them.
+  bool has_unused_places = false;
 };
 
 /// An input or output, under the name that the application binds it by.
@@ -95,7 +99,8 @@ struct Graph {
   /// The value that `operand` is the whole of, whatever type it may be rounded to.
   std::optional<ValueId> whole_value(const Operand& operand) const;
 
-  /// Whether `expr` can be computed before any input or named size is known.
+  /// Whether `expr` can be computed before any input or named size is known, and reads nothing that stays
+  /// packed.
   bool is_constant(const Expr& expr) const;
   std::vector<std::string> size_names() const;
 };

@@ -7,7 +7,6 @@
 #include "base/integers.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
-#include "match/gemm.h"
 
 namespace nnpass::match {
 namespace {
@@ -87,16 +86,27 @@ std::optional<Dequantized> as_dequantized(const ir::Graph& graph, const Expr& we
   return std::nullopt;
 }
 
-Expr within_or_zero(const ir::Operand& operand, const ir::Index& at) {
-  return guarded(inside(at, operand.shape), operand.at(at));
+Expr packed_block(const FourBitWeights& weights, ir::ValueId value, const Expr& column, const Expr& depth) {
+  const int64_t width = weights.tile.columns;
+  return ir::load(value, DataType::f32, {column / width, depth / weights.block, weights.slot_of(column % width)});
 }
 
-/// `weights` is (column, depth).
-std::optional<FourBitWeights> as_four_bit(const ir::Graph& graph, const ir::Operand& weights) {
-  if (!fixed_sizes(weights.shape) || !graph.is_constant(weights.element)) return std::nullopt;
-  const auto parts = as_dequantized(graph, weights.element);
+}  // namespace
+
+std::optional<QuantizedMatrix> as_quantized_matrix(const ir::Graph& graph, const ir::Node& node) {
+  const auto* product = node.as<ir::MatMul>();
+  if (product == nullptr) return std::nullopt;
+  const ir::Operand& b = product->b;
+  const ir::Shape shape = {b.shape.back(), b.shape.end()[-2]};
+  const uint32_t batch_axes = (1U << (b.shape.size() - 2)) - 1;
+  if (!fixed_sizes(shape) || element_count(shape).is(0) || (b.element.axes_used() & batch_axes) != 0 ||
+      b.element.op() == Op::load || !graph.is_constant(b.element))
+    return std::nullopt;
+  ir::Index index(b.shape.size() - 2, 0);
+  index.insert(index.end(), {ir::axis(1, shape[1]), ir::axis(0, shape[0])});
+  const auto parts = as_dequantized(graph, b.at(index));
   if (!parts) return std::nullopt;
-  const int64_t depth = *weights.shape[1].as_int();
+  const int64_t depth = *shape[1].as_int();
   for (int64_t block = 256; block >= 16; block /= 2) {
     const ir::Index in_block = {
         Expr(), ir::axis(1, ceil_div(depth, block)) * block + ir::axis(2, std::min(block, depth))};
@@ -104,41 +114,70 @@ std::optional<FourBitWeights> as_four_bit(const ir::Graph& graph, const ir::Oper
       return substitute(expr, ir::Variable::axis, in_block).axes_used() >> 2 == 0;
     };
     if (!is_shared(parts->zero) || !is_shared(parts->scale)) continue;
-    return FourBitWeights{block,
-                          parts->zero.as_int(),
-                          {DataType::i32, weights.shape, parts->quantized_value},
-                          {DataType::i32, weights.shape, parts->zero},
-                          {DataType::f32, weights.shape, parts->scale}};
+    return QuantizedMatrix{block,
+                           {DataType::i32, shape, parts->quantized_value},
+                           {DataType::i32, shape, parts->zero},
+                           {DataType::f32, shape, parts->scale}};
   }
   return std::nullopt;
 }
 
-}  // namespace
+Expr FourBitWeights::slot_of(const Expr& column_in_panel) const {
+  const int64_t half = tile.columns / 2;
+  return tile == kGpuFourBitTile ? column_in_panel % half * 2 + column_in_panel / half : column_in_panel;
+}
 
-Expr FourBitWeights::word(const Expr& column, const Expr& depth, int (*shift)(int)) const {
-  Expr word = ir::number(DataType::u32, 0);
-  for (int i = 0; i < 8; ++i)
-    word = word + cast(DataType::u32, within_or_zero(quantized_values, {column, depth + i})) *
-                      (int64_t{1} << shift(i));
-  return word;
+Expr FourBitWeights::column_of(const Expr& slot) const {
+  return tile == kGpuFourBitTile ? slot % 2 * (tile.columns / 2) + slot / 2 : slot;
+}
+
+Expr FourBitWeights::word(const Expr& column, const Expr& depth) const {
+  return ir::load(words, DataType::u32,
+                  {column / tile.columns, depth / tile.depth, column % tile.columns, depth % tile.depth / kWeightsInWord});
 }
 
 Expr FourBitWeights::zero(const Expr& column, const Expr& depth) const {
-  return cast(DataType::f32, within_or_zero(zeros, {column, depth}));
+  return zeros < 0 ? ir::number(DataType::f32, common_zero) : packed_block(*this, zeros, column, depth);
 }
 
 Expr FourBitWeights::scale(const Expr& column, const Expr& depth) const {
-  return within_or_zero(scales, {column, depth});
+  return packed_block(*this, scales, column, depth);
 }
 
-std::optional<FourBitGemm> as_four_bit_gemm(const ir::Graph& graph, const ir::Node& node) {
-  if (node.as<ir::MatMul>() == nullptr) return std::nullopt;
-  const ir::Node product = as_batched_gemm(node);
-  if (!product.domain[0].is(1) || product.domain[1].bounds().max > kMostFourBitRows) return std::nullopt;
-  const ir::Operand& b = product.as<ir::MatMul>()->b;
-  const ir::Shape shape = {b.shape[2], b.shape[1]};
-  const auto weights = as_four_bit(graph, {b.type, shape, b.at({0, axes(shape)[1], axes(shape)[0]})});
-  return weights ? std::optional(FourBitGemm{product, *weights}) : std::nullopt;
+Expr FourBitWeights::weight(const Expr& column, const Expr& depth) const {
+  return centred_weight(word(column, depth), depth % kWeightsInWord, zero(column, depth)) * scale(column, depth);
+}
+
+// The four bits are masked into the mantissa of a power of two, chosen so that their lowest bit is worth 1, and
+// that power is subtracted again. This is several times quicker than an integer-to-float conversion.
+Expr centred_weight(const Expr& word, const Expr& i, const Expr& zero) {
+  constexpr int kMantissaBits = 23;
+  constexpr int kExponentBias = 127;
+  const auto as_word = [](const Expr& number) { return cast(DataType::u32, number); };
+  const Expr shift = shift_in_word(i) % 16;
+  const Expr half = make(Op::shift_right, {word, as_word(shift_in_word(i) - shift)});
+  const Expr mask = make(Op::shift_left, {as_word(kHighestLevel), as_word(shift)});
+  const Expr base = as_word((kExponentBias + kMantissaBits - shift) * (1 << kMantissaBits));
+  return bitcast(DataType::f32, (half & mask) | base) - (bitcast(DataType::f32, base) + zero);
+}
+
+std::optional<FourBitWeights> as_four_bit(const ir::Graph& graph, const ir::Node& node) {
+  const auto* product = node.as<ir::MatMul>();
+  if (product == nullptr || product->b.element.op() != Op::mul) return std::nullopt;
+  const std::vector<Expr> loads = loads_in(product->b.element);
+  if (loads.empty()) return std::nullopt;
+  // They were added in this order.
+  const ir::ValueId words = std::ranges::min(loads, {}, &Expr::id).id();
+  if (!graph.values[words].stays_packed || graph.values[words].type != DataType::u32) return std::nullopt;
+  const std::vector<int64_t> sizes = largest_sizes(graph.values[words].shape);
+  FourBitWeights weights = {{sizes[2], sizes[3] * kWeightsInWord}, 0, sizes[0], sizes[1], words, words + 1};
+  weights.block = weights.k_tiles * weights.tile.depth / *graph.values[weights.scales].shape[1].as_int();
+  if (loads.size() == 3) weights.zeros = words + 2;
+  const ir::Index at = axes(product->b.shape);
+  const Expr first = substitute(product->b.element, ir::Variable::axis, ir::Index(at.size(), 0));
+  if (first.op() == Op::mul && first.arg(0).op() == Op::sub && first.arg(0).arg(1).as_real())
+    weights.common_zero = *first.arg(0).arg(1).as_real() - 0x1p23;
+  return weights.weight(at.back(), at.end()[-2]) == product->b.element ? std::optional(weights) : std::nullopt;
 }
 
 }  // namespace nnpass::match

@@ -5,7 +5,7 @@
 
 namespace nnpass::passes {
 
-void run(ir::Graph& graph, const Options& options, Precision precision, bool has_winograd) {
+void run(ir::Graph& graph, const Options& options, Precision precision, bool is_host) {
   if (options.dead_code) remove_dead_code(graph);
   if (options.constant_folding) fold_constants(graph);
   if (options.common_subexpressions) merge_common_subexpressions(graph);
@@ -28,10 +28,11 @@ void run(ir::Graph& graph, const Options& options, Precision precision, bool has
     merge_summed_convolutions(graph);
     merge_sibling_products(graph);
     flatten_patches(graph);
-    if (!has_winograd) shrink_upsampled_convolutions(graph);
+    if (!is_host) shrink_upsampled_convolutions(graph);
   }
   if (options.constant_folding) hoist_constants(graph);
   if (options.dead_code) remove_dead_code(graph);
+  pack_four_bit_weights(graph, is_host);
 }
 
 }  // namespace nnpass::passes

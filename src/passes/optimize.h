@@ -24,8 +24,9 @@ struct Options {
   std::set<std::string> float32_nodes;
 };
 
-/// Runs the passes in their order. `has_winograd` says that 3x3 filters are cheaper than their size suggests.
+/// Runs the passes in their order. On the host, 3x3 filters are cheaper than their size suggests, and 4-bit
+/// weights are packed for its vectors.
 void run(ir::Graph& graph, const Options& options, Precision precision = Precision::f32,
-         bool has_winograd = false);
+         bool is_host = false);
 
 }  // namespace nnpass::passes

@@ -60,4 +60,7 @@ void shrink_upsampled_convolutions(ir::Graph& graph);
 /// Turns each part of a store that is constant but for one axis into a small tensor.
 void hoist_constants(ir::Graph& graph);
 
+/// A MatMul reads 4-bit weights from constants that stay packed, in the form of match/four_bit.h.
+void pack_four_bit_weights(ir::Graph& graph, bool is_host);
+
 }  // namespace nnpass::passes

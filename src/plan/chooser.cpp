@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "ir/shape.h"
+#include "match/update.h"
 #include "plan/cost.h"
 #include "plan/problem.h"
 #include "target/profile.h"
@@ -206,10 +207,14 @@ bool Chooser::may_cover(ir::NodeId first, const Offer& offer, const Ranked& rank
              ask({id}, other, uses_).outcome == Outcome::chosen;
     });
   };
-  return !is_needed_early(first) && std::ranges::none_of(offer.also_covers, [&](ir::NodeId id) {
+  const auto is_misread = [&](ir::NodeId id) {
+    return !offer.takes_updates && match::as_update(graph_, graph_.nodes[id]);
+  };
+  if (is_needed_early(first) || is_misread(first)) return false;
+  return std::ranges::none_of(offer.also_covers, [&](ir::NodeId id) {
     NNPASS_ASSERT(id > first);
     return covered_[id] || graph_.nodes[id].as<ir::Opaque>() != nullptr || is_needed_early(id) ||
-           is_wanted_elsewhere(id);
+           is_misread(id) || is_wanted_elsewhere(id);
   });
 }
 

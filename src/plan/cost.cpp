@@ -5,6 +5,7 @@
 
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "match/four_bit.h"
 #include "target/profile.h"
 
 namespace nnpass::plan {
@@ -84,6 +85,8 @@ class WorkCounter {
   std::map<ir::ValueId, double> bytes_read_;
 };
 
+double weights_in(const ir::MatMul& product) { return count_of({product.b.shape.end() - 2, product.b.shape.end()}); }
+
 /// Whether a MatMul writes rows that are not whole vectors of 16 bytes. Unless they lie in blocks, it then
 /// has to write element by element.
 bool has_ragged_rows(const ir::Graph& graph, const ir::Node& node, const ir::Store& store) {
@@ -151,6 +154,10 @@ double add_work_of_nodes(const ir::Graph& graph, const ir::Uses& uses, ir::NodeI
     } else if (const auto* product = node.as<ir::MatMul>()) {
       counter.add_operand(product->a);
       counter.add_operand(product->b);
+      // A kernel that has no price for unpacking 4-bit weights evaluates their expression.
+      constexpr double kOperationsInUnpacking = 16;
+      if (!offer.work.counts.contains("unpacked") && match::as_four_bit(graph, node))
+        offer.work.counts["arithmetic"] += kOperationsInUnpacking * weights_in(*product) / target.processors;
     } else {
       const ir::Node core = {node.core, node.domain};
       for_each_expr(core, [&](const ir::Expr& expr, const ir::Shape& space) {
@@ -197,14 +204,19 @@ double multiply_adds_in(const ir::Node& node) {
 }
 
 Work work_with_four_bit_weights(const ir::Node& node, const Target& target) {
-  // With the scales of blocks of 32.
-  constexpr double kBytesOfWeight = 0.5625;
-  const ir::Operand& matrix = node.as<ir::MatMul>()->b;
-  const double weights = count_of({matrix.shape.end() - 2, matrix.shape.end()});
-  // The planner then adds the weights' bytes in their own type.
-  return {.bytes = weights * (kBytesOfWeight - byte_size(matrix.type)),
-          .counts = {{"unpacked", weights / target.processors},
+  return {.counts = {{"unpacked", weights_in(*node.as<ir::MatMul>()) / target.processors},
                      {"multiply_adds", multiply_adds_in(node) / target.processors}}};
+}
+
+Work work_of_few_rows(const ir::Graph& graph, const match::FewRows& chain, const Target& target) {
+  constexpr double kColumnsInGroup = 16;
+  constexpr double kOperationsInNorm = 6;
+  const ir::Node& product = chain.products[0];
+  Work work = match::as_four_bit(graph, product) ? work_with_four_bit_weights(product, target) : Work();
+  for (auto& [name, count] : work.counts) count *= static_cast<double>(chain.products.size());
+  if (chain.norm)
+    work.counts["arithmetic"] = kOperationsInNorm * multiply_adds_in(product) / kColumnsInGroup / target.processors;
+  return work;
 }
 
 double groups_per_processor(double groups, const Target& target) {

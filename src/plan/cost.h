@@ -8,6 +8,7 @@
 #include <map>
 #include <string>
 
+#include "match/few_rows.h"
 #include "plan/kernel.h"
 
 namespace nnpass::plan {
@@ -52,8 +53,10 @@ double add_work_of_nodes(const ir::Graph& graph, const ir::Uses& uses, ir::NodeI
 double count_of(const ir::Shape& shape);
 /// The multiply-adds of a Conv or MatMul.
 double multiply_adds_in(const ir::Node& node);
-/// Of a MatMul whose kernel unpacks each weight once, and reads only 4 bits of it.
+/// Of a MatMul whose kernel unpacks each 4-bit weight once.
 Work work_with_four_bit_weights(const ir::Node& node, const Target& target);
+/// The same for a chain, if its weights have 4 bits, and the norm that each workgroup repeats.
+Work work_of_few_rows(const ir::Graph& graph, const match::FewRows& chain, const Target& target);
 /// The workgroups that the busiest processor gets.
 double groups_per_processor(double groups, const Target& target);
 

@@ -116,6 +116,8 @@ struct Offer {
   std::vector<double> conversions;
   /// It is one step that takes each point of a Map once, and loads what a store needs before it stores.
   bool can_work_in_place = false;
+  /// It knows that a node of its chain may write only a part of a value; see plan/updates.h.
+  bool takes_updates = false;
 };
 
 struct Decline {

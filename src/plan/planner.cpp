@@ -15,6 +15,7 @@
 #include "plan/ports.h"
 #include "plan/prefetch.h"
 #include "plan/step_builder.h"
+#include "plan/updates.h"
 
 namespace nnpass::plan {
 namespace {
@@ -40,6 +41,7 @@ Program make_program(ir::Graph graph, const Request& request) {
   const Options& options = request.options;
   Program program = {.target = request.target, .requirements = graph.requirements, .seed = options.seed};
   add_ports(graph, options, program);
+  const std::vector<ir::Node> copies = split_updates(graph, program);
   program.sizes = graph.sizes;
   graph.nodes.reserve(graph.nodes.size() + StepBuilder::kSpareNodes);
   const auto nodes = static_cast<ir::NodeId>(graph.nodes.size());
@@ -68,6 +70,8 @@ Program make_program(ir::Graph graph, const Request& request) {
   std::vector<const Choice*> ending_at(nodes);
   for (const Choice& choice : choices) ending_at[choice.nodes().back()] = &choice;
   StepBuilder builder(graph, layouts, chooser, request, program);
+  for (const ir::Node& copy : copies) builder.add_node(copy);
+  for (Step& step : program.steps) step.is_copy_for_update = true;
   std::map<size_t, ir::NodeId> in_place_maps;
   for (ir::NodeId id = 0; id < nodes; ++id) {
     Progress::advance(CompilePhase::planning, nodes + id, 2 * int64_t{nodes});

@@ -95,6 +95,9 @@ struct Step {
   /// Otherwise it need not wait for the steps of other branches since the phase began; see plan/branches.h.
   bool begins_phase = true;
   int branch = 0;
+  /// It copies an input to the output that updates it, and has no work if the two are bound to one tensor.
+  /// Such steps come before all others.
+  bool is_copy_for_update = false;
 };
 
 /// An input that one step may overwrite with an output, since each thread reads just the element that it
@@ -126,6 +129,10 @@ struct Port {
   int first_written_phase = 0;
   /// For an output.
   std::vector<InPlace> in_place;
+  /// For an output that is an input with a part replaced or appended: that input, and the named size that is
+  /// 0 if the two have the same start and strides, and otherwise 1. See plan/updates.h.
+  int updated_input = -1;
+  int copy_size = -1;
 
   bool is_by_value() const { return first_value_size >= 0; }
 };
@@ -138,7 +145,8 @@ struct Weights {
 
 struct Program {
   Target target;
-  /// Each is, by itself, a dimension or a stride of some port, or an element of one that is passed by value.
+  /// Each is, by itself, a dimension, a stride or the `copy_size` of some port, or an element of one that is
+  /// passed by value.
   std::vector<ir::NamedSize> sizes;
   std::vector<ir::Requirement> requirements;
   std::vector<Port> inputs;

@@ -142,6 +142,14 @@ void read_inputs(const plan::Program& program, const Tensors& inputs, std::vecto
   }
 }
 
+bool is_start_of(const Tensor& part, const Tensor& whole, const Device& device) {
+  if (part.description.bytes() == 0 || whole.description.bytes() == 0) return false;
+  const Location first = device.location_of(part.memory);
+  const Location second = device.location_of(whole.memory);
+  return first.object == second.object && first.offset == second.offset &&
+         lies_at_start_of(part.description, whole.description);
+}
+
 /// The input of that name, or else the output.
 struct NamedPort {
   NamedPort(const plan::Program& plan, std::string_view name)
@@ -301,6 +309,12 @@ void Bindings::find_arguments(Arguments& arguments) const {
            read_sizes(port, tensor, arguments.sizes);
            check_against(port, tensor, arguments.sizes);
          });
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const plan::Port& port = plan.outputs[i];
+    if (port.updated_input < 0) continue;
+    const bool is_in_place = is_start_of(*inputs_[port.updated_input], *outputs_[i], program_->device());
+    arguments.sizes[port.copy_size] = is_in_place ? 0 : 1;
+  }
   NNPASS_ASSERT(std::ranges::count(arguments.sizes, kUnread) == 0);
   require_no_overlap(arguments);
 }

@@ -105,6 +105,8 @@ bool works_in_place(const plan::Program& program, const Footprint& input, const 
   if (input.location.image) return true;
   const plan::Port& port = program.outputs[output.port];
   if (program.inputs[input.port].last_read_phase < port.first_written_phase) return true;
+  if (port.updated_input == input.port)
+    return input.location.offset == output.location.offset && lies_at_start_of(*input.tensor, *output.tensor);
   const auto found = std::ranges::find(port.in_place, input.port, &plan::InPlace::input);
   return found != port.in_place.end() && input.location.offset == output.location.offset &&
          (!found->needs_same_strides || have_same_strides(*input.tensor, *output.tensor));
@@ -143,6 +145,15 @@ void require_pair_apart(const Footprint& a, const Footprint& b, const plan::Prog
 }
 
 }  // namespace
+
+bool lies_at_start_of(const TensorDescription& part, const TensorDescription& whole) {
+  // A history has one more dimension in front.
+  const size_t extra = part.sizes.size() - whole.sizes.size();
+  for (size_t axis = 0; axis < whole.sizes.size(); ++axis) {
+    if (part.sizes[axis + extra] > 1 && part.stride(axis + extra) != whole.stride(axis)) return false;
+  }
+  return true;
+}
 
 void Footprints::add(const Device& device, Footprint footprint, const Tensor& tensor) {
   footprint.tensor = &tensor.description;

@@ -23,6 +23,9 @@ struct Footprint {
   int64_t bytes = 0;
 };
 
+/// Whether each element of `part` is at its own index in `whole`, if the two start at one address.
+bool lies_at_start_of(const TensorDescription& part, const TensorDescription& whole);
+
 /// It allocates nothing once it has held as many.
 class Footprints {
  public:

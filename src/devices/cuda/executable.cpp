@@ -30,7 +30,10 @@ class CapturedRun final : public runtime::Completion {
 class GraphRunner final : public runtime::Runner {
  public:
   GraphRunner(Context& context, std::shared_ptr<const LoadedProgram> loaded)
-      : context_(context), loaded_(std::move(loaded)), steps_(loaded_->program->steps) {}
+      : context_(context),
+        loaded_(std::move(loaded)),
+        steps_(loaded_->program->steps),
+        copies_(std::ranges::count(steps_, true, &plan::Step::is_copy_for_update)) {}
   GraphRunner(const GraphRunner&) = delete;
   GraphRunner& operator=(const GraphRunner&) = delete;
 
@@ -48,7 +51,7 @@ class GraphRunner final : public runtime::Runner {
       with_context(steps_[i].kernel, [&] { set_step(i, arguments); });
     }
     // A graph only adds to the cost of a single kernel, and keeps it from starting before the one ahead ends.
-    if (!chain_ && steps_.size() > 1) build_chain();
+    if (!chain_ && steps_.size() > copies_ + 1) build_chain();
     arguments_ = arguments;
     is_set_ = true;
   }
@@ -57,7 +60,7 @@ class GraphRunner final : public runtime::Runner {
     NNPASS_ASSERT(is_set_);
     const Context::Scope scope(context_);
     if (context_.is_capturing()) {
-      enqueue_steps();
+      enqueue_steps(steps_.size());
       return std::make_unique<CapturedRun>();
     }
     launch();
@@ -101,7 +104,7 @@ class GraphRunner final : public runtime::Runner {
     if (launches_[i].values() == values_) return;
     launches_[i].set(values_);
     try {
-      if (chain_) chain_->update(i, launches_[i]);
+      if (chain_ && i >= copies_) chain_->update(i - copies_, launches_[i]);
     } catch (const Error&) {
       // The graph no longer agrees with the launches, so the next call makes another.
       chain_.reset();
@@ -128,9 +131,10 @@ class GraphRunner final : public runtime::Runner {
 
   void launch() const {
     if (chain_ && slice() == runtime::Slice()) {
+      enqueue_steps(copies_);
       chain_->launch();
     } else {
-      enqueue_steps();
+      enqueue_steps(steps_.size());
     }
   }
 
@@ -140,18 +144,19 @@ class GraphRunner final : public runtime::Runner {
   void build_chain() {
     std::vector<KernelChain::Link> links;
     std::vector<bool> is_continued(steps_.size());
-    for (std::vector<size_t>& after : plan::predecessors_of(steps_)) {
-      const size_t i = links.size();
-      const bool early = after.size() == 1 && !is_continued[after[0]] && may_start_early(i, after[0]);
+    for (std::vector<size_t>& after : plan::predecessors_of(std::span(steps_).subspan(copies_))) {
+      const size_t i = copies_ + links.size();
+      const bool early =
+          after.size() == 1 && !is_continued[after[0]] && may_start_early(i, copies_ + after[0]);
       if (early) is_continued[after[0]] = true;
       links.push_back({&launches_[i], std::move(after), early});
     }
     chain_.emplace(context_, links);
   }
 
-  void enqueue_steps() const {
+  void enqueue_steps(size_t end) const {
     const Driver& driver = context_.driver();
-    for (size_t i = 0; i < steps_.size(); ++i) {
+    for (size_t i = 0; i < end; ++i) {
       if (launches_[i].values().is_empty() || !slice().touches(i)) continue;
       with_context(steps_[i].kernel, [&] {
         driver.check(launches_[i].enqueue(driver, context_.stream(), starts_early(i)), "launch the kernel");
@@ -176,6 +181,9 @@ class GraphRunner final : public runtime::Runner {
   Context& context_;
   std::shared_ptr<const LoadedProgram> loaded_;
   const std::vector<plan::Step>& steps_;
+  /// The first steps, which usually have no work. They stay out of the graph, where even a node that is
+  /// switched off is passed through.
+  size_t copies_;
   runtime::Arguments arguments_;
   bool is_set_ = false;
   LaunchValues values_;  ///< Kept for its capacity.

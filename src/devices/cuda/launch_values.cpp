@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "ir/rewrite.h"
+#include "plan/prefetch.h"
 
 namespace nnpass::devices::cuda {
 namespace {
@@ -62,7 +63,8 @@ void evaluate_launch(const plan::Step& step, const runtime::Arguments& arguments
   }
   for (size_t i = 0; i < values.scalars.size(); ++i) {
     // The kernel may take it as signed or unsigned.
-    const int64_t scalar = ir::evaluate(dispatch.scalars[i], arguments.sizes);
+    const int64_t scalar = plan::streams_with(step, i) ? arguments.locate(step.buffers.back()).bytes
+                                                       : ir::evaluate(dispatch.scalars[i], arguments.sizes);
     values.scalars[i] =
         static_cast<int32_t>(within_limit("a 32-bit parameter", scalar, INT32_MIN, UINT32_MAX));
   }

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "frontend/onnx/caches.h"
 #include "frontend/onnx/value_info.h"
 #include "frontend/onnx/wire.h"
 #include "frontend/ops/limits.h"
@@ -61,6 +62,7 @@ class GraphReader {
   }
 
   void read_graph(std::string_view bytes, const Frame& frame, ops::Model& model) {
+    std::vector<ops::Input> outputs;
     Message message(bytes);
     while (const uint32_t field = message.next()) {
       if (field == 1) read_node(message.bytes(), frame, model);
@@ -75,13 +77,15 @@ class GraphReader {
       }
       if (field == 12) {
         const Role role = depth_ == 0 ? Role::output : Role::in_subgraph;
-        model.outputs.push_back(rename(frame, parse_value_info(message.bytes(), role, source_).name));
+        outputs.push_back(parse_value_info(message.bytes(), role, source_));
+        model.outputs.push_back(rename(frame, outputs.back().name));
       }
       if (field == 15) source_.lacks.insert("sparse tensors");
     }
     const auto has_default = [&](const ops::Input& input) { return model.constants.contains(input.name); };
     if (depth_ == 0) std::ranges::copy_if(model.inputs, std::back_inserter(model.defaults), has_default);
     std::erase_if(model.inputs, has_default);
+    if (depth_ == 0) mark_fixed_caches(model, outputs);
   }
 
  private:

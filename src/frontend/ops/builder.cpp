@@ -229,6 +229,12 @@ Operand Builder::store_positions(const Operand& x, const Expr& extent) {
   return stored;
 }
 
+Operand Builder::store_cache(const Operand& x) {
+  Operand stored = store(x);
+  if (const auto value = whole_value(stored)) graph_.values[*value].has_unused_places = true;
+  return stored;
+}
+
 Expr Builder::same(const Expr& a, const Expr& b, std::string_view what) {
   expect(ir::eq(a, b), [&] { return fmt::format("{} differ: {} and {}", what, text(a), text(b)); });
   return b.as_int() || b.depth() < a.depth() ? b : a;

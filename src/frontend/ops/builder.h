@@ -105,6 +105,10 @@ class Builder {
   }
   /// Stores `x`, and takes it for granted that its elements are positions below `extent`.
   Operand store_positions(const Operand& x, const Expr& extent);
+  /// Stores `x`; see ir::Value::has_unused_places.
+  Operand store_cache(const Operand& x);
+  /// Whether the elements are known only once there are inputs.
+  bool depends_on_data(const Operand& x) { return known_.depends_on_data(x.element); }
   /// Refuses negative sizes and tensors above the limit.
   void check_shape(const Shape& shape);
   /// Expects two sizes to be equal, and gives the simpler.

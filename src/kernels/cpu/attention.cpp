@@ -102,8 +102,7 @@ class AttentionTask final : public plan::HostTask {
         queries_(builder, signature, attention.query, 1),
         keys_(builder, signature, attention.key, 1),
         values_(builder, signature, attention.value, kernels_.lanes),
-        key_end_(with_axes_as_sizes(builder.graph(),
-                                    attention.key_end.has_load() ? attention.keys() : attention.key_end)),
+        key_end_(isa, signature, {.outputs = {signature.flatten(attention.key_end)}}),
         score_(isa, signature,
                {.axes = {2, 1},
                 .inputs = {ir::result(0, DataType::f32)},
@@ -121,7 +120,7 @@ class AttentionTask final : public plan::HostTask {
     const int64_t floats =
         width_ * (attention_.features() + attention_.value_features() + kKeysInTile + 3) + 2 * kTileLanes +
         kKeysInTile * round_up(std::max(attention_.features(), attention_.value_features()), kWidestVector);
-    return score_.frame_bytes() + stores_.frame_bytes() + floats * int64_t{sizeof(float)};
+    return std::max(key_end_.frame_bytes(), score_.frame_bytes() + stores_.frame_bytes() + floats * int64_t{sizeof(float)});
   }
 
   void run(const Call& call, int64_t number) const override {
@@ -131,10 +130,10 @@ class AttentionTask final : public plan::HostTask {
     Piece piece = {number / panels, first, std::min(width_, all_queries - first)};
     piece.place.assign(call.sizes.begin(), call.sizes.end());
     piece.place.insert(piece.place.end(), {piece.batch, first + piece.count - 1});
+    const int64_t end = end_of_keys(call, piece);
     prepare(call, piece);
 
     Frame scorer(score_, call, call.thread_memory);
-    const int64_t end = evaluate(key_end_, piece.place);
     for (int64_t key = 0; key < end; key += kKeysInTile) {
       piece.key_tile.rows = std::min(kKeysInTile, end - key);
       multiply_keys(call, piece, key);
@@ -169,6 +168,12 @@ class AttentionTask final : public plan::HostTask {
     std::vector<ir::Store> stores;
     for (const ir::Store& store : attention_.stores) stores.push_back(signature.flatten(store));
     return stores;
+  }
+
+  int64_t end_of_keys(const Call& call, const Piece& piece) const {
+    Frame frame(key_end_, call, call.thread_memory);
+    frame.run({{piece.batch, piece.first + piece.count - 1}});
+    return *static_cast<const int64_t*>(frame.output(0));
   }
 
   void prepare(const Call& call, Piece& piece) const {
@@ -263,7 +268,7 @@ class AttentionTask final : public plan::HostTask {
   FeatureRows queries_;
   FeatureRows keys_;
   FeatureRows values_;
-  ir::Expr key_end_;
+  Tape key_end_;
   Tape score_;
   Tape stores_;
 };

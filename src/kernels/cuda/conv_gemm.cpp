@@ -7,9 +7,11 @@
 #include "ir/shape.h"
 #include "kernels/cuda/convolution.h"
 #include "kernels/cuda/epilogue.h"
+#include "kernels/cuda/four_bit.h"
 #include "kernels/cuda/gemm_estimate.h"
 #include "kernels/cuda/gemm_forms.h"
 #include "kernels/cuda/offers.h"
+#include "kernels/portable/parts/sources.h"
 #include "match/pixel_shuffle.h"
 #include "plan/cost.h"
 
@@ -23,6 +25,8 @@ struct ConvGemm {
   GemmSchedule schedule;
   bool reads_through_l1 = false;
   bool prefetches = false;
+  /// They are dequantised as they are staged.
+  std::optional<match::FourBitWeights> int4_weights;
 
   const GemmProblem& form() const { return schedule.problem; }
   ir::Shape pixels() const { return pixels_with_padding(problem, form()); }
@@ -57,6 +61,15 @@ struct ConvGemm {
                  writer.coordinate("group", problem.conv.groups) * problem.input_chunks() + k.chunk);
     write_locate(builder, writer, problem, "int group, int pixel, bool valid, int k_tile, int chunk", index,
                  writer.flag("valid") & k.exists);
+  }
+
+  void write_int4_weights(KernelWriter& writer, int run) const {
+    writer.condition("HasConstantWeights", true);
+    write_four_bit(writer, problem.type(), {&*int4_weights, 1});
+    const ir::Expr column = writer.coordinate("column", schedule.tile_columns);
+    codegen::CudaExpressions code = writer.body();
+    code.line(fmt::format("return {};", code.text(channel_of_column(column, run))));
+    writer.function("int", "channel_of_column", "int column", code);
   }
 
   void write_packed_weights(plan::Builder& builder, KernelWriter& writer, int run) const {
@@ -104,7 +117,8 @@ struct ConvGemm {
     writer.constant("Phases", form().phases);
     writer.constant("PhaseRows", schedule.phase_rows());
     writer.constant("ChannelBytes", schedule.channel_bytes());
-    writer.constant("SpareRegisters", schedule.spare_registers(builder.target()));
+    writer.condition("HasInt4Weights", int4_weights.has_value());
+    writer.constant("SpareRegisters", int4_weights ? 0 : schedule.spare_registers(builder.target()));
     writer.condition("HasPixelsInnermost", has_pixels_innermost(builder));
     writer.condition("LoadsInBulk", loads_in_bulk(builder));
     writer.condition("ReadsThroughL1",
@@ -131,7 +145,7 @@ struct ConvGemm {
     write_constants(writer, builder);
     writer.size("rows", rows);
     write_input(builder, writer);
-    write_packed_weights(builder, writer, run);
+    int4_weights ? write_int4_weights(writer, run) : write_packed_weights(builder, writer, run);
 
     const ir::Expr is_output =
         lt(writer.coordinate("row", rows) % pixels().back(), problem.positions().back());
@@ -178,8 +192,8 @@ plan::Work work_of(const GemmSchedule& s, const Target& target) {
 }  // namespace
 
 plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
-  std::optional<Convolution> problem =
-      as_convolution_of_any_type(match::with_channels_in_stored_order(site.graph, site.node()));
+  const ir::Node node = match::with_channels_in_stored_order(site.graph, site.node());
+  std::optional<Convolution> problem = as_convolution_of_any_type(node);
   if (!problem) return plan::Decline{"not a convolution or a matrix product with fixed channel counts"};
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
   problem->reads_partial_chunks = !problem->is_int8();
@@ -188,13 +202,21 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   const std::vector<GemmProblem> forms = gemm_forms(*problem, uses_wgmma);
   ConvGemm kernel = {*problem, choose_schedule(site, forms)};
   if (const auto obstacle = kernel.schedule.obstacle(site.target)) return plan::Decline{*obstacle};
+  if (const auto weights = match::as_four_bit(site.graph, node);
+      weights && weights->block >= kWeightsInChunk && byte_size(problem->type()) == 2 &&
+      kernel.schedule.k_tile_chunks % 4 == 0 && !getenv("NNPASS_SCRATCH"))  // EXPERIMENT
+    kernel.int4_weights = weights;
   kernel.prefetches = uses_wgmma && problem->spatial_rank() == 0 && problem->conv.groups == 1 &&
-                      site.graph.is_constant(problem->conv.weights.element);
+                      (kernel.int4_weights || site.graph.is_constant(problem->conv.weights.element));
   if (!forms[0].is_pointwise) kernel.reads_through_l1 = site.knob("through_l1", 1, {0, 1}) != 0;
   plan::Offer offer = {.layout_preferences = channel_block_preferences(site.graph, site.node()),
                        .build = [kernel](plan::Builder& builder) { ConvGemm(kernel).build(builder); },
                        .work = work_of(kernel.schedule, site.target)};
-  add_conversions(site, *problem, offer);
+  if (kernel.int4_weights) {
+    portable::add_conversions(site, problem->conv, problem->vector_width(), offer, true);
+  } else {
+    add_conversions(site, *problem, offer);
+  }
   return offer;
 }
 

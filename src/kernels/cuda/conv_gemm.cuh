@@ -13,6 +13,7 @@
 // the pixels are de-interleaved into `Phases` sequences, so that each tap still reads consecutive rows.
 #pragma once
 
+#include "conv_gemm_four_bit.cuh"
 #include "epilogue.cuh"
 #include "tensor_cores.cuh"
 
@@ -54,7 +55,9 @@ struct GemmBlock {
   const Arguments& a;
   const unsigned first_stage = shared_address(dynamic_shared()) + BarrierBytes;
   const WeightCopies<C::UsesWgmma, Threads, C::Stages> weights{first_stage - BarrierBytes,
-                                                               C::LoadsInBulk ? 2 : 1};
+                                                               C::LoadsInBulk && !C::HasInt4Weights ? 2 : 1};
+  /// The 4-bit weights of the next K tile to be staged.
+  using Int4Tile = typename FourBitTileOf<C, Threads, C::HasInt4Weights>::Type;
 
   const int lane = threadIdx.x % 32;
   const int warp = warp_number();
@@ -91,6 +94,38 @@ struct GemmBlock {
   NNPASS_INLINE void load_weights(int k_tile, int stage) const {
     weights.template start<WeightBytes>(stage, first_stage + stage * StageBytes + InputBytes,
                                         weights_of(k_tile));
+  }
+
+  NNPASS_INLINE void fetch_int4(Int4Tile& tile, int k_tile) const {
+    if (k_tile < C::KTiles) tile.fetch(a, column_tile, split_index * C::KTiles + k_tile);
+  }
+
+  NNPASS_INLINE void stage_int4(const Int4Tile& tile, int stage) const {
+    tile.stage(reinterpret_cast<uint4*>(dynamic_shared() + BarrierBytes + stage * StageBytes + InputBytes));
+    Cores::fence_copies();
+  }
+
+  /// Fills the first stages with weights, and prefetches the rest into L2.
+  NNPASS_INLINE void start_weights(Int4Tile& next) const {
+    if constexpr (C::HasInt4Weights) {
+      Int4Tile first[Prefetched];
+#pragma unroll
+      for (int k_tile = 0; k_tile < Prefetched; ++k_tile) fetch_int4(first[k_tile], k_tile);
+      if (first_row == 0) Int4Tile::prefetch(a, column_tile, split_index, C::SplitK);
+#pragma unroll
+      for (int k_tile = 0; k_tile < Prefetched; ++k_tile) stage_int4(first[k_tile], k_tile);
+      fetch_int4(next, Prefetched);
+    } else {
+#pragma unroll
+      for (int k_tile = 0; k_tile < Prefetched; ++k_tile) load_weights(k_tile, k_tile);
+      if (!C::HasConstantWeights || first_row != 0) return;
+      constexpr int kLineChunks = 128 / kChunkBytes;
+#pragma unroll 1
+      for (int i = threadIdx.x * kLineChunks; i < (C::KTiles - Prefetched) * WeightBytes / kChunkBytes;
+           i += Threads * kLineChunks) {
+        prefetch_to_l2(weights_of(Prefetched) + i);
+      }
+    }
   }
 
   /// Gathers `Count` pixels of each chunk with cp.async, starting at the tile's pixel `First`. Neighbouring
@@ -142,20 +177,11 @@ struct GemmBlock {
   }
 
   /// The pipeline's prologue. Constant weights are requested before waiting for the previous kernel.
-  NNPASS_INLINE void start() const {
+  NNPASS_INLINE void start(Int4Tile& next) const {
     if (C::LoadsInBulk) __syncthreads();
     if (!C::HasConstantWeights) wait_for_previous_kernel();
-#pragma unroll
-    for (int k_tile = 0; k_tile < Prefetched; ++k_tile) load_weights(k_tile, k_tile);
+    start_weights(next);
     if (C::HasConstantWeights) {
-      if (first_row == 0) {
-        constexpr int kLineChunks = 128 / kChunkBytes;
-#pragma unroll 1
-        for (int i = threadIdx.x * kLineChunks; i < (C::KTiles - Prefetched) * WeightBytes / kChunkBytes;
-             i += Threads * kLineChunks) {
-          prefetch_to_l2(weights_of(Prefetched) + i);
-        }
-      }
       // Prefetches the next GEMM's weights into L2. That kernel often cannot start, and so cannot fetch them
       // itself, until this one frees its shared memory.
       if constexpr (C::PrefetchesNext) prefetch_with_grid(a.next_weights, a.next_bytes);
@@ -170,7 +196,7 @@ struct GemmBlock {
 
   /// The main loop over K tiles. The last wgmma is still running on return: call Cores::wait before reading
   /// `acc`.
-  NNPASS_INLINE void multiply(Accumulator (&acc)[AccumulatorCount]) const {
+  NNPASS_INLINE void multiply(Accumulator (&acc)[AccumulatorCount], Int4Tile& next) const {
 #pragma unroll
     for (int i = 0; i < AccumulatorCount; ++i) acc[i] = 0;
 #pragma unroll 1
@@ -181,13 +207,18 @@ struct GemmBlock {
         wait_for_copies<Prefetched - 1>();
         Cores::fence_copies();
       }
-      if (!C::LoadsInBulk || Prefetched < C::KTiles) __syncthreads();
-      weights.wait(stage, k_tile / C::Stages);
+      if (!C::LoadsInBulk || C::HasInt4Weights || Prefetched < C::KTiles) __syncthreads();
+      if (C::LoadsInBulk || !C::HasInt4Weights) weights.wait(stage, k_tile / C::Stages);
 
       const auto refill = [&] {
         if (Prefetched < C::KTiles && k_tile + Prefetched < C::KTiles) {
-          load_weights(k_tile + Prefetched, (k_tile + Prefetched) % C::Stages);
-          load_input(k_tile + Prefetched, (k_tile + Prefetched) % C::Stages);
+          const int free_stage = (k_tile + Prefetched) % C::Stages;
+          if constexpr (!C::HasInt4Weights) load_weights(k_tile + Prefetched, free_stage);
+          load_input(k_tile + Prefetched, free_stage);
+          if constexpr (C::HasInt4Weights) {
+            stage_int4(next, free_stage);
+            fetch_int4(next, k_tile + Prefetched + 1);
+          }
         }
         if (!C::LoadsInBulk) commit_copies();
       };
@@ -226,10 +257,11 @@ struct GemmBlock {
     constexpr bool kChannelsEarly = sizeof(epilogue) <= kSpareBytes;
 
     if (kChannelsEarly) epilogue.fetch_channels(a, where);
-    start();
+    Int4Tile next;
+    start(next);
     if (kPixelsEarly) epilogue.fetch_pixels(a, where);
     Accumulator acc[AccumulatorCount];
-    multiply(acc);
+    multiply(acc, next);
     if (!kChannelsEarly) epilogue.fetch_channels(a, where);
     if (!kPixelsEarly) epilogue.fetch_pixels(a, where);
     Cores::template wait<0>(acc);
@@ -252,14 +284,15 @@ struct GemmBlock {
     const int own_run = Threads - 1 - threadIdx.x;
     PerChannel own = {};
     if (own_run < kTileRuns) own = Epilogue::per_channel(a, {group, column_tile * kTileRuns + own_run});
-    start();
+    Int4Tile next;
+    start(next);
     TileEpilogue<C, Epilogue, RowTiles * 2, Runs> epilogue;
     constexpr bool kPixelsEarly = sizeof(epilogue.pixels) <= C::SpareRegisters * 4;
     if (kPixelsEarly) epilogue.fetch_pixels(a, where);
     if (own_run < kTileRuns) *staged(own_run) = own;
     __syncthreads();
     Accumulator acc[AccumulatorCount];
-    multiply(acc);
+    multiply(acc, next);
     if (!kPixelsEarly) epilogue.fetch_pixels(a, where);
     Cores::template wait<0>(acc);
 #pragma unroll
@@ -350,11 +383,12 @@ struct GemmBlock {
     init_partials_barrier();
 #pragma unroll
     for (int i = 0; i < UnitsPerWarp; ++i) channels[i] = Epilogue::per_channel(a, where(i));
-    start();
+    Int4Tile next;
+    start(next);
 #pragma unroll
     for (int i = 0; i < UnitsPerWarp; ++i) pixels[i] = Epilogue::per_pixel(a, where(i));
     Accumulator acc[AccumulatorCount];
-    multiply(acc);
+    multiply(acc, next);
     Cores::template wait<0>(acc);
     exchange_partials(acc);
 

@@ -8,6 +8,7 @@
 #include "ir/shape.h"
 #include "kernels/cuda/vector_access.h"
 #include "kernels/portable/parts/sources.h"
+#include "match/few_rows.h"
 #include "match/quantized_values.h"
 #include "plan/cost.h"
 #include "plan/int8_gemm.h"
@@ -148,7 +149,7 @@ std::map<ir::ValueId, plan::MemoryFormat> channel_block_preferences(const ir::Gr
                                                                     const ir::Node& node) {
   std::map<ir::ValueId, plan::MemoryFormat> layout_preferences;
   if (const auto* product = node.as<ir::MatMul>();
-      product != nullptr && graph.is_constant(product->b.element)) {
+      product != nullptr && match::has_weights(graph, *product)) {
     const int last = static_cast<int>(node.domain.size()) - 1;
     portable::prefer_blocks(graph, product->a.element, last, layout_preferences);
     for (const ir::Store& store : node.stores) {

@@ -36,8 +36,8 @@ class EpilogueWriter {
   void write() {
     writer_.member(fmt::format("  struct {} {{\n", epilogue_.name));
     writer_.constant("Run", epilogue_.run);
-    write_fetch("PerChannel", "per_channel", per_channel_);
-    write_fetch("PerPixel", "per_pixel", per_pixel_);
+    write_fetch(writer_, "PerChannel", "per_channel", "const Place& p", per_channel_);
+    write_fetch(writer_, "PerPixel", "per_pixel", "const Place& p", per_pixel_);
     write_finish();
     writer_.member("  };\n");
   }
@@ -92,8 +92,10 @@ class EpilogueWriter {
         const ir::Expr wanted = is_per_channel(load, when) ? exists : exists & valid_ & when;
         return ir::load(load.id(), load.type(), index_of(load), wanted & condition_of(load));
       });
-      const ir::Expr sum = ir::result(component, epilogue_.accumulator_type);
-      return substitute(substitute(safe, ir::Variable::axis, index), ir::Variable::result, {sum});
+      std::vector<ir::Expr> sums;
+      for (int i = 0; i < epilogue_.results; ++i)
+        sums.push_back(ir::result(i * epilogue_.run + component, epilogue_.accumulator_type));
+      return substitute(substitute(safe, ir::Variable::axis, index), ir::Variable::result, sums);
     };
     const ir::Expr always = ir::boolean(true);
     const ir::Expr element = placed(store.element, store.when);
@@ -103,19 +105,6 @@ class EpilogueWriter {
     return writer_.signature().flatten(ir::Store{store.value,
                                                  substitute(store.index, ir::Variable::axis, index), element,
                                                  exists & valid_ & placed(store.when, always)});
-  }
-
-  void write_fetch(std::string_view type, std::string_view name, const std::vector<VectorAccess>& loads) {
-    std::string fields;
-    codegen::CudaExpressions code = writer_.body();
-    code.line(fmt::format("{} fetched;", type));
-    for (size_t i = 0; i < loads.size(); ++i) {
-      fields += fmt::format(" {} v{};", holder_of(loads[i]), i);
-      write_load(code, loads[i], fmt::format("fetched.v{}", i));
-    }
-    code.line("return fetched;");
-    writer_.member(fmt::format("  struct {} {{{} }};\n", type, fields));
-    writer_.function(type, name, "const Place& p", code);
   }
 
   /// Uses a shorter instruction sequence where a value is quantised and at once dequantised, as before a
@@ -141,7 +130,7 @@ class EpilogueWriter {
       bind_load(code, per_pixel_[i], fmt::format("pixel.v{}", i));
       bind_quantized_values(code, per_pixel_[i], fmt::format("pixel.v{}", i), elements_);
     }
-    for (int component = 0; component < epilogue_.run; ++component) {
+    for (int component = 0; component < epilogue_.results * epilogue_.run; ++component) {
       code.bind(ir::result(component, epilogue_.accumulator_type), fmt::format("sum[{}]", component));
     }
     use_quick_requantization(code);

@@ -20,6 +20,8 @@ struct Epilogue {
   /// intermediate result.
   bool keeps_values = false;
   DataType accumulator_type = DataType::f32;
+  /// How many results the stores use. The accumulators have a run for each.
+  int results = 1;
 };
 
 void write_epilogue(KernelWriter& writer, const Epilogue& epilogue);

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "plan/prefetch.h"
-
 namespace nnpass::kernels::cuda {
 
 KernelWriter::KernelWriter(plan::Builder& builder, std::string name)
@@ -89,15 +87,15 @@ void KernelWriter::finish(plan::Dispatch dispatch, int blocks_per_processor) {
     declarations.push_back(type + " " + name);
     names.push_back(std::move(name));
   };
-  if (takes_next_weights_) add_parameter("const char*", "next_weights");
+  if (prefetch_request_) add_parameter("const char*", "next_weights");
   for (const ir::Expr& size : sizes_) {
     // Unused sizes are not passed, since each change of one would force an update of the CUDA graph.
     if (members_.find(fmt::format("a.s{}", size.id())) == std::string::npos) continue;
     dispatch.scalars.push_back(size);
     add_parameter("int", fmt::format("s{}", size.id()));
   }
-  if (takes_next_weights_) {
-    dispatch.scalars.emplace_back(plan::kBytesToPrefetch);
+  if (prefetch_request_) {
+    dispatch.scalars.emplace_back(*prefetch_request_);
     add_parameter("int", "next_bytes");
   }
 

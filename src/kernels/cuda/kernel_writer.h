@@ -6,12 +6,14 @@
 
 #include <fmt/format.h>
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "codegen/cuda_expressions.h"
 #include "plan/kernel.h"
+#include "plan/prefetch.h"
 
 namespace nnpass::kernels::cuda {
 
@@ -47,7 +49,7 @@ class KernelWriter {
   void member(const std::string& text) { members_ += text; }
 
   /// The arguments gain `next_weights` and `next_bytes`, which plan/prefetch.h fills.
-  void take_next_weights() { takes_next_weights_ = true; }
+  void take_next_weights(int64_t request = plan::kBytesToPrefetch) { prefetch_request_ = request; }
 
   /// Adds the step. `dispatch` has its grid, workgroup, cluster and shared memory.
   void finish(plan::Dispatch dispatch, int blocks_per_processor);
@@ -62,7 +64,7 @@ class KernelWriter {
   ir::Shape sizes_;
   std::vector<std::pair<ir::Expr, std::string>> variables_;
   std::string members_;
-  bool takes_next_weights_ = false;
+  std::optional<int64_t> prefetch_request_;
 };
 
 }  // namespace nnpass::kernels::cuda

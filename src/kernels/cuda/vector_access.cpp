@@ -89,6 +89,20 @@ void write_load(codegen::CudaExpressions& code, const VectorAccess& load, const 
   code.line(fmt::format("{} = load_if<{}>({}, {});", holder, holder_of(load), wanted, from));
 }
 
+void write_fetch(KernelWriter& writer, std::string_view type, std::string_view name, std::string_view parameters,
+                 const std::vector<VectorAccess>& loads) {
+  std::string fields;
+  codegen::CudaExpressions code = writer.body();
+  code.line(fmt::format("{} fetched;", type));
+  for (size_t i = 0; i < loads.size(); ++i) {
+    fields += fmt::format(" {} v{};", holder_of(loads[i]), i);
+    write_load(code, loads[i], fmt::format("fetched.v{}", i));
+  }
+  code.line("return fetched;");
+  writer.member(fmt::format("  struct {} {{{} }};\n", type, fields));
+  writer.function(type, name, parameters, code);
+}
+
 void bind_load(codegen::CudaExpressions& code, const VectorAccess& load, const std::string& holder) {
   const bool is_16_bit = byte_size(load.type) == 2;
   if (load.members.size() == 1) {

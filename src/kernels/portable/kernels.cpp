@@ -6,6 +6,7 @@ std::vector<plan::Kernel> kernels() {
   return {
       // These outrank a back end's plain GEMMs, which would store the scores or dequantise all the weights.
       {"shared.attention", plan::priority::kChain + 5, offer_attention},
+      {"shared.decode_attention", plan::priority::kChain + 6, offer_decode_attention},
       {"shared.four_bit_product", plan::priority::kSpecialised - 1, offer_four_bit_product},
       {"shared.rows", plan::priority::kShared - 3, offer_rows},
       {"shared.bottleneck", plan::priority::kShared - 3, offer_bottleneck},

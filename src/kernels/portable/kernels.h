@@ -12,6 +12,7 @@ std::vector<plan::Kernel> kernels();
 // Each kernel is in the file of its name.
 plan::Answer offer_attention(plan::Site& site);
 plan::Answer offer_bottleneck(plan::Site& site);
+plan::Answer offer_decode_attention(plan::Site& site);
 plan::Answer offer_expand_depthwise(plan::Site& site);
 plan::Answer offer_four_bit_product(plan::Site& site);
 plan::Answer offer_moments(plan::Site& site);

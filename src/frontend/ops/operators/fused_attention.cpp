@@ -135,7 +135,7 @@ class GroupQueryAttention {
     if (call.flag("sliding_window_cache")) fail(Fault::unsupported, "sliding_window_cache is not supported");
     if (call.wants(3)) fail(Fault::unsupported, "the output of the scores is not supported");
     // This may end the lowering until there are inputs, so all that can be refused without them comes first.
-    total_ = call.size(6);
+    total_ = total_length();
     const Expr batch = call.input(0).shape[0];
     graph_.same(ir::element_count(call.indices(5).shape), batch, "the sizes of seqlens_k and of the batch");
     last_ = reshaped(call.input(5), {batch});
@@ -163,6 +163,19 @@ class GroupQueryAttention {
   }
 
  private:
+  /// It only bounds seqlens_k and sizes the present cache. So if that is as long as the past one, the number
+  /// of places can stand for a total that is data.
+  Expr total_length() const {
+    if (!call_.flag("past_present_share_buffer") || !call_.has_input(3) ||
+        !graph_.depends_on_data(call_.indices(6)))
+      return call_.size(6);
+    Expr room = call_.input(3, 4).shape[2];
+    if (ir::le(steps_, room).is(0)) return call_.size(6);
+    graph_.expect(ir::le(steps_, room), [] { return "there are more new tokens than places in the cache"; });
+    graph_.expect_indices(call_.indices(6), 0, room, "for a cache that does not grow, the total length");
+    return room;
+  }
+
   /// The steps of a sequence that are in the cache already.
   Expr written(const Expr& batch) const {
     return ir::clamp(ir::cast(DataType::index, last_.at({batch})) + 1 - steps_, 0, total_ - steps_);
@@ -199,7 +212,8 @@ class GroupQueryAttention {
     const Operand past = call_.has_input(input)
                              ? graph_.shaped(call_.input_like(input), replaced(x.shape, 2, room), "the past")
                              : x;
-    return graph_.store(tabulate(x.type, replaced(x.shape, 2, ir::max(room, total_)), [&](const Index& at) {
+    const Shape shape = replaced(x.shape, 2, ir::max(room, total_));
+    return graph_.store_cache(tabulate(x.type, shape, [&](const Index& at) {
       const Expr step = at[2] - written(at[0]);
       return ir::guarded(ir::inside(step, steps_), x.at(replaced(at, 2, step)),
                          ir::guarded(ir::lt(step, 0) & ir::lt(at[2], room), past.at(at)));
@@ -254,8 +268,8 @@ Operators fused_attention_operators() {
        multi_head_attention, "No packed inputs, and no shared past."},
       {"com.microsoft.GroupQueryAttention", 7, 17, floats,
        "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size "
-       "num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache "
-       "smooth_softmax softcap v_quant_type",
+       "num_heads past_present_share_buffer q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale "
+       "sliding_window_cache smooth_softmax softcap v_quant_type",
        [](Call& call) { GroupQueryAttention(call).lower(); },
        "No smooth softmax, head sinks, norms, or cache that is quantised or slides."},
       {"com.microsoft.RotaryEmbedding", 4, 4, floats,

@@ -190,7 +190,7 @@ Operators packing_operators() {
       {"Pack", 1, 1, integers, "axis bits group_size output_type radix", pack},
       {"Unpack", 2, 2, integers, "axis bits group_size radix", unpack},
       {"com.microsoft.MatMulNBits", 3, 6, floats, "K N accuracy_level bits block_size weight_prepacked",
-       matmul_n_bits, "[4 bits stay packed](../guides/transformers.md) for up to 16 rows. No g_idx."},
+       matmul_n_bits, "[4 bits stay packed](../guides/transformers.md). No g_idx."},
       {"com.microsoft.GatherBlockQuantized", 3, 4, integers, "bits block_size gather_axis quantize_axis",
        gather_block_quantized},
   };

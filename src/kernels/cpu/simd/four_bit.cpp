@@ -7,6 +7,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/four_bit.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/simd/math-inl.h"
@@ -15,66 +16,96 @@ HWY_BEFORE_NAMESPACE();
 namespace nnpass::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kFourBitWidth = kFourBitVectors * kLanes;
+constexpr int kVectorsInLine = kFourBitColumns / kLanes;
+constexpr int kInWord = 8;
+/// Weight 2 * i + half is nibble i of that half of its word. It is masked out but not shifted down, so it is
+/// 16 to the power of i too large.
+constexpr std::array<float, 16> kNibbleFactors = {1, 1, 0x1p-4F, 0x1p-4F, 0x1p-8F, 0x1p-8F, 0x1p-12F, 0x1p-12F,
+                                                  1, 1, 0x1p-4F, 0x1p-4F, 0x1p-8F, 0x1p-8F, 0x1p-12F, 0x1p-12F};
+
+HWY_INLINE Vector nibble_in_place(hn::Vec<Integers> half, int i) {
+  return hn::ConvertTo(Floats(), hn::And(half, hn::Set(Integers(), 15 << 4 * i)));
+}
+
+HWY_INLINE Vector zeros_at(const FourBitPanel& panel, int64_t offset) {
+  return panel.zeros != nullptr ? load_vector(panel.zeros + offset) : splat(panel.common_zero);
+}
+
+/// The inputs take the nibbles' factors, and a block's sum takes its zero point. That leaves three
+/// instructions for each vector of weights.
+void prepare_row(const FourBitPanel& panel, const float* input, int64_t k_size, float* row) {
+  float* const sums = row + panel.blocks * panel.block;
+  std::fill(std::copy_n(input, k_size, row), sums, 0);
+  for (int64_t block = 0; block < panel.blocks; ++block) {
+    Vector sum = splat(0);
+    for (int64_t k = block * panel.block; k < (block + 1) * panel.block; k += kLanes) {
+      const Vector x = load_vector(row + k);
+      sum += x;
+      store_vector(x * load_vector(kNibbleFactors.data() + k % kInWord), row + k);
+    }
+    sums[block] = hn::GetLane(hn::SumOfLanes(Floats(), sum));
+  }
+}
 
 // NOLINTBEGIN(*-avoid-c-arrays): std::array would drop the attributes of the vector type.
 
-/// Adds `kRows` rows from `input` on, times `kVectors` vectors of the panel from `column` on, to `out`.
-template <int kRows, int kVectors>
-void multiply_int4(const FourBitProduct& product, const float* input, int64_t column, float* out) {
-  const int32_t* words = product.words + column;
-  for (int64_t first = 0, line = column; first < product.k_size;
-       first += product.block, line += kFourBitWidth) {
-    Vector zero[kVectors];
-    Vector acc[kRows][kVectors];
-    HWY_UNROLL(4)
-    for (int i = 0; i < kVectors; ++i) {
-      zero[i] = product.zeros != nullptr ? load_vector(product.zeros + line + i * kLanes)
-                                         : splat(product.common_zero);
-      HWY_UNROLL(4)
-      for (int row = 0; row < kRows; ++row) acc[row][i] = splat(0);
-    }
-    const int64_t end = std::min(first + product.block, product.k_size);
-    for (int64_t k = first; k < end; k += kInt4PerWord, words += kFourBitWidth) {
+void multiply_row(const FourBitPanel& panel, const float* row, float* sums) {
+  constexpr int64_t kWordsAhead = 512;
+  const float* const block_sums = row + panel.blocks * panel.block;
+  const int32_t* words = panel.words;
+  std::fill_n(sums, kFourBitColumns, 0);
+  for (int64_t block = 0; block < panel.blocks; ++block) {
+    const int64_t line = block * kFourBitColumns;
+    Vector acc[kVectorsInLine];
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectorsInLine; ++v) acc[v] = zeros_at(panel, line + v * kLanes) * splat(-block_sums[block]);
+    hwy::Prefetch(panel.scales + line + kWordsAhead / 4);
+    hwy::Prefetch(panel.scales + line + kWordsAhead / 4 + kFourBitColumns / 2);
+    for (const float* end = row + panel.block; row < end; row += kInWord, words += kFourBitColumns) {
+      hwy::Prefetch(words + kWordsAhead);
+      hwy::Prefetch(words + kWordsAhead + kFourBitColumns / 2);
+      hn::Vec<Integers> halves[kVectorsInLine];
       HWY_UNROLL(8)
-      for (int nibble = 0; nibble < kInt4PerWord; ++nibble) {
-        HWY_UNROLL(4)
-        for (int i = 0; i < kVectors; ++i) {
-          const auto bits = hn::ShiftRightSame(hn::LoadU(Integers(), words + i * kLanes), 4 * nibble);
-          const Vector weight = hn::ConvertTo(Floats(), hn::And(bits, hn::Set(Integers(), 15))) - zero[i];
-          HWY_UNROLL(4)
-          for (int row = 0; row < kRows; ++row)
-            acc[row][i] =
-                hn::MulAdd(splat(input[row * product.input_stride + k + nibble]), weight, acc[row][i]);
+      for (int step = 0; step < kInWord; ++step) {
+        const Vector x = splat(row[step % 4 * 2 + step / 4]);
+        HWY_UNROLL(8)
+        for (int v = 0; v < kVectorsInLine; ++v) {
+          if (step == 0) halves[v] = hn::LoadU(Integers(), words + v * kLanes);
+          if (step == 4) halves[v] = hn::ShiftRight<16>(halves[v]);
+          acc[v] = hn::MulAdd(x, nibble_in_place(halves[v], step % 4), acc[v]);
         }
       }
     }
-    HWY_UNROLL(4)
-    for (int i = 0; i < kVectors; ++i) {
-      const Vector scale = load_vector(product.scales + line + i * kLanes);
-      HWY_UNROLL(4)
-      for (int row = 0; row < kRows; ++row) {
-        float* const total = out + row * kFourBitWidth + column + i * kLanes;
-        store_vector(hn::MulAdd(acc[row][i], scale, load_vector(total)), total);
-      }
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectorsInLine; ++v) {
+      float* const total = sums + v * kLanes;
+      store_vector(hn::MulAdd(acc[v], load_vector(panel.scales + line + v * kLanes), load_vector(total)), total);
     }
   }
 }
 
 // NOLINTEND(*-avoid-c-arrays)
 
-void multiply_four_bit(const FourBitProduct& product, float* acc) {
-  std::fill_n(acc, product.rows * kFourBitWidth, 0);
-  // One row needs all the vectors, to have enough independent accumulators. With more rows they would not fit
-  // in registers.
-  constexpr std::array kByRows = {multiply_int4<1, kFourBitVectors>, multiply_int4<2, 2>, multiply_int4<3, 2>,
-                                  multiply_int4<4, 2>};
-  for (int64_t row = 0; row < product.rows; row += std::ssize(kByRows)) {
-    const int64_t rows = std::min<int64_t>(product.rows - row, std::ssize(kByRows));
-    for (int64_t column = 0; column < kFourBitWidth; column += rows == 1 ? kFourBitWidth : 2 * kLanes)
-      kByRows[rows - 1](product, product.input + row * product.input_stride, column,
-                        acc + row * kFourBitWidth);
+void unpack_columns(const FourBitPanel& panel, int64_t column, int64_t width, float* lines) {
+  for (int64_t block = 0; block < panel.blocks; ++block) {
+    for (int64_t own = 0; own < width; own += kLanes) {
+      const Vector zero = zeros_at(panel, block * kFourBitColumns + column + own);
+      const Vector scale = load_vector(panel.scales + block * kFourBitColumns + column + own);
+      for (int64_t k = block * panel.block; k < (block + 1) * panel.block; k += kInWord) {
+        const auto word = hn::LoadU(Integers(), panel.words + k / kInWord * kFourBitColumns + column + own);
+        HWY_UNROLL(8)
+        for (int i = 0; i < kInWord; ++i) {
+          const Vector nibble = nibble_in_place(i % 2 == 0 ? word : hn::ShiftRight<16>(word), i / 2);
+          store_vector(hn::MulSub(nibble, splat(kNibbleFactors[i]), zero) * scale, lines + (k + i) * width + own);
+        }
+      }
+    }
   }
+}
+
+const FourBitKernels& own_four_bit_kernels() {
+  static const FourBitKernels kKernels = {prepare_row, multiply_row, unpack_columns};
+  return kKernels;
 }
 
 }  // namespace
@@ -84,7 +115,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace nnpass::cpu {
 
-MultiplyFourBit four_bit_kernel(Isa isa) { return NNPASS_VERSION_FOR(isa, multiply_four_bit); }
+const FourBitKernels& four_bit_kernels(Isa isa) { return NNPASS_VERSION_FOR(isa, own_four_bit_kernels)(); }
 
 }  // namespace nnpass::cpu
 #endif

@@ -1,4 +1,4 @@
-// The micro-kernel for a few rows times 4-bit weights, which it dequantises in registers.
+// The micro-kernels for 4-bit weights, in the panels of match/four_bit.h.
 #pragma once
 
 #include <cstdint>
@@ -7,19 +7,13 @@
 
 namespace nnpass::cpu {
 
-inline constexpr int kInt4PerWord = 8;
-/// The width of a panel.
-inline constexpr int kFourBitVectors = 4;
+inline constexpr int64_t kFourBitColumns = 32;
 
-/// Each array of the weights has lines that are as wide as a panel.
-struct FourBitProduct {
-  const float* input = nullptr;
-  int64_t input_stride = 0;
-  int64_t rows = 0;
-  /// These two are multiples of kInt4PerWord.
-  int64_t k_size = 0;
+/// Each array has lines of kFourBitColumns.
+struct FourBitPanel {
+  int64_t blocks = 0;
   int64_t block = 0;
-  /// Value i of a word is at bit 4 * i.
+  /// A line holds eight weights of each column.
   const int32_t* words = nullptr;
   /// These two have a line for each block. Without `zeros`, all are `common_zero`.
   const float* scales = nullptr;
@@ -27,8 +21,16 @@ struct FourBitProduct {
   float common_zero = 0;
 };
 
-/// `acc` gets a line for each row.
-using MultiplyFourBit = void (*)(const FourBitProduct& product, float* acc);
-MultiplyFourBit four_bit_kernel(Isa isa);
+struct FourBitKernels {
+  /// Makes `k_size` inputs into a row for `multiply`: a float for each weight of a column, and one for each
+  /// block.
+  void (*prepare)(const FourBitPanel& panel, const float* input, int64_t k_size, float* row);
+  /// Writes one line of sums. The weights are dequantised in registers.
+  void (*multiply)(const FourBitPanel& panel, const float* row, float* sums);
+  /// Dequantises `width` columns from `column` on, into lines of that width. Both are whole vectors.
+  void (*unpack)(const FourBitPanel& panel, int64_t column, int64_t width, float* lines);
+};
+
+const FourBitKernels& four_bit_kernels(Isa isa);
 
 }  // namespace nnpass::cpu

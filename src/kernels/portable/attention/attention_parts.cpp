@@ -62,15 +62,23 @@ void add_in_key_pieces(plan::Builder& builder, const Attention& attention, int s
   }
   part.score = moved(attention.score, {batch, Expr(), split * length + ir::axis(2, length)});
   part.key_end = clamp(moved(attention.key_end, {batch}) - split * length, 0, length);
+  add_with_merge(builder, attention, splits, [&](const std::vector<ir::Store>& stores) {
+    part.stores = stores;
+    add_step(part);
+  });
+}
 
+void add_with_merge(plan::Builder& builder, const Attention& attention, int splits,
+                    const std::function<void(const std::vector<ir::Store>&)>& add_step) {
+  if (splits == 1) return add_step(attention.stores);
+  const Expr batches = attention.batches() * splits;
   const ir::Shape domain = {attention.batches(), attention.queries(), attention.value_features()};
   const ir::Index at = ir::axes({batches, domain[1], domain[2]});
   const ir::ValueId sums = builder.workspace(DataType::f32, {batches, domain[1], domain[2]});
   const ir::ValueId totals = builder.workspace(DataType::f32, {batches, domain[1], 2});
-  part.stores = {{sums, at, Attention::sum()},
+  add_step({{sums, at, Attention::sum()},
                  {totals, {at[0], at[1], 0}, Attention::total(), eq(at[2], 0)},
-                 {totals, {at[0], at[1], 1}, Attention::largest(), eq(at[2], 0)}};
-  add_step(part);
+                 {totals, {at[0], at[1], 1}, Attention::largest(), eq(at[2], 0)}});
 
   const Expr from = ir::axis(0, domain[0]) * splits + ir::axis(3, splits);
   const ir::Graph& graph = builder.graph();

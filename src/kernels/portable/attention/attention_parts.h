@@ -11,6 +11,10 @@ namespace nnpass::portable {
 /// How many splits of the keys fill the device, if each split takes `groups` workgroups.
 int usual_key_pieces(const Target& target, const match::Attention& attention, int64_t groups);
 
+/// Calls `add_step` with stores that have a batch for each split, then adds a step that merges the splits.
+void add_with_merge(plan::Builder& builder, const match::Attention& attention, int splits,
+                    const std::function<void(const std::vector<ir::Store>&)>& add_step);
+
 /// Calls `add_step` with each split of the keys as a batch of its own, then adds a step that merges the
 /// splits. The step of `add_step` must not read keys at or past the `key_end` of a workgroup's last query.
 void add_in_key_pieces(plan::Builder& builder, const match::Attention& attention, int splits,

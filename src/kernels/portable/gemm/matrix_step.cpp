@@ -169,7 +169,7 @@ int resident_workgroups(const Target& target, const MatrixBlock& block, const Sh
 }
 
 void add_matrix_step(plan::Builder& builder, BlockedGemm product, const MatrixBlock& block) {
-  if (builder.graph().is_constant(product.right.element) && fixed_sizes(product.right.shape)) {
+  if ((getenv("NNPASS_SCRATCH") || builder.graph().is_constant(product.right.element)) && fixed_sizes(product.right.shape)) {  // EXPERIMENT
     const ir::ValueId packed =
         builder.materialize(product.right, plan::MemoryFormat::row_major(product.right.shape.size()));
     product.right = builder.graph().operand(packed);
