@@ -17,7 +17,8 @@ NNPASS_API nnpass_status nnpass_bindings_set_value(nnpass_bindings* bindings, co
 /** What one stream of frames carries from each to the next, for a program with the option "feedback". */
 typedef struct nnpass_history nnpass_history;
 
-/** Allocates two tensors for each input that is fed back, at the largest sizes. It starts out reset. */
+/** Allocates two tensors for each input that is fed back, at the largest sizes, or one for a cache that is
+ * updated in place. It starts out reset. */
 NNPASS_API nnpass_status nnpass_history_create(const nnpass_program* program, nnpass_history** history);
 /** Binds what the frame before wrote, and the place for this frame's. Call it once for each frame, after
  * binding the other inputs. The frames must then all run, in that order. */

@@ -44,6 +44,7 @@ NB_MODULE(_core, module) {
       .def_static("adopt_cuda", &adopt_cuda, WithoutGil())
       .def("describe", &describe_device);
   add_arrays(module);
+  add_frames(module);
   add_graphs(module);
   add_kernels(module);
   add_programs(module);

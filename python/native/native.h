@@ -52,6 +52,7 @@ struct Foreign {
 nb::tuple to_tuple(const Sizes& sizes);
 
 void add_arrays(nb::module_& module);
+void add_frames(nb::module_& module);
 void add_graphs(nb::module_& module);
 void add_kernels(nb::module_& module);
 void add_programs(nb::module_& module);

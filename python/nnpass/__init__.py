@@ -16,6 +16,7 @@ from nnpass._files import load_nvrtc
 from nnpass import _core
 from nnpass._device import Array, Device, device_for, devices
 from nnpass._errors import Error
+from nnpass._frames import Bindings, History
 from nnpass._graph import Graph, Model, Value, graph_of
 from nnpass._kernels import Buffer, Kernel, Launch, Operator, Options, Site, Spec
 from nnpass._program import Info, Port, Program, report_of
@@ -23,10 +24,12 @@ from nnpass._program import Info, Port, Program, report_of
 __version__: str = _core.version()
 __all__ = [
     "Array",
+    "Bindings",
     "Buffer",
     "Device",
     "Error",
     "Graph",
+    "History",
     "Info",
     "Kernel",
     "Launch",

@@ -43,12 +43,22 @@ def report_of(text: str, format: str) -> Any:
     return json.loads(text) if format in ("json", "trace") else text
 
 
+def byte_bounds(y: np.ndarray) -> tuple[int, int]:
+    """Of a contiguous array. Any other is refused as an output."""
+    start = y.ctypes.data
+    return start, start + y.nbytes
+
+
 def require_apart(out: Mapping[str, Any]) -> None:
     """On a GPU each of NumPy's arrays gets device memory of its own, so the run would not see them meet."""
-    on_host = [(name, y) for name, y in out.items() if isinstance(y, np.ndarray)]
-    for (first, a), (second, b) in itertools.combinations(on_host, 2):
-        if np.shares_memory(a, b):
-            raise Error(f'output "{first}" and output "{second}" overlap; give each its own memory')
+    spans = sorted((byte_bounds(y), name) for name, y in out.items() if isinstance(y, np.ndarray))
+    for i, ((_, end), name) in enumerate(spans):
+        for (start, _), other in itertools.islice(spans, i + 1, None):
+            if start >= end:
+                break
+            if np.shares_memory(out[name], out[other]):
+                first, second = (each for each in out if each in (name, other))
+                raise Error(f'output "{first}" and output "{second}" overlap; give each its own memory')
 
 
 def unpickle(saved: bytes, device: Device, *options: Any) -> "Program":
@@ -192,11 +202,14 @@ class Program:
             _cuda.context(self.device._index).order(stream, self.device._stream)
         return others
 
-    def _run(self, inputs: Sequence[Any], out: list[Any] | None) -> list[Any]:
+    def _require_own_process(self) -> None:
         if self.device._is_inherited:
             raise Error(
                 "a forked process cannot run its parent's program: pickle it, or compile it there", "device"
             )
+
+    def _run(self, inputs: Sequence[Any], out: list[Any] | None) -> list[Any]:
+        self._require_own_process()
         # The two usual cases are worth a short way: NumPy's arrays, and one library's on the device's stream.
         kind = type(inputs[0]) if inputs else np.ndarray
         for x in inputs:

@@ -1,12 +1,14 @@
 #include "compile/edges.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/error.h"
 #include "base/integers.h"
 #include "compile/declared_sizes.h"
 #include "frontend/io/feedback.h"
 #include "frontend/io/textures.h"
+#include "frontend/ops/stages.h"
 
 namespace nnpass::compile {
 namespace {
@@ -52,6 +54,34 @@ io::InputExtents padded_extents(const std::map<std::string, ir::Shape>& shapes,
   return extents;
 }
 
+/// Recurrent networks take a state of ones in their first frame, and broadcast it. So lowering for those shows
+/// what the outputs make of each state that has free sizes and no declared shape. False if that fails.
+bool find_state_shapes(const ops::Model& model, const Options& options, const std::function<ir::Graph()>& lowered,
+                       ops::InputShapes& declared, std::map<std::string, ir::Shape>& found) {
+  std::vector<const io::FeedbackOption*> open;
+  for (const io::FeedbackOption& feedback : options.feedback) {
+    const auto& shape = std::ranges::find(model.inputs, feedback.input, &ops::Input::name)->shape;
+    const auto is_fixed = [](const ops::Dimension& dimension) { return dimension.size.has_value(); };
+    if (declared.contains(feedback.input) || !shape || std::ranges::all_of(*shape, is_fixed)) continue;
+    for (const ops::Dimension& dimension : *shape)
+      declared[feedback.input].push_back({dimension.size.value_or(1), dimension.size.value_or(1)});
+    open.push_back(&feedback);
+  }
+  if (open.empty()) return false;
+  try {
+    const ir::Graph graph = lowered();
+    for (const io::FeedbackOption* feedback : open) {
+      const ir::Port& output = *std::ranges::find(graph.outputs, feedback->output, &ir::Port::name);
+      if (graph.values[output.value].shape.size() != declared.at(feedback->input).size()) return false;
+      found[feedback->input] = graph.values[output.value].shape;
+    }
+  } catch (const Error& error) {
+    if (error.fault() != Fault::invalid && error.fault() != Fault::unsupported) throw;
+    return false;
+  }
+  return true;
+}
+
 /// An output that is fed back is the history's alone, unless the application shows that it wants it too.
 void drop_fed_outputs(ir::Graph& graph, const ops::Model& model, const Options& options) {
   std::erase_if(graph.outputs, [&](const ir::Port& output) {
@@ -75,6 +105,7 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
     return ops::lower(model, shapes, {}, extension, given);
   ops::Model with_motion = model;
   io::add_motion_inputs(with_motion, shapes, options.feedback);
+  io::keep_cache_sizes(with_motion, options.feedback);
   io::check_texture_names(with_motion, options.textures);
   for (const io::FeedbackOption& feedback : options.feedback) {
     for (const io::TextureOption& texture : options.textures) {
@@ -85,14 +116,25 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
   }
 
   io::InputExtents extents;
+  std::map<std::string, ir::Shape> from_outputs;
   const auto pad_and_follow = [&](std::map<std::string, ir::Shape>& seen) {
     extents = padded_extents(seen, shapes, options);
     io::follow_other_inputs(model, options.feedback, extents);
+    for (const auto& [name, shape] : from_outputs)
+      std::ranges::transform(shape, extents.at(name).begin(), [](const ir::Expr& e) { return io::Padding{e, e}; });
     for (auto& [name, shape] : seen)
       std::ranges::transform(extents.at(name), shape.begin(), &io::Padding::padded);
   };
-  ir::Graph graph =
-      ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, given);
+  const auto lowered = [&] {
+    return ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, given);
+  };
+  ir::Graph graph;
+  try {
+    graph = lowered();
+  } catch (const ops::NeedsInputs&) {
+    if (!find_state_shapes(model, options, lowered, shapes, from_outputs)) throw;
+    graph = lowered();
+  }
   io::add_feedback(graph, options.feedback, extents);
   drop_fed_outputs(graph, model, options);
   io::add_textures(graph, options.textures, extents);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "ir/shape.h"
+#include "ir/sizes.h"
 #include "plan/by_value.h"
 
 namespace nnpass::plan {
@@ -54,6 +55,14 @@ Layout pitched_rows(ir::Graph& graph, const Port& port, const Target& target) {
   const int64_t largest = std::max(roomy, round_up(sizes[1], kWidestRowAlignment));
   const ir::Expr pitch = graph.add_size(port.name + ".pitch", {0, largest});
   return {{{pitch * sizes[2]}, {sizes[2]}, {1}}};
+}
+
+/// A history that grows has the strides of its largest shape, so that what it holds stays where it is.
+void leave_room_to_grow(Port& input, Port& output) {
+  if (std::ranges::none_of(ir::sizes_in(input.shape), [&](int id) { return ir::sizes_in(output.shape).contains(id); }))
+    return;
+  input.layout = output.layout = MemoryFormat::row_major(input.shape.size()).of(ir::to_shape(largest_sizes(input.shape)));
+  output.layout.axes.erase(output.layout.axes.begin());
 }
 
 Port make_port(ir::Graph& graph, const ir::Port& named, const Options& options, const Target& target,
@@ -104,6 +113,7 @@ void add_ports(ir::Graph& graph, const Options& options, Program& program) {
     require(!options.port_layouts.contains(input.name) && !options.port_layouts.contains(output->name),
             "input {} is fed back, and its history takes no layout", quote(input.name));
     input.fed_by = static_cast<int>(output - program.outputs.begin());
+    leave_room_to_grow(input, *output);
   }
   pass_by_value(graph, options.by_value, program.inputs);
 }

@@ -357,8 +357,9 @@ size_t Bindings::find_arguments(Arguments& arguments) const {
            check_against(port, tensor, arguments.sizes);
          });
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    const plan::Port& port = plan.outputs[i];
+    const plan::Port& port = part.plan.outputs[i];
     if (port.updated_input < 0) continue;
+    arguments.sizes.resize(part.plan.sizes.size());
     const bool is_in_place = is_start_of(*inputs_[port.updated_input], *outputs_[i], program_->device());
     arguments.sizes[port.copy_size] = is_in_place ? 0 : 1;
   }

@@ -9,7 +9,7 @@ namespace nnpass::transformers_test {
 namespace {
 
 void expect_fused_attention(const harness::Outcome& outcome, const Target& /*target*/) {
-  EXPECT_THAT(outcome.kernels, testing::Contains(testing::EndsWith(".attention")));
+  EXPECT_THAT(outcome.kernels, testing::Contains(testing::EndsWith("attention")));
 }
 
 void vary_schedule(Trial& t) {

@@ -81,7 +81,7 @@ std::string shape_message(const Edge& input) {
   return shape;
 }
 
-void write_input(Writer info, const Edge& input) {
+void write_value_info(Writer info, const Edge& input) {
   info.add_string(1, input.name);
   Writer type(info, 2);
   Writer tensor(type, 1);
@@ -112,8 +112,11 @@ std::string Model::to_onnx(bool (*holds)(const Edge&)) const {
     for (const Edge* constant : constants_of(nodes)) {
       if (holds(*constant)) write_tensor({graph, 5}, constant->name, constant->content());
     }
-    for (const Edge& input : inputs) write_input({graph, 11}, input);
-    for (const std::string& output : outputs) Writer(graph, 12).add_string(1, output);
+    for (const Edge& input : inputs) write_value_info({graph, 11}, input);
+    for (const Edge& output : outputs) {
+      // The declared shape tells whether a key-value cache grows.
+      output.has_shape ? write_value_info({graph, 12}, output) : Writer(graph, 12).add_string(1, output.name);
+    }
   }
   for (const auto& [domain, version] : opsets) {
     Writer opset(model, 8);

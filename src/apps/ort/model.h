@@ -14,7 +14,7 @@ struct Model {
   std::span<const Node> nodes;
   Opsets opsets;
   std::vector<Edge> inputs;
-  std::vector<std::string> outputs;
+  std::vector<Edge> outputs;
 
   /// As an ONNX file, which unlike the graph API can name free sizes and hold 4-bit weights. It has the
   /// constants that `holds` picks.

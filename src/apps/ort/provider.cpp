@@ -50,9 +50,7 @@ Node ports_of(Node fused, const std::vector<Node>& nodes) {
 }
 
 Graph graph_of(const std::vector<Node>& nodes, const Node& ports, const OrtGraph& graph) {
-  Model model = {nodes, read_opsets(graph), ports.inputs};
-  for (const Edge& output : ports.outputs) model.outputs.push_back(output.name);
-  return model.to_graph();
+  return Model{nodes, read_opsets(graph), ports.inputs, ports.outputs}.to_graph();
 }
 
 Provider& provider_of(OrtEp* base) { return *static_cast<Provider*>(base); }

@@ -42,7 +42,7 @@ std::string alone(Node node, const Opsets& opsets, Guess guess) {
   for (Edge& output : node.outputs) {
     if (output.name.empty()) continue;
     output.name = std::to_string(count++);
-    model.outputs.push_back(output.name);
+    model.outputs.push_back(output);
   }
   return model.to_onnx([](const Edge&) { return true; });
 }

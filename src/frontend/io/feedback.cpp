@@ -32,7 +32,7 @@ std::optional<Padding> in_proportion(const Padding& leader, const ir::Interval& 
   return std::nullopt;
 }
 
-/// Dimension `axis` of a fed-back input, in terms of the inputs that lead.
+/// Dimension `axis` of a fed-back input, in terms of the inputs that lead. One that follows none stays as it is.
 Padding followed(const std::vector<Padding>& own, size_t axis,
                  const std::vector<std::vector<Padding>>& leaders) {
   const Expr& extent = own[axis].given;
@@ -45,22 +45,23 @@ Padding followed(const std::vector<Padding>& own, size_t axis,
     if (leader.size() < from_end) continue;
     if (const auto found = in_proportion(leader[leader.size() - from_end], extent.bounds())) return *found;
   }
-  require(
-      extent.as_int().has_value(),
-      "its range of {}..{} must be a whole multiple or fraction of another input's, which it then follows",
-      extent.bounds().min, extent.bounds().max);
   return own[axis];
 }
 
 class FeedbackAdder {
  public:
-  FeedbackAdder(ir::Graph& graph, const InputExtents& extents)
+  FeedbackAdder(ir::Graph& graph, std::span<const FeedbackOption> feedback, const InputExtents& extents)
       : graph_(graph), extents_(extents), model_inputs_(graph.inputs), model_outputs_(graph.outputs) {
     // The sizes that fed-back inputs had before they followed others serve for the stored history.
-    for (int id = 0; id < std::ssize(graph.sizes); ++id) spare_sizes_.insert(id);
+    for (int id = 0; id < std::ssize(graph.sizes); ++id) {
+      if (graph.sizes[id].range.min < graph.sizes[id].range.max) spare_sizes_.insert(id);
+    }
     for (const auto& [name, paddings] : extents) {
       for (const Padding& padding : paddings) {
-        for (const int id : ir::sizes_in({padding.given})) spare_sizes_.erase(id);
+        for (const int id : ir::sizes_in({padding.given})) {
+          spare_sizes_.erase(id);
+          if (!is_fed_back(feedback, name)) leading_sizes_.insert(id);
+        }
       }
     }
   }
@@ -75,7 +76,7 @@ class FeedbackAdder {
     ir::Shape stored = {new_size(feedback.input + ".frames", {0, 1})};
     for (const Expr& extent : current) {
       const std::string name = fmt::format("{}.stored{}", feedback.input, stored.size() - 1);
-      stored.push_back(extent.as_int() ? extent : new_size(name, extent.bounds()));
+      stored.push_back(extent.as_int() || is_own(extent) ? extent : new_size(name, extent.bounds()));
     }
     const ir::ValueId history = graph_.add_value(value.type, stored);
     std::ranges::find(graph_.inputs, feedback.input, &ir::Port::name)->value = history;
@@ -91,6 +92,9 @@ class FeedbackAdder {
     return std::ranges::find(ports, name, &ir::Port::name)->value;
   }
 
+  /// Whether only the history can tell the extent, as it does the length of a cache that grows.
+  bool is_own(const Expr& extent) const { return !std::ranges::includes(leading_sizes_, ir::sizes_in({extent})); }
+
   Expr new_size(const std::string& name, const ir::Interval& range) {
     if (spare_sizes_.empty()) return graph_.add_size(name, range);
     const int id = spare_sizes_.extract(spare_sizes_.begin()).value();
@@ -99,7 +103,7 @@ class FeedbackAdder {
   }
 
   /// Padding is not stored.
-  void write_next(const FeedbackOption& feedback, const ir::Value& input, const ir::Shape& current) {
+  void write_next(const FeedbackOption& feedback, const ir::Value& input, ir::Shape current) {
     const ir::ValueId result = value_of(model_outputs_, feedback.output);
     const ir::Value output = graph_.values[result];
     const std::string mismatch =
@@ -108,6 +112,17 @@ class FeedbackAdder {
                     to_string(output.type), to_string(output.shape, graph_.size_names()));
     require(output.type == input.type && output.shape.size() == input.shape.size(), "{}", mismatch);
     for (size_t i = 0; i < input.shape.size(); ++i) {
+      if (is_own(current[i])) {
+        const auto [least, most] = current[i].bounds();
+        require(output.shape[i] != current[i] && std::ranges::includes(ir::sizes_in({output.shape[i]}), ir::sizes_in({current[i]})),
+                "its range of {}..{} must be a whole multiple or fraction of another input's, which it then follows, "
+                "unless the output grows along it", least, most);
+        graph_.requirements.push_back(
+            {le(output.shape[i], most), fmt::format("input {}: it would outgrow its range of {}..{}; reset its history, or "
+                                                    "declare a longer range", quote(feedback.input), least, most)});
+        current[i] = output.shape[i];
+        continue;
+      }
       const Expr is_equal = eq(input.shape[i], output.shape[i]);
       require(!is_equal.is(0), "{}", mismatch);
       if (!is_equal.is(1))
@@ -196,6 +211,7 @@ class FeedbackAdder {
   const std::vector<ir::Port> model_inputs_;
   const std::vector<ir::Port> model_outputs_;
   std::set<int> spare_sizes_;
+  std::set<int> leading_sizes_;
 };
 
 }  // namespace
@@ -238,6 +254,14 @@ void add_motion_inputs(ops::Model& model, ops::InputShapes& shapes,
   }
 }
 
+void keep_cache_sizes(ops::Model& model, std::span<const FeedbackOption> feedback) {
+  for (ops::Operation& operation : model.operations) {
+    if (operation.type == "GroupQueryAttention" && operation.domain == "com.microsoft" && operation.inputs.size() > 3 &&
+        is_fed_back(feedback, operation.inputs[3]))
+      operation.attributes.emplace("past_present_share_buffer", int64_t{1});
+  }
+}
+
 void follow_other_inputs(const ops::Model& model, std::span<const FeedbackOption> feedback,
                          InputExtents& extents) {
   std::vector<std::vector<Padding>> leaders;
@@ -247,16 +271,14 @@ void follow_other_inputs(const ops::Model& model, std::span<const FeedbackOption
   for (const ops::Input& input : model.inputs) {
     if (!is_fed_back(feedback, input.name)) continue;
     std::vector<Padding>& own = extents.at(input.name);
-    with_context("input " + quote(input.name), [&] {
-      for (size_t axis = 0; axis < own.size(); ++axis) {
-        if (!input.shape || !(*input.shape)[axis].size) own[axis] = followed(own, axis, leaders);
-      }
-    });
+    for (size_t axis = 0; axis < own.size(); ++axis) {
+      if (!input.shape || !(*input.shape)[axis].size) own[axis] = followed(own, axis, leaders);
+    }
   }
 }
 
 void add_feedback(ir::Graph& graph, std::span<const FeedbackOption> feedback, const InputExtents& extents) {
-  FeedbackAdder adder(graph, extents);
+  FeedbackAdder adder(graph, feedback, extents);
   for (const FeedbackOption& each : feedback)
     with_context("input " + quote(each.input), [&] { adder.add(each); });
 }

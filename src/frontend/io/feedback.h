@@ -18,7 +18,11 @@ FeedbackOption parse_feedback(std::string_view text);
 /// Checks the names, and adds the motion vectors that the model does not take itself.
 void add_motion_inputs(ops::Model& model, ops::InputShapes& shapes, std::span<const FeedbackOption> feedback);
 
+/// A key-value cache that is fed back cannot grow to a length that is data, so it keeps its number of places.
+void keep_cache_sizes(ops::Model& model, std::span<const FeedbackOption> feedback);
+
 /// Nothing that is bound says what size a fed-back input has in this frame, so it follows another input.
+/// A size that follows none must be one along which the state grows.
 void follow_other_inputs(const ops::Model& model, std::span<const FeedbackOption> feedback,
                          InputExtents& extents);
 

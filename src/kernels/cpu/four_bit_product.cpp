@@ -79,10 +79,10 @@ class FourBitTask final : public plan::HostTask {
   /// The epilogue gets the sums of this many columns at once, since each call of it has a cost.
   static constexpr int64_t kColumnsInRun = 4 * kFourBitColumns;
 
-  int64_t row_floats() const { return round_up(sizes_.blocks * (sizes_.block + 1), kWidestVector); }
+  int64_t row_floats() const { return sizes_.blocks * sizes_.block; }
   int64_t spare_bytes() const {
     const int64_t floats = std::max(kMostRowsInRegisters * (row_floats() + kColumnsInRun),
-                                    sizes_.blocks * sizes_.block * kFourBitColumns);
+                                    row_floats() * kFourBitColumns);
     return round_up(floats * int64_t{sizeof(float)}, kAlignment);
   }
 

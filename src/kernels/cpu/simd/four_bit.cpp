@@ -31,34 +31,31 @@ HWY_INLINE Vector zeros_at(const FourBitPanel& panel, int64_t offset) {
   return panel.zeros != nullptr ? load_vector(panel.zeros + offset) : splat(panel.common_zero);
 }
 
-/// The inputs take the nibbles' factors, and a block's sum takes its zero point. That leaves three
-/// instructions for each vector of weights.
+/// The inputs take the nibbles' factors, which saves a shift for each vector of weights.
 void prepare_row(const FourBitPanel& panel, const float* input, int64_t k_size, float* row) {
-  float* const sums = row + panel.blocks * panel.block;
-  std::fill(std::copy_n(input, k_size, row), sums, 0);
-  for (int64_t block = 0; block < panel.blocks; ++block) {
-    Vector sum = splat(0);
-    for (int64_t k = block * panel.block; k < (block + 1) * panel.block; k += kLanes) {
-      const Vector x = load_vector(row + k);
-      sum += x;
-      store_vector(x * load_vector(kNibbleFactors.data() + k % kInWord), row + k);
-    }
-    sums[block] = hn::GetLane(hn::SumOfLanes(Floats(), sum));
-  }
+  const int64_t padded = panel.blocks * panel.block;
+  std::fill(std::copy_n(input, k_size, row), row + padded, 0);
+  for (int64_t k = 0; k < padded; k += kLanes)
+    store_vector(load_vector(row + k) * load_vector(kNibbleFactors.data() + k % kInWord), row + k);
 }
 
 // NOLINTBEGIN(*-avoid-c-arrays): std::array would drop the attributes of the vector type.
 
 void multiply_row(const FourBitPanel& panel, const float* row, float* sums) {
   constexpr int64_t kWordsAhead = 512;
-  const float* const block_sums = row + panel.blocks * panel.block;
   const int32_t* words = panel.words;
   std::fill_n(sums, kFourBitColumns, 0);
+  // The zero points, as large as each nibble is.
+  HWY_ALIGN float zeros[4][kFourBitColumns];
   for (int64_t block = 0; block < panel.blocks; ++block) {
     const int64_t line = block * kFourBitColumns;
     Vector acc[kVectorsInLine];
     HWY_UNROLL(8)
-    for (int v = 0; v < kVectorsInLine; ++v) acc[v] = zeros_at(panel, line + v * kLanes) * splat(-block_sums[block]);
+    for (Vector& sum : acc) sum = splat(0);
+    for (int v = 0; v < kVectorsInLine && (block == 0 || panel.zeros != nullptr); ++v) {
+      for (int i = 0; i < 4; ++i)
+        store_vector(zeros_at(panel, line + v * kLanes) * splat(static_cast<float>(1 << 4 * i)), zeros[i] + v * kLanes);
+    }
     hwy::Prefetch(panel.scales + line + kWordsAhead / 4);
     hwy::Prefetch(panel.scales + line + kWordsAhead / 4 + kFourBitColumns / 2);
     for (const float* end = row + panel.block; row < end; row += kInWord, words += kFourBitColumns) {
@@ -72,7 +69,8 @@ void multiply_row(const FourBitPanel& panel, const float* row, float* sums) {
         for (int v = 0; v < kVectorsInLine; ++v) {
           if (step == 0) halves[v] = hn::LoadU(Integers(), words + v * kLanes);
           if (step == 4) halves[v] = hn::ShiftRight<16>(halves[v]);
-          acc[v] = hn::MulAdd(x, nibble_in_place(halves[v], step % 4), acc[v]);
+          const Vector centred = nibble_in_place(halves[v], step % 4) - load_vector(zeros[step % 4] + v * kLanes);
+          acc[v] = hn::MulAdd(x, centred, acc[v]);
         }
       }
     }

@@ -22,8 +22,7 @@ struct FourBitPanel {
 };
 
 struct FourBitKernels {
-  /// Makes `k_size` inputs into a row for `multiply`: a float for each weight of a column, and one for each
-  /// block.
+  /// Makes `k_size` inputs into a row for `multiply`, which has a float for each weight of a column.
   void (*prepare)(const FourBitPanel& panel, const float* input, int64_t k_size, float* row);
   /// Writes one line of sums. The weights are dequantised in registers.
   void (*multiply)(const FourBitPanel& panel, const float* row, float* sums);
