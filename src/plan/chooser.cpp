@@ -64,6 +64,14 @@ bool is_candidate_for(const Kernel& kernel, const ir::Node& node) {
   return kernel.op == opaque->op->name || kernel.name == opaque->op->rival;
 }
 
+/// Estimates are for a full cache. But only fused attention skips the places that are unused.
+bool multiplies_by_cache(const ir::Graph& graph, const ir::Uses& uses, ir::NodeId id) {
+  const auto* product = graph.nodes[id].as<ir::MatMul>();
+  if (product == nullptr || product->b.element.op() != ir::Op::load) return false;
+  const ir::NodeId writer = uses.writer[product->b.element.id()];
+  return writer >= 0 && match::as_update(graph, graph.nodes[writer]);
+}
+
 double operations_in(const ir::Node& node) {
   if (const auto* reduce = node.as<ir::Reduce>()) return count_of(node.domain) * count_of(reduce->over);
   return std::max(2 * multiply_adds_in(node), count_of(node.domain));
@@ -87,7 +95,7 @@ struct Chooser::Reply {
   double saved_seconds = 0;
 
   /// Without this chain, scratch memory would be out of all proportion to the tensors, as attention's scores
-  /// are.
+  /// are, or a cache's unused places would be read.
   bool spares_memory = false;
 
   double marginal_seconds() const { return seconds - saved_seconds; }
@@ -208,7 +216,8 @@ bool Chooser::may_cover(ir::NodeId first, const Offer& offer, const Ranked& rank
     });
   };
   const auto is_misread = [&](ir::NodeId id) {
-    return !offer.takes_updates && match::as_update(graph_, graph_.nodes[id]);
+    const bool is_copy = uses_.writer[graph_.nodes[id].stores[0].value] != id;
+    return is_copy || (!offer.takes_updates && match::as_update(graph_, graph_.nodes[id]));
   };
   if (is_needed_early(first) || is_misread(first)) return false;
   return std::ranges::none_of(offer.also_covers, [&](ir::NodeId id) {
@@ -281,7 +290,8 @@ void Chooser::add_estimate(ir::NodeId id, const Ranked& ranked, Reply& reply) {
   constexpr double kMostScratchGrowth = 16;
   constexpr double kHarmlessBytes = 64 << 20;
   const double bytes_on_chip = add_work_of_nodes(graph_, uses_, id, request_.target, offer);
-  reply.spares_memory = bytes_on_chip > std::max(kMostScratchGrowth * offer.work.bytes, kHarmlessBytes);
+  reply.spares_memory = bytes_on_chip > std::max(kMostScratchGrowth * offer.work.bytes, kHarmlessBytes) ||
+                        std::ranges::any_of(offer.also_covers, [&](ir::NodeId later) { return multiplies_by_cache(graph_, uses_, later); });
   reply.seconds = reply.own_seconds = Prices(request_.target, ranked.kernel->name).seconds_for(offer.work);
   for (const double bytes : offer.conversions) reply.seconds += seconds_to_convert(bytes, request_.target);
   const double handover = profile_of(request_.target).at("handover_us") * 1e-6;

@@ -41,7 +41,7 @@ Program make_program(ir::Graph graph, const Request& request) {
   const Options& options = request.options;
   Program program = {.target = request.target, .requirements = graph.requirements, .seed = options.seed};
   add_ports(graph, options, program);
-  const std::vector<ir::Node> copies = split_updates(graph, program);
+  const ir::NodeId end_of_copies = split_updates(graph, program);
   program.sizes = graph.sizes;
   graph.nodes.reserve(graph.nodes.size() + StepBuilder::kSpareNodes);
   const auto nodes = static_cast<ir::NodeId>(graph.nodes.size());
@@ -70,8 +70,6 @@ Program make_program(ir::Graph graph, const Request& request) {
   std::vector<const Choice*> ending_at(nodes);
   for (const Choice& choice : choices) ending_at[choice.nodes().back()] = &choice;
   StepBuilder builder(graph, layouts, chooser, request, program);
-  for (const ir::Node& copy : copies) builder.add_node(copy);
-  for (Step& step : program.steps) step.is_copy_for_update = true;
   std::map<size_t, ir::NodeId> in_place_maps;
   for (ir::NodeId id = 0; id < nodes; ++id) {
     Progress::advance(CompilePhase::planning, nodes + id, 2 * int64_t{nodes});
@@ -82,6 +80,9 @@ Program make_program(ir::Graph graph, const Request& request) {
     }
     if (const auto found = replacements.find(id); found != replacements.end()) {
       for (ir::Node& node : found->second) builder.add_node(std::move(node));
+    }
+    if (id + 1 == end_of_copies) {
+      for (Step& step : program.steps) step.is_copy_for_update = true;
     }
   }
 

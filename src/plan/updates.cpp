@@ -1,6 +1,7 @@
 #include "plan/updates.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/editor.h"
 #include "ir/rewrite.h"
@@ -21,10 +22,10 @@ bool may_share_strides(const Port& input, const Port& output) {
 
 /// The update reads each new element once, so it can compute what was stored for it alone, such as a rotated
 /// key.
-void absorb_formulas(ir::Editor& editor, ir::NodeId id) {
+void absorb_formulas(ir::Editor& editor, ir::NodeId id, const std::set<ir::NodeId>& kept) {
   for (const ir::ValueId value : std::vector(editor.inputs(id))) {
     const ir::NodeId source = editor.writer(value);
-    if (source < 0 || editor.is_output(value) || editor.readers(value).size() != 1) continue;
+    if (source < 0 || kept.contains(source) || editor.is_output(value) || editor.readers(value).size() != 1) continue;
     const auto formula = ir::as_formula(editor.graph(), editor.node(source));
     ir::Node node = editor.node(id);
     if (!formula || formula->shape != node.domain) continue;
@@ -38,10 +39,22 @@ void absorb_formulas(ir::Editor& editor, ir::NodeId id) {
   }
 }
 
+/// Adds the nodes that `values` come from. False if they are more than the few that find a length, such as the
+/// sum of a mask, since they run before the copies and outside any graph of the device.
+bool add_sources(const ir::Editor& editor, const std::vector<ir::ValueId>& values, std::set<ir::NodeId>& sources) {
+  constexpr size_t kMostSources = 8;
+  return std::ranges::all_of(values, [&](ir::ValueId value) {
+    const ir::NodeId writer = editor.writer(value);
+    if (writer < 0 || !sources.insert(writer).second) return true;
+    return sources.size() <= kMostSources && !editor.is_output(value) && add_sources(editor, editor.inputs(writer), sources);
+  });
+}
+
 }  // namespace
 
-std::vector<ir::Node> split_updates(ir::Graph& graph, Program& with_ports) {
+ir::NodeId split_updates(ir::Graph& graph, Program& with_ports) {
   std::vector<ir::Node> copies;
+  std::set<ir::NodeId> sources;
   ir::Editor editor(graph);
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     Port& output = with_ports.outputs[i];
@@ -54,9 +67,9 @@ std::vector<ir::Node> split_updates(ir::Graph& graph, Program& with_ports) {
     if (number == std::ssize(graph.inputs) || with_ports.inputs[number].texture != nullptr) continue;
     const bool appends = editor.node(writer).as<ir::Concat>() != nullptr;
     if (appends && !may_share_strides(with_ports.inputs[number], output)) continue;
-    // The copy runs before all else.
-    const auto is_computed = [&](const ir::Expr& load) { return editor.writer(load.id()) >= 0; };
-    if (std::ranges::any_of(loads_in(found->rest.element), is_computed)) continue;
+    std::set<ir::NodeId> more = sources;
+    if (!add_sources(editor, inputs_of(ir::Node{ir::Map(), {}, {{value, {}, found->rest.element}}}), more)) continue;
+    sources = std::move(more);
 
     const ir::Expr is_apart = graph.add_size(output.name + ".copied", {0, 1});
     output.updated_input = static_cast<int>(number);
@@ -66,10 +79,17 @@ std::vector<ir::Node> split_updates(ir::Graph& graph, Program& with_ports) {
     const ir::Index at = axes(domain);
     copies.push_back({ir::Map(), domain, {{value, at, found->rest.at(at)}}, {"copy to " + output.name}});
     editor.replace(writer, std::move(found->update));
-    absorb_formulas(editor, writer);
+    absorb_formulas(editor, writer, sources);
+  }
+  std::vector<ir::Node> first;
+  for (const ir::NodeId id : sources) {
+    first.push_back(editor.node(id));
+    editor.remove(id);
   }
   editor.finish();
-  return copies;
+  first.insert(first.end(), copies.begin(), copies.end());
+  graph.nodes.insert(graph.nodes.begin(), first.begin(), first.end());
+  return static_cast<ir::NodeId>(first.size());
 }
 
 }  // namespace nnpass::plan

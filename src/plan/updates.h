@@ -5,14 +5,13 @@
 // what is new and not what is kept. This is the one case in which two nodes write the same value.
 #pragma once
 
-#include <vector>
-
 #include "ir/graph.h"
 #include "plan/program.h"
 
 namespace nnpass::plan {
 
-/// Leaves the updates in the graph, fills in the ports, and gives the copies, which must run first.
-std::vector<ir::Node> split_updates(ir::Graph& graph, Program& with_ports);
+/// Also fills in the ports. The copies go to the front of the graph, after the nodes that they need. Gives how many
+/// nodes that makes.
+ir::NodeId split_updates(ir::Graph& graph, Program& with_ports);
 
 }  // namespace nnpass::plan

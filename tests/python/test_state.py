@@ -48,11 +48,12 @@ def test_a_cache_is_right_in_place_and_apart(totals, tokens, device):
     assert_agree({name: np.asarray(y) for name, y in results.items()}, expected)
 
 
-def test_unused_places_may_hold_anything(device):
+@pytest.mark.parametrize("options", [{}, {"without": "chains"}], ids=["fused", "apart"])
+def test_unused_places_may_hold_anything(options, device):
     inputs = attention_inputs([7, 9])
     model = attention_model(inputs)
-    expected, program = peer_outputs(model, inputs), nnpass.compile(model, device)
-    inputs["k"][:, :, 8:] = inputs["v"][:, :, 8:] = np.nan
+    expected, program = peer_outputs(model, inputs), nnpass.compile(model, device, **options)
+    inputs["k"][:, :, 9:] = inputs["v"][:, :, 9:] = np.nan
     caches = {name: program.device.array(inputs[name]) for name in "kv"}
     y = program.run(inputs | caches, out={"keys": caches["k"], "values": caches["v"]})["y"]
     assert_agree({"y": y.numpy()}, {"y": expected["y"]})

@@ -22,7 +22,7 @@ namespace nnpass::cpu {
 namespace {
 
 static_assert(match::kHostFourBitTile.columns == kFourBitColumns);
-constexpr int64_t kMostRowsInRegisters = 4;
+constexpr int64_t kMostRowsInRegisters = 8;
 
 /// A thread's work item (a piece) is one box of rows times a range of weight panels.
 class FourBitTask final : public plan::HostTask {

@@ -58,7 +58,16 @@ plan::Answer offer_matmul(plan::Site& site) {
     return plan::Decline{"the node is not a matrix product in float32"};
   if (product->a.shape.back().is(0) || site.node().domain.back().is(0))
     return plan::Decline{"the product is empty"};
-  return offer_gemm(site, 1);
+  plan::Offer offer = offer_gemm(site, 1);
+  // A right-hand side that is not constant is packed in each run.
+  if (!site.graph.is_constant(product->b.element)) {
+    ir::Shape distinct = product->b.shape;
+    for (size_t axis = 0; axis + 2 < distinct.size(); ++axis) {
+      if ((product->b.element.axes_used() >> axis & 1) == 0) distinct[axis] = 1;
+    }
+    offer.conversions.push_back(2 * sizeof(float) * plan::count_of(distinct));
+  }
+  return offer;
 }
 
 }  // namespace nnpass::cpu

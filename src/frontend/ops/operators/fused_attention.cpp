@@ -157,7 +157,10 @@ class GroupQueryAttention {
       return ir::select(window > 0 ? ir::inside(distance, window) : ir::le(0, distance), score,
                         lowest(score.type()));
     });
-    call_.output(merge_heads(weighted_values(graph_, attention_weights(graph_, scores), value)));
+    // A weight of zero would not hide a NaN in a place that is unused.
+    const Index at = ir::axes(value.shape);
+    const Operand used = with_element(value, ir::guarded(ir::lt(at[2], written(at[0]) + steps_), value.element));
+    call_.output(merge_heads(weighted_values(graph_, attention_weights(graph_, scores), used)));
     call_.output(1, key);
     call_.output(2, value);
   }
