@@ -15,6 +15,7 @@ from nnpass._graph import Graph
 from nnpass._kernels import Options
 from nnpass._libraries import NUMPY, Allocated, Library, Shape, library_of
 from nnpass._options import settings_of, values_of
+from nnpass._recycling import Recycler
 
 
 class Port(NamedTuple):
@@ -74,6 +75,7 @@ class Program:
         with options as native:
             self._native = _core.Program.compile(device._native, graph._native, native)
         self.device = device
+        self._recycler = Recycler()
         self.inputs = [port_of(*port) for port in self._native.inputs()]
         self.outputs = [port_of(*port) for port in self._native.outputs()]
         taken = {port.name for port in self.inputs}
@@ -217,7 +219,7 @@ class Program:
                 return self._run_on_any(inputs, out)
         if out is None and kind is np.ndarray:
             exported = [_types.export(x, self._takes_strides) for x in inputs]
-            return self._finish(NUMPY, None, exported, NUMPY.allocate, False)
+            return self._finish(NUMPY, self._recycler, exported, NUMPY.allocate, False)
         library = library_of(kind)
         if out is None and library.stream(inputs[0]) == self.device._stream:
             exported = [library.export(x, self.device, self._takes_strides) for x in inputs]

@@ -102,7 +102,7 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
                            const ops::Extension* extension) {
   const ops::GivenSizes given = options.rung ? *options.rung : declared_sizes_of(model, options);
   if (options.textures.empty() && options.feedback.empty())
-    return ops::lower(model, shapes, {}, extension, given);
+    return ops::lower(model, shapes, {}, extension, given, options.padded);
   ops::Model with_motion = model;
   io::add_motion_inputs(with_motion, shapes, options.feedback);
   io::keep_cache_sizes(with_motion, options.feedback);
@@ -126,7 +126,7 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
       std::ranges::transform(extents.at(name), shape.begin(), &io::Padding::padded);
   };
   const auto lowered = [&] {
-    return ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, given);
+    return ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, given, options.padded);
   };
   ir::Graph graph;
   try {

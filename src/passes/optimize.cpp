@@ -33,6 +33,14 @@ void run(ir::Graph& graph, const Options& options, Precision precision, bool is_
   if (options.constant_folding) hoist_constants(graph);
   if (options.dead_code) remove_dead_code(graph);
   pack_four_bit_weights(graph, is_host);
+
+  for (ir::Node& node : graph.nodes) {
+    if (node.runs<ir::Loop>() == nullptr) continue;
+    std::shared_ptr<const ir::Graph>& body = std::get<ir::Loop>(std::get<ir::Routine>(node.core).algorithm).body;
+    ir::Graph optimised = *body;
+    run(optimised, options, precision, is_host);
+    body = std::make_shared<const ir::Graph>(std::move(optimised));
+  }
 }
 
 }  // namespace nnpass::passes

@@ -61,12 +61,21 @@ class Builder {
   /// Row-major weights that the kernel has packed by itself, where an expression would be slow to evaluate.
   virtual ir::ValueId add_constant(DataType type, const ir::Shape& shape, Bytes content) = 0;
 
+  /// Likewise, for weights that `convert` makes of a constant operand's row-major content. Calls with the
+  /// same operand, type and shape share one value, so those must determine what `convert` does.
+  virtual ir::ValueId convert_constant(const ir::Operand& operand, DataType type, const ir::Shape& shape,
+                                       const std::function<Bytes(const Bytes&)>& convert) = 0;
+
   /// Row-major scratch memory for this offer's own steps. It starts out undefined.
   virtual ir::ValueId workspace(DataType type, const ir::Shape& shape) = 0;
 
   virtual void add_step(const Signature& signature, Launch launch) = 0;
   /// Leaves part of the work to whichever kernel takes this node.
   virtual void add_node(ir::Node node) = 0;
+  /// Plans the body once, and adds its steps for each turn that there can be. The values are row-major, one
+  /// for each port of the body. A state's two values take each other's place after every turn.
+  virtual void add_loop(const ir::Loop& loop, std::vector<ir::ValueId> inputs,
+                        std::vector<ir::ValueId> outputs) = 0;
 
  protected:
   ~Builder() = default;
@@ -144,6 +153,8 @@ struct Kernel {
   std::string version;
   /// For the application's kernels, which are asked about the Opaque nodes of this operator and no others.
   std::string op;
+  /// It is asked about Routine nodes and no others.
+  bool is_for_routines = false;
 };
 
 }  // namespace nnpass::plan

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/ops/counts.h"
 #include "frontend/ops/known.h"
 #include "frontend/ops/model.h"
 #include "frontend/ops/value_ranges.h"
@@ -52,7 +53,8 @@ class Builder {
   Expr add_size(std::string name, ir::Interval range) { return graph_.add_size(std::move(name), range); }
   Operand add_input(std::string name, DataType type, const Shape& shape);
   void add_output(std::string name, const Operand& x);
-  ir::Graph finish();
+  /// See keep_counts_on_device.
+  ir::Graph finish(const std::set<std::string>& padded = {});
 
   // When running in stages.
 
@@ -133,6 +135,18 @@ class Builder {
   /// An integer expression of the named sizes, as an `index` with bounds.
   Expr as_size(const Expr& integer);
 
+  /// An integer scalar from 0 to `bound`, as a size. If it is data, it needs no stage once counts are allowed.
+  Expr count(const Operand& x, const Expr& bound);
+  void allow_counts() { allows_counts_ = true; }
+  bool has_counts() const { return !counts_.empty(); }
+
+  /// Gives the next states, and then what the turn adds to each sequence.
+  using LoopStep = std::function<std::vector<Operand>(const Expr& turn, const std::vector<Operand>& states)>;
+  /// A Loop node: the last states, and then each sequence along a new first axis. Gives nothing, and leaves
+  /// no trace, if the caller has to unroll the loop.
+  std::optional<std::vector<Operand>> loop(const Expr& turns, const std::vector<Operand>& first, const LoopStep& step);
+  bool may_loop() const { return stages_ == nullptr && !is_in_loop_; }
+
   /// See Known::content.
   std::optional<Bytes> content(const Operand& x) { return known_.content(x); }
   /// The same indices, as a formula with no loads if they step evenly along each axis. Then reading at them
@@ -143,6 +157,11 @@ class Builder {
   std::string text(const Expr& size) const;
 
  private:
+  struct Trial;
+
+  /// One that `finish` takes away again.
+  Expr add_temporary_size(std::string name, ir::Interval range);
+  std::vector<Operand> add_loop(Trial& trial, const std::vector<Operand>& first, const LoopStep& step);
   std::optional<ir::ValueId> whole_value(const Operand& x) const;
   void expect_broadcast(const Expr& from, const Expr& to, const std::function<std::string()>& message);
   ir::ValueId add_node(ir::Core core, const Operand& stored);
@@ -161,6 +180,13 @@ class Builder {
   std::set<int> awaited_sizes_;
   std::unordered_set<Expr> expected_;
   std::unordered_set<ir::ValueId> ports_;
+
+  std::optional<int> first_temporary_size_;
+  bool allows_counts_ = false;
+  std::vector<Count> counts_;
+  bool is_in_loop_ = false;
+  /// The values of loops' bodies.
+  std::set<ir::ValueId> dropped_;
 };
 
 }  // namespace nnpass::ops

@@ -30,6 +30,10 @@ class Known {
 
   /// The row-major content, if it comes from constants alone and by a moderate amount of work.
   std::optional<Bytes> content(const ir::Operand& x);
+  /// The nodes that are still to compute it, if it comes from constants alone.
+  std::set<ir::NodeId> nodes_of_constant(const ir::Expr& expr) const {
+    return origin_of(expr) == Origin::constants ? unresolved_nodes(expr) : std::set<ir::NodeId>();
+  }
   /// Integers that step evenly along each axis, as the indices of a slice do, as an `index` with no loads.
   std::optional<ir::Expr> as_affine(const ir::Operand& integers);
   /// The expression with the Maps and Concats that it reads written out, as far as it stays small.

@@ -145,30 +145,49 @@ Model without_extension(Model model, const Extension& extension) {
 }  // namespace
 
 ir::Graph lower(const Model& model, const InputShapes& shapes, const ShapeChange& change,
-                const Extension* extension, const GivenSizes& given) {
+                const Extension* extension, const GivenSizes& given, const std::set<std::string>& padded) {
   if (extension == nullptr) {
     check_support(model);
   } else {
     check_support(without_extension(model, *extension));
   }
   require(!model.outputs.empty(), "the model has no outputs");
-  Builder builder;
-  std::vector<Binding> outputs;
+  const auto lower_with = [&](Builder& builder) {
+    std::vector<Binding> outputs;
+    try {
+      outputs = Scope(builder, model.opsets, extension)
+                    .lower(model, add_inputs(builder, model, shapes, given, change));
+    } catch (const Error& error) {
+      if (!builder.awaits_inputs() || builder.has_counts()) throw;
+      NeedsInputs needs(error);
+      needs.sizes = builder.awaited_sizes();
+      needs.so_far = std::make_shared<ir::Graph>(builder.finish());
+      throw needs;
+    }
+    std::set<std::string> named;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::string& name = model.outputs[i];
+      if (!named.insert(name).second) continue;
+      // Only a Map is sure to fill the padding with zeros.
+      const Operand& x = outputs[i].as_tensor();
+      builder.add_output(name, padded.contains(name) ? builder.compute(ir::Map(), x) : x);
+    }
+    return builder.finish(padded);
+  };
+
+  Builder counting;
+  counting.allow_counts();
   try {
-    outputs = Scope(builder, model.opsets, extension)
-                  .lower(model, add_inputs(builder, model, shapes, given, change));
+    return lower_with(counting);
   } catch (const Error& error) {
-    if (!builder.awaits_inputs()) throw;
-    NeedsInputs needs(error);
-    needs.sizes = builder.awaited_sizes();
-    needs.so_far = std::make_shared<ir::Graph>(builder.finish());
-    throw needs;
+    const bool is_the_model_s = error.fault() == Fault::unsupported || error.fault() == Fault::invalid;
+    if (!padded.empty() && error.fault() == Fault::unsupported && counting.has_counts())
+      fail(Fault::unsupported, "output {} cannot be padded: {}", quote(*padded.begin()), error.what());
+    if (!counting.has_counts() || !is_the_model_s || !padded.empty()) throw;
   }
-  std::set<std::string> named;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (named.insert(model.outputs[i]).second) builder.add_output(model.outputs[i], outputs[i].as_tensor());
-  }
-  return builder.finish();
+  // This stops at the first count, and tells the caller that the model runs in stages.
+  Builder plain;
+  return lower_with(plain);
 }
 
 InputShapes ranges_of(const GivenSizes& given) {

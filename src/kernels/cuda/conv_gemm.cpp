@@ -1,6 +1,7 @@
 // Implicit GEMM on tensor cores, for any convolution or matrix product: generates the configuration of
 // conv_gemm.cuh.
 #include <algorithm>
+#include <cfloat>
 
 #include "base/integers.h"
 #include "ir/rewrite.h"
@@ -11,6 +12,7 @@
 #include "kernels/cuda/gemm_estimate.h"
 #include "kernels/cuda/gemm_forms.h"
 #include "kernels/cuda/offers.h"
+#include "kernels/portable/parts/float32_parts.h"
 #include "kernels/portable/parts/sources.h"
 #include "match/pixel_shuffle.h"
 #include "plan/cost.h"
@@ -25,6 +27,9 @@ struct ConvGemm {
   GemmSchedule schedule;
   bool reads_through_l1 = false;
   bool prefetches = false;
+  /// With float32 in parts.
+  bool splits_ahead = false;
+  double least_sure_sum = 0;
   /// They are dequantised as they are staged.
   std::optional<match::FourBitWeights> int4_weights;
 
@@ -73,18 +78,30 @@ struct ConvGemm {
   }
 
   void write_packed_weights(plan::Builder& builder, KernelWriter& writer, int run) const {
-    const ir::Shape packed = {problem.conv.groups,   schedule.column_tiles(), all_k_tiles(),
-                              form().shared_taps,    schedule.k_tile_chunks,  schedule.tile_columns,
-                              problem.vector_width()};
-    const auto element = [&](const ir::Index& i) {
-      const KChunk k = k_chunk_at(i[2], i[4]);
-      ir::Index index = {i[1] * schedule.tile_columns + channel_of_column(i[5], run),
-                         k.chunk * problem.vector_width() + i[6]};
+    ir::Shape packed = {problem.conv.groups, schedule.column_tiles(), all_k_tiles(), form().shared_taps};
+    const auto weight = [&](const ir::Index& i, const ir::Expr& chunk, const ir::Expr& column,
+                            const ir::Expr& element) {
+      const KChunk k = k_chunk_at(i[2], chunk);
+      ir::Index index = {i[1] * schedule.tile_columns + channel_of_column(column, run),
+                         k.chunk * problem.vector_width() + element};
       index.insert(index.end(), k.tap.begin(), k.tap.end());
       index.back() = index.back() + i[3];
-      return rounded_for_tensor_cores(problem.type(), problem.weight_or_zero(i[0], index, k.exists));
+      return problem.weight_or_zero(i[0], index, k.exists);
     };
-    writer.condition("HasConstantWeights", write_weights(builder, writer, problem.type(), packed, element));
+    if (!problem.is_in_parts) {
+      packed.insert(packed.end(), {schedule.k_tile_chunks, schedule.tile_columns, problem.vector_width()});
+      const auto element = [&](const ir::Index& i) {
+        return rounded_for_tensor_cores(problem.type(), weight(i, i[4], i[5], i[6]));
+      };
+      return writer.condition("HasConstantWeights",
+                              write_weights(builder, writer, problem.type(), packed, element));
+    }
+    // As split_cores.cuh lays them out: step, part, chunk, column, word and half.
+    packed.insert(packed.end(), {schedule.k_tile_chunks / 4, 2, schedule.tile_columns, 4, 2});
+    const ir::Index i = axes(packed);
+    const ir::Operand whole = {DataType::f32, packed, weight(i, i[4] * 4 + i[5] * 2 + i[8], i[6], i[7])};
+    writer.input("weights", portable::store_in_parts(builder, whole, 5));
+    writer.condition("HasConstantWeights", true);
   }
 
   /// Whether the input is stored in channel blocks, so that a chunk's neighbour in memory is the next pixel.
@@ -100,6 +117,13 @@ struct ConvGemm {
   void write_constants(KernelWriter& writer, const plan::Builder& builder) const {
     writer.element(problem.input_type());
     writer.condition("UsesWgmma", form().uses_wgmma);
+    writer.condition("InParts", problem.is_in_parts);
+    if (problem.is_in_parts) {
+      writer.constant("StepsInSum", schedule.steps_in_sum());
+      writer.condition("SplitsAhead", splits_ahead);
+      writer.member(fmt::format("  static constexpr float LeastSureSum = {:a}f;\n",
+                                std::min<double>(least_sure_sum, FLT_MAX)));
+    }
     writer.constant("TileRows", schedule.tile_rows);
     writer.constant("TileColumns", schedule.tile_columns);
     writer.constant("ColumnTiles", schedule.column_tiles());
@@ -118,7 +142,8 @@ struct ConvGemm {
     writer.constant("PhaseRows", schedule.phase_rows());
     writer.constant("ChannelBytes", schedule.channel_bytes());
     writer.condition("HasInt4Weights", int4_weights.has_value());
-    writer.constant("SpareRegisters", int4_weights ? 0 : schedule.spare_registers(builder.target()));
+    const int split_ahead = splits_ahead ? kRegistersOfParts * schedule.steps_in_sum() : 0;
+    writer.constant("SpareRegisters", int4_weights ? 0 : std::max(schedule.spare_registers(builder.target()) - split_ahead, 0));
     writer.condition("HasPixelsInnermost", has_pixels_innermost(builder));
     writer.condition("LoadsInBulk", loads_in_bulk(builder));
     writer.condition("ReadsThroughL1",
@@ -175,12 +200,14 @@ struct ConvGemm {
 plan::Work work_of(const GemmSchedule& s, const Target& target) {
   const double blocks = plan::groups_per_processor(static_cast<double>(s.blocks()), target);
   const double k_tiles = blocks * static_cast<double>(s.k_tiles());
-  const double chunks = k_tiles * s.k_tile_chunks * s.problem.shared_taps;
+  const double chunks = k_tiles * s.steps() * s.problem.step_products() * 2;
   // Small matrices have a set of tile costs of their own.
   const bool is_small = s.problem.uses_wgmma && s.problem.is_small_matrix;
+  const char* const schedule = s.problem.is_in_parts ? "parts_schedule"
+                               : is_small            ? "small_schedule"
+                                                     : "schedule";
   return {.matrix_operations = target.processors * chunks * kOperationsInChunk * s.tile_rows * s.tile_columns,
-          .counts = {{is_small ? "small_schedule" : "schedule",
-                      estimate_time(s, target, gemm_costs(s.problem, target))},
+          .counts = {{schedule, estimate_time(s, target, gemm_costs(s.problem, target))},
                      {"blocks", blocks},
                      {"k_tiles", k_tiles},
                      {"serial", static_cast<double>(s.k_tiles())},
@@ -195,6 +222,7 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   const ir::Node node = match::with_channels_in_stored_order(site.graph, site.node());
   std::optional<Convolution> problem = as_convolution_of_any_type(node);
   if (!problem) return plan::Decline{"not a convolution or a matrix product with fixed channel counts"};
+  problem->is_in_parts = !problem->is_int8() && !site.allows_tf32 && portable::may_split_float32(site);
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
   problem->reads_partial_chunks = !problem->is_int8();
   if (problem->conv.groups > kLargestGridHeight) return plan::Decline{"too many groups"};
@@ -209,8 +237,21 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   kernel.prefetches = uses_wgmma && problem->spatial_rank() == 0 && problem->conv.groups == 1 &&
                       (kernel.int4_weights || site.graph.is_constant(problem->conv.weights.element));
   if (!forms[0].is_pointwise) kernel.reads_through_l1 = site.knob("through_l1", 1, {0, 1}) != 0;
+  if (problem->is_in_parts && uses_wgmma) {
+    const bool has_room =
+        kernel.schedule.spare_registers(site.target) >= kRegistersOfParts * kernel.schedule.steps_in_sum();
+    kernel.splits_ahead = site.knob("split_ahead", has_room ? 1 : 0, {0, 1}) != 0 && has_room;
+  }
+  const auto build = [kernel, node = site.node()](plan::Builder& builder) {
+    const auto build_with = [&](double least_sure_sum) {
+      ConvGemm copy = kernel;
+      copy.least_sure_sum = least_sure_sum;
+      copy.build(builder);
+    };
+    kernel.problem.is_in_parts ? portable::build_split(builder, node, build_with) : build_with(0);
+  };
   plan::Offer offer = {.layout_preferences = channel_block_preferences(site.graph, site.node()),
-                       .build = [kernel](plan::Builder& builder) { ConvGemm(kernel).build(builder); },
+                       .build = build,
                        .work = work_of(kernel.schedule, site.target)};
   if (kernel.int4_weights) {
     portable::add_conversions(site, problem->conv, problem->vector_width(), offer, true);

@@ -1,4 +1,7 @@
 // Running totals, sorting, and results whose size depends on data.
+#include <array>
+#include <cmath>
+
 #include "frontend/ops/algebra.h"
 #include "frontend/ops/functions.h"
 #include "frontend/ops/operator.h"
@@ -53,11 +56,7 @@ void top_k(Call& call) {
   });
   const bool largest = call.flag("largest", true);
   const Operand order = k.is(1) ? position_of_extreme(call.graph, x, last, true, largest, false)
-                                : sort_order(call.graph, part_of(x.shape, 0, last), extent, k,
-                                             [&](const Index& row, const Expr& a, const Expr& b) {
-                                               return sorts_before(x.at(joined(row, {largest ? b : a})),
-                                                                   x.at(joined(row, {largest ? a : b})));
-                                             });
+                                : sort_order(call.graph, x, k, largest);
   const Expr value = x.at(replaced(ir::axes(order.shape), last, as_position(order.element, extent)));
   call.output(with_axis_moved({x.type, order.shape, value}, last, axis));
   if (call.wants(1))
@@ -89,20 +88,34 @@ void compress(Call& call) {
       x, axis, positions_of_true(call.graph, sliced(mask, 0, 0, ir::min(mask.shape[0], x.shape[axis])))));
 }
 
-/// Compares two rows of a matrix as words are compared.
-Expr row_precedes(const Operand& rows, const Expr& a, const Expr& b) {
-  const Expr width = rows.shape[1];
-  return ir::fold(width, ir::boolean(false), [&](const Expr& i, const Expr& by_the_rest) {
-    const Expr x = rows.at({a, width - 1 - i});
-    const Expr y = rows.at({b, width - 1 - i});
-    return sorts_before(x, y) | (~sorts_before(y, x) & by_the_rest);
-  });
-}
+/// A vector in ascending order, as runs of equal elements.
+struct Runs {
+  Runs(Builder& graph, const Operand& keys) : order(sort_order(graph, keys, keys.shape[0])) {
+    const Operand sorted = taken(keys, 0, order);
+    begins = graph.store(tabulate(DataType::boolean, keys.shape, [&](const Index& at) {
+      return ir::eq(at[0], 0) | sorts_before(sorted.at({ir::max(at[0] - 1, 0)}), sorted.element);
+    }));
+    const Operand so_far = scan(graph, converted(begins, DataType::i32), 0, std::plus<>());
+    ranks = unsorted(graph, with_element(so_far, so_far.element - 1), order);
+  }
 
-Operand ascending_order(Builder& graph, const Operand& x) {
-  return graph.store(sort_order(
-      graph, {}, x.shape[0], x.shape[0],
-      [&](const Index&, const Expr& a, const Expr& b) { return sorts_before(x.at({a}), x.at({b})); }));
+  Operand order;
+  Operand begins;  ///< For each place of the order.
+  Operand ranks;   ///< For each element, the number of its run.
+};
+
+/// One key for each row of a matrix, in the order of words. Each round joins the ranks of two neighbours.
+Operand keys_of_rows(Builder& graph, Operand rows) {
+  const auto entry = [&](const Expr& row, const Expr& column) {
+    return ir::guarded(ir::lt(column, rows.shape[1]), rows.at({row, column}), ir::number(rows.type, 0));
+  };
+  while (rows.shape[1].bounds().max > 1) {
+    rows = converted(reshaped(Runs(graph, flattened(rows)).ranks, rows.shape), DataType::i64);
+    rows = graph.store(tabulate(rows.type, {rows.shape[0], ir::ceil_div(rows.shape[1], 2)}, [&](const Index& at) {
+      return ir::make(Op::shift_left, {entry(at[0], 2 * at[1]), 32}) | entry(at[0], 2 * at[1] + 1);
+    }));
+  }
+  return tabulate(rows.type, {rows.shape[0]}, [&](const Index& at) { return entry(at[0], 0); });
 }
 
 void unique(Call& call) {
@@ -112,29 +125,23 @@ void unique(Call& call) {
   const Expr extent = x.shape[axis];
   const Operand rows =
       reshaped(with_axis_moved(x, axis, 0), {extent, ir::element_count(erased(x.shape, axis))});
-  const Operand order =
-      graph.store(sort_order(graph, {}, extent, extent, [&](const Index&, const Expr& a, const Expr& b) {
-        return row_precedes(rows, a, b);
-      }));
-  const Operand sorted = taken(rows, 0, order);
-  const Operand begins_run = graph.store(tabulate(DataType::boolean, {extent}, [&](const Index& at) {
-    return ir::eq(at[0], 0) | row_precedes(sorted, ir::max(at[0] - 1, 0), at[0]);
-  }));
-  const Operand starts = positions_of_true(graph, begins_run);
-  Operand firsts = graph.store(taken(order, 0, starts));
+  const Runs runs(graph, keys_of_rows(graph, rows));
+  // A stage that gives the count keeps this.
+  const Binding order = graph.bind(runs.order);
+  const Operand starts = positions_of_true(graph, runs.begins);
+  Operand firsts = graph.store(taken(order.tensor, 0, starts));
   Operand counts = tabulate(DataType::i32, starts.shape, [&](const Index& at) {
     return ir::guarded(ir::lt(at[0] + 1, starts.shape[0]), starts.at({at[0] + 1}),
                        ir::cast(DataType::i32, extent)) -
            starts.at(at);
   });
-  const Operand runs_so_far = scan(graph, converted(begins_run, DataType::i32), 0, std::plus<>());
-  Operand inverse =
-      taken(with_element(runs_so_far, runs_so_far.element - 1), 0, ascending_order(graph, order));
+  Operand inverse = runs.ranks;
   if (!call.flag("sorted", true)) {
-    const Operand as_met = ascending_order(graph, firsts);
+    const Operand as_met = sort_order(graph, firsts, firsts.shape[0]);
+    const Operand places = with_element(as_met, ir::cast(DataType::i32, ir::axis(0, as_met.shape[0])));
     firsts = taken(firsts, 0, as_met);
     counts = taken(counts, 0, as_met);
-    inverse = taken(ascending_order(graph, as_met), 0, inverse);
+    inverse = taken(unsorted(graph, places, as_met), 0, inverse);
   }
   call.output(taken(x, axis, firsts));
   call.output(1, converted(firsts, DataType::i64));
@@ -142,52 +149,20 @@ void unique(Call& call) {
   call.output(3, converted(counts, DataType::i64));
 }
 
-/// Whether two of (batch, class, box, corner) share more than `threshold` of their union.
-Expr boxes_overlap(const Call& call, const Operand& boxes, const Index& a, const Index& b,
-                   const Expr& threshold) {
-  const auto ends = [&](const Index& box, int side) {
-    const Expr p = boxes.at(joined(box, {side}));
-    const Expr q = boxes.at(joined(box, {side + 2}));
-    return call.flag("center_point_box") ? std::pair(p - q / 2, p + q / 2)
-                                         : std::pair(ir::min(p, q), ir::max(p, q));
-  };
-  Expr area_a = like(threshold, 1);
-  Expr area_b = area_a;
-  Expr shared = area_a;
-  for (const int side : {0, 1}) {
-    const auto [a_low, a_high] = ends(a, side);
-    const auto [b_low, b_high] = ends(b, side);
-    area_a = area_a * (a_high - a_low);
-    area_b = area_b * (b_high - b_low);
-    shared = shared * ir::max(ir::min(a_high, b_high) - ir::max(a_low, b_low), 0);
-  }
-  return ir::lt(0, shared) & ir::lt(threshold, shared / (area_a + area_b - shared));
-}
-
-/// Greedy suppression keeps a box unless a better one that is kept overlaps it. Applying that rule to all
-/// boxes at once, until nothing changes, reaches the same set in a few rounds.
-Operand unsuppressed(Call& call, const Operand& boxes, const Operand& candidates, const Expr& threshold) {
-  const Index at = ir::axes(candidates.shape);
-  const Index other = replaced(at, 2, ir::axis(3, candidates.shape[2]));
-  const Expr overlaps = ir::lt(other[2], at[2]) & boxes_overlap(call, boxes, at, other, threshold);
-  const auto next_round = [&](const Operand& kept) {
-    return call.graph.compute(
-        reduce_with(Op::max, {candidates.shape[2]}, overlaps & kept.at(other)),
-        with_element(candidates, candidates.element & ~ir::result(0, DataType::boolean)));
-  };
-  for (Binding kept = {candidates};;) {
-    const Operand before = next_round(next_round(next_round(kept.tensor)));
-    kept = call.graph.bind(next_round(before));
-    const Operand changes = with_element(before, before.element ^ kept.tensor.element);
-    const Operand any = Reduction(changes.shape, {0, 1, 2}).apply(call.graph, Op::max, changes);
-    if (call.graph.size(converted(any, DataType::i32), "the size of its result").is(0)) return kept.tensor;
-  }
+/// As ir::Suppression takes them.
+Operand low_and_high_ends(const Operand& boxes, bool are_centred) {
+  return tabulate(DataType::f32, boxes.shape, [&](const Index& at) {
+    const Expr p = boxes.at({at[0], at[1], at[2] % 2});
+    const Expr q = boxes.at({at[0], at[1], at[2] % 2 + 2});
+    const Expr is_low = ir::lt(at[2], 2);
+    return are_centred ? ir::select(is_low, p - q / 2, p + q / 2) : ir::select(is_low, ir::min(p, q), ir::max(p, q));
+  });
 }
 
 void non_max_suppression(Call& call) {
   Builder& graph = call.graph;
   call.input_like(1);
-  const Operand& scores = call.input(1, 3);
+  const Operand scores = converted(call.input(1, 3), DataType::f32);
   const Operand boxes = graph.shaped(call.input(0), {scores.shape[0], scores.shape[2], 4}, "the boxes");
   const auto is_given = [&](int i) {
     return call.has_input(i) && !ir::element_count(call.input(i).shape).is(0);
@@ -195,38 +170,26 @@ void non_max_suppression(Call& call) {
   const auto setting = [&](int i, DataType type) {
     return is_given(i) ? ir::cast(type, call.scalar(i)) : ir::number(type, 0);
   };
-  const DataType real = scores.element.type();
-  const Operand passes = {
-      DataType::i32, scores.shape,
-      ir::cast(DataType::i32, is_given(4) ? ir::lt(setting(4, real), scores.element) : ir::boolean(true))};
-  const Operand counts = Reduction(scores.shape, {2}).apply(graph, Op::add, passes);
-  const Expr most = ir::max(
-      graph.size(Reduction(counts.shape, {0, 1}).apply(graph, Op::max, counts), "the size of its result"), 0);
-  if (most.is(0)) return call.output({DataType::i64, {0, 3}, ir::number(DataType::i64, 0)});
-
-  const Operand order =
-      graph.store(sort_order(graph, part_of(scores.shape, 0, 2), scores.shape[2], most,
-                             [&](const Index& row, const Expr& a, const Expr& b) {
-                               const auto key = [&](const Expr& i) { return -scores.at(joined(row, {i})); };
-                               return sorts_before(key(a), key(b));
-                             }));
-  const Operand best_boxes = graph.store(tabulate(boxes.type, joined(order.shape, {4}), [&](const Index& at) {
-    return boxes.at({at[0], as_position(order.at(erased(at, 3)), scores.shape[2]), at[3]});
-  }));
-  const Operand candidates = tabulate(DataType::boolean, order.shape, [&](const Index& at) {
-    return ir::lt(ir::cast(DataType::i32, at[2]), counts.at(at));
-  });
-  // Each round is a stage, and none of them sorts again.
-  const std::array held = {graph.bind(order), graph.bind(best_boxes), graph.bind(counts)};
-  const Operand kept = unsuppressed(call, best_boxes, candidates, setting(3, real));
-  const Expr place =
-      ir::cast(DataType::i64, scan(graph, converted(kept, DataType::i32), 2, std::plus<>()).element);
-  const Operand chosen = graph.store(coordinates_of_true(
-      graph, with_element(kept, kept.element & ir::le(place, setting(2, DataType::i64)))));
-  call.output(tabulate(DataType::i64, {chosen.shape[1], 3}, [&](const Index& at) {
-    Index source;
-    for (int i = 0; i < 3; ++i) source.push_back(as_position(chosen.at({i, at[0]}), order.shape[i]));
-    return ir::select(ir::eq(at[1], 2), ir::cast(DataType::i64, order.at(source)), chosen.at({at[1], at[0]}));
+  const Expr& score = scores.element;
+  const Expr candidate = is_given(4) ? ir::select(ir::lt(setting(4, DataType::f32), score), score, like(score, NAN))
+                                     : ir::select(is_nan(score), lowest(DataType::f32), score);
+  const Operand limit = {DataType::i32, {}, ir::cast(DataType::i32, ir::clamp(setting(2, DataType::i64), 0, INT32_MAX))};
+  const std::optional<Bytes> known_limit = graph.content(limit);
+  const Shape shape = replaced(scores.shape, 2, ir::min(scores.shape[2], known_limit ? known_limit->as<int32_t>()[0] : INT32_MAX));
+  const ir::Routine core = {ir::Suppression(),
+                            {low_and_high_ends(converted(boxes, DataType::f32), call.flag("center_point_box")),
+                             with_element(scores, candidate),
+                             {DataType::f32, {}, setting(3, DataType::f32)},
+                             limit}};
+  // A stage that gives the count keeps this.
+  const Binding held = graph.bind(graph.compute(core, {DataType::i32, shape, ir::result(0, DataType::i32)}));
+  const Operand kept = flattened(held.tensor);
+  const Operand places = positions_of_true(graph, {DataType::boolean, kept.shape, ir::le(0, kept.element)});
+  call.output(tabulate(DataType::i64, {places.shape[0], 3}, [&](const Index& at) {
+    const Expr place = as_position(places.at({at[0]}), kept.shape[0]);
+    const Index source = ir::unravel(place, shape);
+    return ir::select(ir::eq(at[1], 2), ir::cast(DataType::i64, kept.at({place})),
+                      ir::cast(DataType::i64, ir::select(ir::eq(at[1], 0), source[0], source[1])));
   }));
 }
 
@@ -234,16 +197,16 @@ void non_max_suppression(Call& call) {
 
 Operators sorting_operators() {
   using enum Types;
-  constexpr std::string_view kStaged = "Runs in stages.";
+  constexpr std::string_view kCounted = "The size of its result depends on data.";
   return {
       {"CumSum", 2, 2, numbers, "exclusive reverse", running<Op::add>},
       {"CumProd", 2, 2, numbers, "exclusive reverse", running<Op::mul>},
       {"LogCumSumExp", 1, 1, floats, "axis", running_log_sum_exp},
       {"TopK", 1, 2, numbers, "axis k largest sorted", top_k},
-      {"NonZero", 1, 1, any, "", non_zero, kStaged},
-      {"Compress", 2, 2, any, "axis", compress, kStaged},
-      {"Unique", 1, 1, any, "axis sorted", unique, kStaged},
-      {"NonMaxSuppression", 2, 5, floats, "center_point_box", non_max_suppression, kStaged},
+      {"NonZero", 1, 1, any, "", non_zero, kCounted},
+      {"Compress", 2, 2, any, "axis", compress, kCounted},
+      {"Unique", 1, 1, any, "axis sorted", unique, kCounted},
+      {"NonMaxSuppression", 2, 5, floats, "center_point_box", non_max_suppression, kCounted},
   };
 }
 
