@@ -9,6 +9,7 @@ import numpy as np
 
 from nnpass import _cuda, _types
 from nnpass._device import DLPACK_CUDA, Array, Device
+from nnpass._recycling import Recycler
 
 # A GPU reads 16 bytes at a time, and a slice need not start there.
 ALIGNMENT = 16

@@ -164,15 +164,16 @@ Expr centred_weight(const Expr& word, const Expr& i, const Expr& zero) {
 std::optional<FourBitWeights> as_four_bit(const ir::Graph& graph, const ir::Node& node) {
   const auto* product = node.as<ir::MatMul>();
   if (product == nullptr || product->b.element.op() != Op::mul) return std::nullopt;
-  const std::vector<Expr> loads = loads_in(product->b.element);
-  if (loads.empty()) return std::nullopt;
-  // They were added in this order.
-  const ir::ValueId words = std::ranges::min(loads, {}, &Expr::id).id();
-  if (!graph.values[words].stays_packed || graph.values[words].type != DataType::u32) return std::nullopt;
-  const std::vector<int64_t> sizes = largest_sizes(graph.values[words].shape);
-  FourBitWeights weights = {{sizes[2], sizes[3] * kWeightsInWord}, 0, sizes[0], sizes[1], words, words + 1};
+  const Expr& scale = product->b.element.arg(1);
+  if (scale.op() != Op::load || !graph.values[scale.id()].stays_packed) return std::nullopt;
+  const std::vector<Expr> loads = loads_in(product->b.element.arg(0));
+  const auto words = std::ranges::find(loads, DataType::u32, &Expr::type);
+  const auto zeros = std::ranges::find(loads, DataType::f32, &Expr::type);
+  if (words == loads.end() || !graph.values[words->id()].stays_packed) return std::nullopt;
+  const std::vector<int64_t> sizes = largest_sizes(graph.values[words->id()].shape);
+  FourBitWeights weights = {{sizes[2], sizes[3] * kWeightsInWord}, 0, sizes[0], sizes[1], words->id(), scale.id()};
   weights.block = weights.k_tiles * weights.tile.depth / *graph.values[weights.scales].shape[1].as_int();
-  if (loads.size() == 3) weights.zeros = words + 2;
+  if (zeros != loads.end()) weights.zeros = zeros->id();
   const ir::Index at = axes(product->b.shape);
   const Expr first = substitute(product->b.element, ir::Variable::axis, ir::Index(at.size(), 0));
   if (first.op() == Op::mul && first.arg(0).op() == Op::sub && first.arg(0).arg(1).as_real())

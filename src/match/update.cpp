@@ -25,28 +25,42 @@ std::vector<Expr> conjuncts_of(const Expr& condition) {
 
 bool is_of_sizes(const Expr& expr) { return expr.axes_used() == 0 && !expr.has_load(); }
 
-/// The range along `axis` in which the condition holds, if that is all that it says.
-std::optional<Update> range_where(const Expr& condition, const ir::Shape& shape, int axis) {
-  const Expr position = ir::axis(axis, shape[axis]);
+struct Limits {
   std::vector<Expr> starts;
   std::vector<Expr> ends;
+};
+
+/// Where along `axis` the condition holds, if that is all that it says of it and of later axes.
+std::optional<Limits> limits_in(const Expr& condition, const ir::Shape& shape, int axis) {
+  const Expr position = ir::axis(axis, shape[axis]);
+  Limits limits;
   for (const Expr& part : conjuncts_of(condition)) {
+    if (part.axes_used() >> axis == 0) {
+      limits.ends.push_back(select(part, shape[axis], 0));
+      continue;
+    }
     if ((part.op() != Op::le && part.op() != Op::lt) || part.arg(0).type() != DataType::index)
       return std::nullopt;
     const Expr slack = part.arg(1) - part.arg(0) - (part.op() == Op::lt ? 1 : 0);
     if ((position - slack).axes_used() >> axis == 0) {
-      starts.push_back(position - slack);
+      limits.starts.push_back(position - slack);
     } else if ((position + slack).axes_used() >> axis == 0) {
-      ends.push_back(position + slack + 1);
+      limits.ends.push_back(position + slack + 1);
     } else {
       return std::nullopt;
     }
   }
-  if (starts.size() != 1 || ends.size() != 1) return std::nullopt;
-  const Expr count = ends[0] - starts[0];
-  const bool varies = !starts[0].as_int() || !count.as_int();
+  return limits;
+}
+
+std::optional<Update> range_where(const Expr& condition, const ir::Shape& shape, int axis) {
+  const auto limits = limits_in(condition, shape, axis);
+  if (!limits || limits->starts.size() != 1 || limits->ends.size() != 1) return std::nullopt;
+  const Expr& start = limits->starts[0];
+  const Expr count = limits->ends[0] - start;
+  const bool varies = !start.as_int() || !count.as_int();
   if (!varies || !is_of_sizes(count) || count.bounds().min < 0) return std::nullopt;
-  return Update{axis, starts[0], count};
+  return Update{axis, start, count};
 }
 
 /// Fills in the old value, if `rest` reads it at its own index. A history has one more dimension in front.
@@ -135,6 +149,14 @@ std::optional<Update> as_update(const ir::Graph& graph, const ir::Node& node) {
     update = {axis, start, node.domain[axis]};
   }
   return update;
+}
+
+std::optional<Expr> end_along(const Expr& condition, const ir::Shape& shape, int axis) {
+  const auto limits = limits_in(condition, shape, axis);
+  if (!limits || !limits->starts.empty()) return std::nullopt;
+  Expr end = shape[axis];
+  for (const Expr& limit : limits->ends) end = min(end, limit);
+  return max(end, 0);
 }
 
 }  // namespace nnpass::match

@@ -31,4 +31,7 @@ struct Update {
 
 std::optional<Update> as_update(const ir::Graph& graph, const ir::Node& node);
 
+/// How many places along `axis` meet a condition that holds up to some place, and uses no later axis.
+std::optional<ir::Expr> end_along(const ir::Expr& condition, const ir::Shape& shape, int axis);
+
 }  // namespace nnpass::match

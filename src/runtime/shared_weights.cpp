@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/integers.h"
 #include "interpreter/interpreter.h"
@@ -109,7 +110,7 @@ bool SharedWeights::can_stay(const Bytes& content) const {
          reinterpret_cast<uintptr_t>(content.data()) % kAlignment == 0 && originals_.contains(content.data());
 }
 
-std::shared_ptr<Allocation> SharedWeights::upload(std::map<std::string, Bytes> missing) {
+std::shared_ptr<Allocation> SharedWeights::upload(std::vector<std::pair<std::string, Bytes>> missing) {
   int64_t bytes = 0;
   for (const auto& [key, content] : missing) bytes += room_for(content);
   std::shared_ptr<Allocation> block = device_->allocate(bytes);
@@ -135,15 +136,17 @@ SharedWeights::Blocks SharedWeights::take_from(plan::Program& program) {
 
   std::vector<plan::Weights> parts = std::exchange(program.weights, {});
   std::vector<std::string> keys;
-  std::map<std::string, Bytes> missing;
+  // They keep their order, in which kernels prefetch them.
+  std::vector<std::pair<std::string, Bytes>> missing;
+  std::set<std::string> seen;
   for (plan::Weights& part : parts) {
     const Bytes content = std::exchange(part.content, {});
     const std::string& key = keys.emplace_back(digest_of(content));
-    if (places_.contains(key)) continue;
+    if (places_.contains(key) || !seen.insert(key).second) continue;
     if (can_stay(content)) {
       places_[key] = {alive.emplace_back(std::make_shared<BorrowedBlock>(content)), 0, content.size()};
     } else {
-      missing.emplace(key, content);
+      missing.emplace_back(key, content);
     }
   }
   forget_packed();

@@ -47,7 +47,7 @@ class SharedWeights {
   Bytes place_now(const std::string& digest, const Bytes& content);
   bool can_stay(const Bytes& content) const;
   /// Gives the block.
-  std::shared_ptr<Allocation> upload(std::map<std::string, Bytes> missing);
+  std::shared_ptr<Allocation> upload(std::vector<std::pair<std::string, Bytes>> missing);
 
   const std::shared_ptr<Device> device_;
   const bool is_host_;

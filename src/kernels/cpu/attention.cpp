@@ -12,8 +12,8 @@
 
 #include "base/integers.h"
 #include "ir/rewrite.h"
+#include "kernels/cpu/attention_parts.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/product/affine.h"
 #include "kernels/cpu/simd/multiply.h"
 #include "kernels/cpu/tape/frame.h"
 #include "plan/cost.h"
@@ -24,72 +24,6 @@ namespace {
 using match::Attention;
 
 constexpr int64_t kKeysInTile = 16 * kBlockRows;
-
-/// So that `evaluate` can be given a batch and a query, after the named sizes.
-ir::Expr with_axes_as_sizes(const ir::Graph& graph, const ir::Expr& expr) {
-  const auto first = static_cast<int>(graph.sizes.size());
-  return substitute(expr, ir::Variable::axis,
-                    {ir::size_variable(first, {0, INT32_MAX}), ir::size_variable(first + 1, {0, INT32_MAX})});
-}
-
-/// An operand as float32 rows of features, which can be read up to a multiple of `lanes`.
-class FeatureRows {
- public:
-  FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand, int64_t lanes)
-      : features_(*operand.shape[2].as_int()) {
-    if (try_in_place(builder, signature, operand, lanes)) return;
-    const ir::Shape shape = {operand.shape[0], operand.shape[1], ceil_div(operand.shape[2], lanes) * lanes};
-    const ir::Index at = axes(shape);
-    const ir::ValueId copy =
-        builder.materialize({DataType::f32, shape, guarded(lt(at[2], operand.shape[2]), operand.at(at))},
-                            plan::MemoryFormat::row_major(3));
-    buffer_ = signature.read(copy);
-    pitch_ = shape[2];
-    start_ = with_axes_as_sizes(builder.graph(), at[0] * shape[1] * pitch_);
-  }
-
-  struct View {
-    const float* data;
-    int64_t pitch;
-  };
-
-  /// Rows of float16 are widened into `spare`.
-  View rows(const FloatOps& floats, const plan::HostTask::Call& call, std::span<const int64_t> place,
-            int64_t first, int64_t count, float* spare) const {
-    const int64_t pitch = evaluate(pitch_, place);
-    const int64_t start = evaluate(start_, place) + first * pitch;
-    if (!is_float16_) return {reinterpret_cast<const float*>(call.buffers[buffer_]) + start, pitch};
-    const View widened = {spare, round_up(features_, kWidestVector)};
-    const uint16_t* halves = reinterpret_cast<const uint16_t*>(call.buffers[buffer_]) + start;
-    for (int64_t row = 0; row < count; ++row)
-      floats.widen(spare + row * widened.pitch, halves + row * pitch, features_);
-    return widened;
-  }
-
- private:
-  bool try_in_place(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand,
-                    int64_t lanes) {
-    const ir::Expr& load = operand.element;
-    if (load.op() != ir::Op::load || !condition_of(load).is(1)) return false;
-    const DataType type = builder.graph().values[load.id()].type;
-    if (type != DataType::f16 && (type != DataType::f32 || features_ % lanes != 0)) return false;
-    const ir::Expr offset = builder.layout(load.id()).offset(index_of(load));
-    const ir::Expr start = substitute(offset, ir::Variable::axis, {ir::Expr(), 0, 0});
-    const auto within = as_affine(offset - start, operand.shape);
-    if (!within || start.has_load() || !within->strides[2].is(1)) return false;
-    buffer_ = signature.read(load.id());
-    is_float16_ = type == DataType::f16;
-    pitch_ = within->strides[1];
-    start_ = with_axes_as_sizes(builder.graph(), start);
-    return true;
-  }
-
-  int64_t features_;
-  bool is_float16_ = false;
-  int buffer_ = 0;
-  ir::Expr start_;
-  ir::Expr pitch_;
-};
 
 class AttentionTask final : public plan::HostTask {
  public:
@@ -102,15 +36,7 @@ class AttentionTask final : public plan::HostTask {
         queries_(builder, signature, attention.query, 1),
         keys_(builder, signature, attention.key, 1),
         values_(builder, signature, attention.value, kernels_.lanes),
-        key_end_(isa, signature, {.outputs = {signature.flatten(attention.key_end)}}),
-        score_(isa, signature,
-               {.axes = {2, 1},
-                .inputs = {ir::result(0, DataType::f32)},
-                .outputs = {signature.flatten(attention.score)}}),
-        stores_(isa, signature,
-                {.axes = {1, 2},
-                 .inputs = {Attention::sum(), Attention::total()},
-                 .stores = flattened(signature)}) {}
+        tapes_(isa, signature, attention, {2, 1}) {}
 
   int64_t pieces(std::span<const int64_t> sizes) const override {
     return evaluate(attention_.batches(), sizes) * ceil_div(evaluate(attention_.queries(), sizes), width_);
@@ -120,7 +46,7 @@ class AttentionTask final : public plan::HostTask {
     const int64_t floats =
         width_ * (attention_.features() + attention_.value_features() + kKeysInTile + 3) + 2 * kTileLanes +
         kKeysInTile * round_up(std::max(attention_.features(), attention_.value_features()), kWidestVector);
-    return std::max(key_end_.frame_bytes(), score_.frame_bytes() + stores_.frame_bytes() + floats * int64_t{sizeof(float)});
+    return tapes_.frame_bytes() + floats * int64_t{sizeof(float)};
   }
 
   void run(const Call& call, int64_t number) const override {
@@ -129,11 +55,11 @@ class AttentionTask final : public plan::HostTask {
     const int64_t first = number % panels * width_;
     Piece piece = {number / panels, first, std::min(width_, all_queries - first)};
     piece.place.assign(call.sizes.begin(), call.sizes.end());
-    piece.place.insert(piece.place.end(), {piece.batch, first + piece.count - 1});
-    const int64_t end = end_of_keys(call, piece);
+    piece.place.push_back(piece.batch);
+    const int64_t end = tapes_.end_of_keys(call, piece.batch, first + piece.count - 1);
     prepare(call, piece);
 
-    Frame scorer(score_, call, call.thread_memory);
+    Frame scorer(tapes_.score, call, call.thread_memory);
     for (int64_t key = 0; key < end; key += kKeysInTile) {
       piece.key_tile.rows = std::min(kKeysInTile, end - key);
       multiply_keys(call, piece, key);
@@ -141,7 +67,7 @@ class AttentionTask final : public plan::HostTask {
       floats_.weigh(piece.key_tile);
       add_values(call, piece, key);
     }
-    store(call, piece);
+    tapes_.store(call, {{piece.batch, first}, piece.count, attention_.value_features()}, piece.acc, piece.key_tile.totals, piece.spare);
   }
 
  private:
@@ -149,7 +75,7 @@ class AttentionTask final : public plan::HostTask {
     int64_t batch;
     int64_t first;
     int64_t count;
-    /// The named sizes, the batch and the last query.
+    /// The named sizes and the batch.
     std::vector<int64_t> place;
     SoftmaxKeyTile key_tile;
     float* panel = nullptr;
@@ -164,20 +90,8 @@ class AttentionTask final : public plan::HostTask {
     return offsets;
   }
 
-  std::vector<ir::Store> flattened(plan::Signature& signature) const {
-    std::vector<ir::Store> stores;
-    for (const ir::Store& store : attention_.stores) stores.push_back(signature.flatten(store));
-    return stores;
-  }
-
-  int64_t end_of_keys(const Call& call, const Piece& piece) const {
-    Frame frame(key_end_, call, call.thread_memory);
-    frame.run({{piece.batch, piece.first + piece.count - 1}});
-    return *static_cast<const int64_t*>(frame.output(0));
-  }
-
   void prepare(const Call& call, Piece& piece) const {
-    auto* next = reinterpret_cast<float*>(call.thread_memory + score_.frame_bytes() + stores_.frame_bytes());
+    auto* next = reinterpret_cast<float*>(call.thread_memory + tapes_.frame_bytes());
     const int64_t columns = round_up(piece.count, kernels_.lanes);
     const auto take = [&](int64_t rows, float initial) {
       std::fill_n(next, rows * columns, initial);
@@ -250,16 +164,6 @@ class AttentionTask final : public plan::HostTask {
     }
   }
 
-  void store(const Call& call, const Piece& piece) const {
-    Frame frame(stores_, call, call.thread_memory + score_.frame_bytes());
-    const int64_t features = attention_.value_features();
-    for (int64_t row = 0, most_rows = kTileLanes / features; row < piece.count; row += most_rows) {
-      const Tile tile = {{piece.batch, piece.first + row}, std::min(most_rows, piece.count - row), features};
-      floats_.repeat(piece.spare, piece.key_tile.totals + row, tile.rows, features);
-      frame.run(tile, std::array<const void*, 2>{piece.acc + row * features, piece.spare});
-    }
-  }
-
   const MicroKernels& kernels_;
   const FloatOps& floats_;
   Attention attention_;
@@ -268,9 +172,7 @@ class AttentionTask final : public plan::HostTask {
   FeatureRows queries_;
   FeatureRows keys_;
   FeatureRows values_;
-  Tape key_end_;
-  Tape score_;
-  Tape stores_;
+  AttentionTapes tapes_;
 };
 
 }  // namespace
@@ -289,7 +191,8 @@ plan::Answer offer_attention(plan::Site& site) {
   const auto build = [attention = *attention](plan::Builder& builder) {
     plan::Signature signature(builder);
     const Isa isa = parse_isa(builder.target().architecture);
-    const auto task = std::make_shared<AttentionTask>(isa, builder, signature, attention);
+    auto task = decoding_task(isa, builder, signature, attention);
+    if (task == nullptr) task = std::make_shared<AttentionTask>(isa, builder, signature, attention);
     builder.add_step(signature, task);
   };
   const double scores = plan::count_of({attention->batches(), attention->queries(), attention->keys()}) /

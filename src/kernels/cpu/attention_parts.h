@@ -43,6 +43,7 @@ struct AttentionTapes {
   /// Stores the results of `tile.rows` queries. `spare` has room for a tile.
   void store(const plan::HostTask::Call& call, Tile tile, const float* sums, const float* totals, float* spare) const;
 
+  const FloatOps& floats;
   Tape key_end;
   Tape score;
   Tape stores;

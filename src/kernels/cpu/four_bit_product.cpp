@@ -99,7 +99,7 @@ class FourBitTask final : public plan::HostTask {
     const int64_t rows = piece.box.extents[0];
     float* const sums = piece.spare + rows * row_floats();
     for (int64_t row = 0; row < rows; ++row)
-      kernels_.prepare(sizes_, piece.input.data + row * piece.input.strides[0], k_size_, piece.spare + row * row_floats());
+      kernels_.prepare(panel_at(piece.call, 0), piece.input.data + row * piece.input.strides[0], k_size_, piece.spare + row * row_floats());
     const int64_t end = std::min(piece.end_panel * kFourBitColumns, columns_);
     for (int64_t first = piece.first_panel * kFourBitColumns; first < end; first += kColumnsInRun) {
       const int64_t count = std::min(kColumnsInRun, end - first);

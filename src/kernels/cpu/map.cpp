@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "base/integers.h"
+#include "kernels/cpu/copy.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/tiling.h"
 
@@ -56,18 +57,19 @@ class MapTask final : public plan::HostTask {
 plan::Answer offer_map(plan::Site& site) {
   const ir::Node node = definition_of(site.node());
   if (node.as<ir::Map>() == nullptr) return plan::Decline{"the node is not a map"};
-  return plan::Offer{.build =
-                         [node](plan::Builder& builder) {
-                           plan::Signature signature(builder);
-                           LoopNest nest = {.space = node.domain};
-                           for (const ir::Store& store : node.stores)
-                             nest.stores.push_back(signature.flatten(store));
-                           merge_axes(nest);
-                           builder.add_step(
-                               signature, std::make_shared<MapTask>(parse_isa(builder.target().architecture),
-                                                                    signature, nest));
-                         },
-                     .can_work_in_place = true};
+  const auto build = [node](plan::Builder& builder) {
+    const Isa isa = parse_isa(builder.target().architecture);
+    plan::Signature signature(builder);
+    auto task = copy_task(isa, builder, signature, node);
+    if (task == nullptr) {
+      LoopNest nest = {.space = node.domain};
+      for (const ir::Store& store : node.stores) nest.stores.push_back(signature.flatten(store));
+      merge_axes(nest);
+      task = std::make_shared<MapTask>(isa, signature, nest);
+    }
+    builder.add_step(signature, task);
+  };
+  return plan::Offer{.build = build, .can_work_in_place = true};
 }
 
 }  // namespace nnpass::cpu

@@ -67,7 +67,7 @@ HWY_INLINE Words scaled_pairs(hn::Vec<Halves> sums, int16_t factor) {
 }
 
 /// Four inputs become a word for each digit, and one that is spare. The spare ones of a run's first eight hold
-/// its unit and its sum.
+/// its unit and its sum, which is multiplied by the zero point if the blocks have but one.
 void prepare_row(const FourBitPanel& panel, const float* input, int64_t k_size, float* row) {
   const hn::Full128<float> floats;
   const hn::Full128<int32_t> integers;
@@ -101,7 +101,7 @@ void prepare_row(const FourBitPanel& panel, const float* input, int64_t k_size, 
       }
     }
     row[kDigits] = hn::GetLane(most) / kLargestInteger + hn::GetLane(hn::SumOfLanes(floats, nan_unless_finite));
-    const int32_t total = hn::GetLane(hn::SumOfLanes(integers, sum));
+    const int32_t total = hn::GetLane(hn::SumOfLanes(integers, sum)) * (panel.zeros == nullptr ? static_cast<int32_t>(panel.common_zero) : 1);
     std::memcpy(row + 4 + kDigits, &total, sizeof(total));
   }
 }
@@ -143,7 +143,8 @@ HWY_INLINE void multiply_runs(const FourBitPanel& panel, const float* row, float
         HWY_UNROLL(2)
         for (int v = 0; v < 2; ++v) {
           const int64_t own = column + v * kLanes;
-          const Words of_zeros = hn::ConvertTo(Integers(), zeros_at(panel, line + own)) * word_at(row + 4 + kDigits);
+          Words of_zeros = word_at(row + 4 + kDigits);
+          if (panel.zeros != nullptr) of_zeros *= hn::ConvertTo(Integers(), load_vector(panel.zeros + line + own));
           const Words exact = scaled_pairs(acc[v][0], 1) + scaled_pairs(acc[v][1], 256) +
                               hn::ShiftLeft<16>(scaled_pairs(acc[v][2], 1)) - of_zeros;
           const Vector sum = hn::ConvertTo(Floats(), exact) * splat(row[kDigits]);
