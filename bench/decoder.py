@@ -38,17 +38,23 @@ class Writer:
         scales = (self.random.random(outputs * inputs // BLOCK) + 0.5) / (4.5 * inputs**0.5)
         weights = self.constant(nibbles[0] | nibbles[1] << 4), self.constant(scales.astype(np.float16))
         sizes: dict[str, Any] = {"K": inputs, "N": outputs, "bits": 4, "block_size": BLOCK}
-        return self.node("MatMulNBits", x, *weights, outputs=[name] if name else None, domain="com.microsoft", **sizes)
+        return self.node(
+            "MatMulNBits", x, *weights, outputs=[name] if name else None, domain="com.microsoft", **sizes
+        )
 
     def norm(self, x: str) -> str:
-        return self.node("SimplifiedLayerNormalization", x, self.constant(np.ones(WIDTH, np.float16)), epsilon=1e-5)
+        return self.node(
+            "SimplifiedLayerNormalization", x, self.constant(np.ones(WIDTH, np.float16)), epsilon=1e-5
+        )
 
 
 def lengths(total: int) -> Arrays:
     return {"last": np.array([total - 1], np.int32), "total": np.array(total, np.int32)}
 
 
-def build(tokens: int, past: int, places: int, layers: int = 16, free: bool = False) -> tuple[onnx.ModelProto, Arrays]:
+def build(
+    tokens: int, past: int, places: int, layers: int = 16, free: bool = False
+) -> tuple[onnx.ModelProto, Arrays]:
     """The model and its inputs. With `free`, the number of tokens is the free size "tokens"."""
     w = Writer()
     angles = np.outer(np.arange(places), 5e5 ** (-np.arange(0, HEAD, 2) / HEAD))
@@ -56,8 +62,12 @@ def build(tokens: int, past: int, places: int, layers: int = 16, free: bool = Fa
     inputs = {"x": w.random.standard_normal((1, tokens, WIDTH)).astype(np.float16)} | lengths(past + tokens)
     outputs, x = ["logits"], "x"
     for layer in range(layers):
-        pasts, presents = ([f"{side}.{layer}.{part}" for part in ("key", "value")] for side in ("past", "present"))
-        inputs |= {name: w.random.standard_normal((1, KEY_HEADS, places, HEAD)).astype(np.float16) for name in pasts}
+        pasts, presents = (
+            [f"{side}.{layer}.{part}" for part in ("key", "value")] for side in ("past", "present")
+        )
+        inputs |= {
+            name: w.random.standard_normal((1, KEY_HEADS, places, HEAD)).astype(np.float16) for name in pasts
+        }
         outputs += presents
         packed = w.linear(w.norm(x), WIDTH, (HEADS + 2 * KEY_HEADS) * HEAD)
         attended = w.node("GroupQueryAttention", packed, "", "", *pasts, "last", "total", *rotary,

@@ -33,7 +33,9 @@ def attention(packed: torch.Tensor, *others: Any) -> torch.Tensor:
     _, _, keys, values, _, total, cosines, sines = others
     tokens, end = packed.shape[1], int(total)
     start = end - tokens
-    query, key, value = packed.reshape(1, tokens, -1, HEAD).transpose(1, 2).split([HEADS, KEY_HEADS, KEY_HEADS], 1)
+    query, key, value = (
+        packed.reshape(1, tokens, -1, HEAD).transpose(1, 2).split([HEADS, KEY_HEADS, KEY_HEADS], 1)
+    )
 
     def rotated(x: torch.Tensor) -> torch.Tensor:
         (first, second), cos, sin = x.chunk(2, -1), cosines[start:end], sines[start:end]
@@ -84,7 +86,9 @@ def measure(program: nnpass.Program, inputs: Arrays, expected: np.ndarray) -> tu
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--devices", default="cuda,vulkan")
     parser.add_argument("--layers", type=int, default=16)
     arguments = parser.parse_args()

@@ -195,8 +195,10 @@ void add_programs(nb::module_& module) {
           WithoutGil())
       .def("share_draws",
            [](Compiled& self, const Compiled& other) { self.lanes.program.share_draws(other.lanes.program); })
-      .def("bindings", [](const Compiled& self) { return Bindings(self.lanes.program); }, WithoutGil())
-      .def("history", [](const Compiled& self) { return History(self.lanes.program); }, WithoutGil())
+      .def(
+          "bindings", [](const Compiled& self) { return Bindings(self.lanes.program); }, WithoutGil())
+      .def(
+          "history", [](const Compiled& self) { return History(self.lanes.program); }, WithoutGil())
       .def("run", &run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def(
           "explain",

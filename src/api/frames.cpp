@@ -34,7 +34,8 @@ nnpass_history::Loop loop_for(const nnpass_program& program, const plan::Port& i
     return part.outputs[input.fed_by].updated_input == &input - whole.inputs.data();
   });
   const auto is_fixed = [](const plan::Layout::Axis& axis) { return axis.stride.as_int().has_value(); };
-  const bool needs_one = loop.is_updated && std::ranges::all_of(std::span(input.layout.axes).subspan(1), is_fixed);
+  const bool needs_one =
+      loop.is_updated && std::ranges::all_of(std::span(input.layout.axes).subspan(1), is_fixed);
   for (nnpass_tensor& tensor : std::span(loop.written).first(needs_one ? 1 : 2)) {
     const runtime::TensorDescription& largest = program.largest_outputs.at(input.fed_by);
     const std::shared_ptr<runtime::Allocation> memory = device->allocate(largest.bytes());
@@ -54,7 +55,8 @@ void bind_last_frame(const nnpass_history& history, nnpass_history::Loop& loop, 
   description.strides.assign(1, 0);
   for (size_t axis = 1; axis < loop.input->shape.size(); ++axis) {
     // A state that grows starts at the bottom of its range.
-    description.sizes.push_back(history.is_reset ? loop.input->shape[axis].bounds().min : last.tensor.description.sizes[axis - 1]);
+    description.sizes.push_back(history.is_reset ? loop.input->shape[axis].bounds().min
+                                                 : last.tensor.description.sizes[axis - 1]);
     description.strides.push_back(last.tensor.description.stride(axis - 1));
   }
   bind_tensor(bindings, loop.input->name, loop.read);
@@ -71,7 +73,8 @@ void bind_next_frame(nnpass_history::Loop& loop, nnpass_bindings& bindings) {
   } else {
     loop.last_written = 1 - loop.last_written;
   }
-  bind_tensor(bindings, bindings.bindings->program().program().outputs[output].name, loop.written[loop.last_written]);
+  bind_tensor(bindings, bindings.bindings->program().program().outputs[output].name,
+              loop.written[loop.last_written]);
 }
 
 }  // namespace

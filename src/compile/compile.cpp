@@ -47,7 +47,8 @@ void require_same_sizes(const plan::Program& part, const plan::Program& whole, c
     return own.name == all.name && (is_declared || all.range.within(own.range.min, own.range.max));
   };
   // The sizes that switch copies off come last, and are each part's own.
-  const auto copies = std::ranges::count_if(part.outputs, [](const plan::Port& port) { return port.copy_size >= 0; });
+  const auto copies =
+      std::ranges::count_if(part.outputs, [](const plan::Port& port) { return port.copy_size >= 0; });
   if (!std::ranges::equal(std::span(part.sizes).first(part.sizes.size() - copies), whole.sizes, suits)) {
     fail(Fault::unsupported,
          "a size that has parts cannot be that of a history, or of a port with layout any");

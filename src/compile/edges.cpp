@@ -54,10 +54,11 @@ io::InputExtents padded_extents(const std::map<std::string, ir::Shape>& shapes,
   return extents;
 }
 
-/// Recurrent networks take a state of ones in their first frame, and broadcast it. So lowering for those shows
-/// what the outputs make of each state that has free sizes and no declared shape. False if that fails.
-bool find_state_shapes(const ops::Model& model, const Options& options, const std::function<ir::Graph()>& lowered,
-                       ops::InputShapes& declared, std::map<std::string, ir::Shape>& found) {
+/// Recurrent networks take a state of ones in their first frame, and broadcast it. So lowering for those
+/// shows what the outputs make of each state that has free sizes and no declared shape. False if that fails.
+bool find_state_shapes(const ops::Model& model, const Options& options,
+                       const std::function<ir::Graph()>& lowered, ops::InputShapes& declared,
+                       std::map<std::string, ir::Shape>& found) {
   std::vector<const io::FeedbackOption*> open;
   for (const io::FeedbackOption& feedback : options.feedback) {
     const auto& shape = std::ranges::find(model.inputs, feedback.input, &ops::Input::name)->shape;
@@ -121,12 +122,15 @@ ir::Graph lower_with_edges(const ops::Model& model, ops::InputShapes shapes, con
     extents = padded_extents(seen, shapes, options);
     io::follow_other_inputs(model, options.feedback, extents);
     for (const auto& [name, shape] : from_outputs)
-      std::ranges::transform(shape, extents.at(name).begin(), [](const ir::Expr& e) { return io::Padding{e, e}; });
+      std::ranges::transform(shape, extents.at(name).begin(), [](const ir::Expr& e) {
+        return io::Padding{e, e};
+      });
     for (auto& [name, shape] : seen)
       std::ranges::transform(extents.at(name), shape.begin(), &io::Padding::padded);
   };
   const auto lowered = [&] {
-    return ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension, given, options.padded);
+    return ops::lower(with_motion, as_exported(with_motion, shapes, options), pad_and_follow, extension,
+                      given, options.padded);
   };
   ir::Graph graph;
   try {

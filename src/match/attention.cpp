@@ -223,8 +223,9 @@ std::optional<Attention> attention_from(const ir::Graph& graph, const ir::Uses& 
   if (!suits_any_device({all_read, {}, attention.stores})) return std::nullopt;
   attention.key_end = end_of_keys(attention);
   // A cache's unused places are after the end of the keys, so no kernel reads them.
-  if (Expr& load = attention.value.element;
-      load.op() == Op::load && graph.values[load.id()].has_unused_places && attention.key_end != attention.keys())
+  if (Expr& load = attention.value.element; load.op() == Op::load &&
+                                            graph.values[load.id()].has_unused_places &&
+                                            attention.key_end != attention.keys())
     load = graph.load(load.id(), index_of(load));
   attention.later_nodes.push_back(chain->next());
   return with_grouped_heads(attention);

@@ -34,7 +34,8 @@ bool are_packed_alike(const ir::Graph& graph, const ir::Node& a, const ir::Node&
 void add_gated_product(const ir::Graph& graph, const ir::Uses& uses, FewRows& chain) {
   const ir::Node& gate = chain.products[0];
   const ir::Store& stored = gate.stores[0];
-  const auto reader = gate.stores.size() == 1 && stored.when.is(1) ? uses.only_reader(stored.value) : std::nullopt;
+  const auto reader =
+      gate.stores.size() == 1 && stored.when.is(1) ? uses.only_reader(stored.value) : std::nullopt;
   if (!reader || !is_few_rows(graph, graph.nodes[*reader])) return;
   ir::Node gated = graph.nodes[*reader];
   const ir::MatMul& first = *gate.as<ir::MatMul>();
@@ -46,7 +47,8 @@ void add_gated_product(const ir::Graph& graph, const ir::Uses& uses, FewRows& ch
   for (ir::Store& store : gated.stores) {
     if (store.when.uses(ir::Variable::result)) return;
     const Expr own = substitute(store.element, ir::Variable::result, {ir::result(1, DataType::f32)});
-    store.element = replace_loads(own, [&](const Expr& load) { return load == read ? stored.element : load; });
+    store.element =
+        replace_loads(own, [&](const Expr& load) { return load == read ? stored.element : load; });
   }
   if (std::ranges::count(inputs_of(gated), stored.value) != 0) return;
   chain.products[0].stores = gated.stores;
@@ -91,7 +93,8 @@ bool can_be_bound(const FewRows& chain) {
   if (chain.norm) all_read.elements = chain.norm->terms;
   all_read.elements.push_back(chain.norm ? chain.norm->normalized.element
                                          : chain.products[0].as<ir::MatMul>()->a.element);
-  for (const ir::Node& product : chain.products) all_read.elements.push_back(product.as<ir::MatMul>()->b.element);
+  for (const ir::Node& product : chain.products)
+    all_read.elements.push_back(product.as<ir::MatMul>()->b.element);
   return suits_any_device({all_read, {}, chain.products[0].stores});
 }
 
@@ -99,7 +102,8 @@ bool can_be_bound(const FewRows& chain) {
 
 bool has_weights(const ir::Graph& graph, const ir::MatMul& product) {
   const auto is_weight = [&](const Expr& load) { return graph.values[load.id()].constant.has_value(); };
-  return !product.b.element.uses(ir::Variable::size) && std::ranges::all_of(loads_in(product.b.element), is_weight);
+  return !product.b.element.uses(ir::Variable::size) &&
+         std::ranges::all_of(loads_in(product.b.element), is_weight);
 }
 
 std::optional<FewRows> few_rows_from(const ir::Graph& graph, const ir::Uses& uses, ir::NodeId first) {
@@ -115,7 +119,9 @@ std::optional<FewRows> few_rows_from(const ir::Graph& graph, const ir::Uses& use
   const auto rows = RowChain::from(graph, uses, first);
   if (!rows || rows->next() < 0 || !is_few_rows(graph, graph.nodes[rows->next()])) return std::nullopt;
   const ir::Node& product = graph.nodes[rows->next()];
-  FewRows chain = {norm_of(*rows, product.as<ir::MatMul>()->a), {product}, {rows->nodes().begin() + 1, rows->nodes().end()}};
+  FewRows chain = {norm_of(*rows, product.as<ir::MatMul>()->a),
+                   {product},
+                   {rows->nodes().begin() + 1, rows->nodes().end()}};
   chain.later_nodes.push_back(rows->next());
   add_gated_product(graph, uses, chain);
   if (!chain.norm || !hides_norm(uses, *rows, chain, first) || !can_be_bound(chain)) return std::nullopt;

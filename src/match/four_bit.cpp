@@ -88,7 +88,8 @@ std::optional<Dequantized> as_dequantized(const ir::Graph& graph, const Expr& we
 
 Expr packed_block(const FourBitWeights& weights, ir::ValueId value, const Expr& column, const Expr& depth) {
   const int64_t width = weights.tile.columns;
-  return ir::load(value, DataType::f32, {column / width, depth / weights.block, weights.slot_of(column % width)});
+  return ir::load(value, DataType::f32,
+                  {column / width, depth / weights.block, weights.slot_of(column % width)});
 }
 
 }  // namespace
@@ -133,7 +134,8 @@ Expr FourBitWeights::column_of(const Expr& slot) const {
 
 Expr FourBitWeights::word(const Expr& column, const Expr& depth) const {
   return ir::load(words, DataType::u32,
-                  {column / tile.columns, depth / tile.depth, column % tile.columns, depth % tile.depth / kWeightsInWord});
+                  {column / tile.columns, depth / tile.depth, column % tile.columns,
+                   depth % tile.depth / kWeightsInWord});
 }
 
 Expr FourBitWeights::zero(const Expr& column, const Expr& depth) const {
@@ -145,11 +147,12 @@ Expr FourBitWeights::scale(const Expr& column, const Expr& depth) const {
 }
 
 Expr FourBitWeights::weight(const Expr& column, const Expr& depth) const {
-  return centred_weight(word(column, depth), depth % kWeightsInWord, zero(column, depth)) * scale(column, depth);
+  return centred_weight(word(column, depth), depth % kWeightsInWord, zero(column, depth)) *
+         scale(column, depth);
 }
 
-// The four bits are masked into the mantissa of a power of two, chosen so that their lowest bit is worth 1, and
-// that power is subtracted again. This is several times quicker than an integer-to-float conversion.
+// The four bits are masked into the mantissa of a power of two, chosen so that their lowest bit is worth 1,
+// and that power is subtracted again. This is several times quicker than an integer-to-float conversion.
 Expr centred_weight(const Expr& word, const Expr& i, const Expr& zero) {
   constexpr int kMantissaBits = 23;
   constexpr int kExponentBias = 127;
@@ -171,14 +174,16 @@ std::optional<FourBitWeights> as_four_bit(const ir::Graph& graph, const ir::Node
   const auto zeros = std::ranges::find(loads, DataType::f32, &Expr::type);
   if (words == loads.end() || !graph.values[words->id()].stays_packed) return std::nullopt;
   const std::vector<int64_t> sizes = largest_sizes(graph.values[words->id()].shape);
-  FourBitWeights weights = {{sizes[2], sizes[3] * kWeightsInWord}, 0, sizes[0], sizes[1], words->id(), scale.id()};
+  FourBitWeights weights = {
+      {sizes[2], sizes[3] * kWeightsInWord}, 0, sizes[0], sizes[1], words->id(), scale.id()};
   weights.block = weights.k_tiles * weights.tile.depth / *graph.values[weights.scales].shape[1].as_int();
   if (zeros != loads.end()) weights.zeros = zeros->id();
   const ir::Index at = axes(product->b.shape);
   const Expr first = substitute(product->b.element, ir::Variable::axis, ir::Index(at.size(), 0));
   if (first.op() == Op::mul && first.arg(0).op() == Op::sub && first.arg(0).arg(1).as_real())
     weights.common_zero = *first.arg(0).arg(1).as_real() - 0x1p23;
-  return weights.weight(at.back(), at.end()[-2]) == product->b.element ? std::optional(weights) : std::nullopt;
+  return weights.weight(at.back(), at.end()[-2]) == product->b.element ? std::optional(weights)
+                                                                       : std::nullopt;
 }
 
 }  // namespace nnpass::match

@@ -1,5 +1,5 @@
-// Weights that are 4-bit values in blocks. passes/four_bit.cpp packs them once, in a form that depends only on
-// the kind of device, so that plans for any number of rows share one copy.
+// Weights that are 4-bit values in blocks. passes/four_bit.cpp packs them once, in a form that depends only
+// on the kind of device, so that plans for any number of rows share one copy.
 #pragma once
 
 #include <optional>

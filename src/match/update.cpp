@@ -103,9 +103,8 @@ std::optional<Replacement> as_appending(const ir::Node& node, const ir::Concat& 
     return std::nullopt;
   const ir::Operand added = ir::Concat{concat.axis, {concat.parts.begin() + 1, concat.parts.end()}}.joined();
   const Update range = {concat.axis, old.shape[concat.axis], added.shape[concat.axis]};
-  return Replacement{.rest = old, .update = update_of(node, range, [&](const ir::Index&) {
-                                    return added.element;
-                                  })};
+  return Replacement{.rest = old,
+                     .update = update_of(node, range, [&](const ir::Index&) { return added.element; })};
 }
 
 std::optional<Replacement> as_overwriting(const ir::Graph& graph, const ir::Node& node) {

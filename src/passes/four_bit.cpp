@@ -31,7 +31,9 @@ std::optional<ir::Expr> byte_of(const ir::Expr& low, const ir::Expr& high) {
     return first && second ? std::optional(select(low.arg(0), *first, *second)) : std::nullopt;
   }
   for (const ir::Expr& byte : loads_in(low)) {
-    const auto half = [&](int shift) { return make(ir::Op::shift_right, {cast(DataType::i32, byte), shift}) & 15; };
+    const auto half = [&](int shift) {
+      return make(ir::Op::shift_right, {cast(DataType::i32, byte), shift}) & 15;
+    };
     if (byte.type() == DataType::u8 && low == half(0) && high == half(4)) return byte;
   }
   return std::nullopt;
@@ -125,8 +127,9 @@ void pack_four_bit_weights(ir::Graph& graph, bool is_host) {
     const auto [first, last] = done.equal_range(b.element);
     auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second.first == b; });
     if (found == last) {
-      const FourBitWeights weights = is_host ? pack_matrix(graph, *matrix, match::kHostFourBitTile, DataType::f32)
-                                             : pack_matrix(graph, *matrix, match::kGpuFourBitTile, b.type);
+      const FourBitWeights weights = is_host
+                                         ? pack_matrix(graph, *matrix, match::kHostFourBitTile, DataType::f32)
+                                         : pack_matrix(graph, *matrix, match::kGpuFourBitTile, b.type);
       const ir::Index at = axes(b.shape);
       found = done.emplace(b.element, std::pair(b, weights.weight(at.back(), at.end()[-2])));
     }

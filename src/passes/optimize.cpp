@@ -36,7 +36,8 @@ void run(ir::Graph& graph, const Options& options, Precision precision, bool is_
 
   for (ir::Node& node : graph.nodes) {
     if (node.runs<ir::Loop>() == nullptr) continue;
-    std::shared_ptr<const ir::Graph>& body = std::get<ir::Loop>(std::get<ir::Routine>(node.core).algorithm).body;
+    std::shared_ptr<const ir::Graph>& body =
+        std::get<ir::Loop>(std::get<ir::Routine>(node.core).algorithm).body;
     ir::Graph optimised = *body;
     run(optimised, options, precision, is_host);
     body = std::make_shared<const ir::Graph>(std::move(optimised));

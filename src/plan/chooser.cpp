@@ -225,8 +225,8 @@ bool Chooser::may_cover(ir::NodeId first, const Offer& offer, const Ranked& rank
   if (is_needed_early(first) || is_misread(first)) return false;
   return std::ranges::none_of(offer.also_covers, [&](ir::NodeId id) {
     NNPASS_ASSERT(id > first);
-    return covered_[id] || !has_definition(graph_.nodes[id]) || is_needed_early(id) ||
-           is_misread(id) || is_wanted_elsewhere(id);
+    return covered_[id] || !has_definition(graph_.nodes[id]) || is_needed_early(id) || is_misread(id) ||
+           is_wanted_elsewhere(id);
   });
 }
 
@@ -294,7 +294,9 @@ void Chooser::add_estimate(ir::NodeId id, const Ranked& ranked, Reply& reply) {
   constexpr double kHarmlessBytes = 64 << 20;
   const double bytes_on_chip = add_work_of_nodes(graph_, uses_, id, request_.target, offer);
   reply.spares_memory = bytes_on_chip > std::max(kMostScratchGrowth * offer.work.bytes, kHarmlessBytes) ||
-                        std::ranges::any_of(offer.also_covers, [&](ir::NodeId later) { return multiplies_by_cache(graph_, uses_, later); });
+                        std::ranges::any_of(offer.also_covers, [&](ir::NodeId later) {
+                          return multiplies_by_cache(graph_, uses_, later);
+                        });
   reply.seconds = reply.own_seconds = Prices(request_.target, ranked.kernel->name).seconds_for(offer.work);
   for (const double bytes : offer.conversions) reply.seconds += seconds_to_convert(bytes, request_.target);
   const double handover = profile_of(request_.target).at("handover_us") * 1e-6;

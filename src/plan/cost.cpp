@@ -85,7 +85,9 @@ class WorkCounter {
   std::map<ir::ValueId, double> bytes_read_;
 };
 
-double weights_in(const ir::MatMul& product) { return count_of({product.b.shape.end() - 2, product.b.shape.end()}); }
+double weights_in(const ir::MatMul& product) {
+  return count_of({product.b.shape.end() - 2, product.b.shape.end()});
+}
 
 /// Whether a MatMul writes rows that are not whole vectors of 16 bytes. Unless they lie in blocks, it then
 /// has to write element by element.
@@ -215,7 +217,8 @@ Work work_of_few_rows(const ir::Graph& graph, const match::FewRows& chain, const
   Work work = match::as_four_bit(graph, product) ? work_with_four_bit_weights(product, target) : Work();
   for (auto& [name, count] : work.counts) count *= static_cast<double>(chain.products.size());
   if (chain.norm)
-    work.counts["arithmetic"] = kOperationsInNorm * multiply_adds_in(product) / kColumnsInGroup / target.processors;
+    work.counts["arithmetic"] =
+        kOperationsInNorm * multiply_adds_in(product) / kColumnsInGroup / target.processors;
   return work;
 }
 

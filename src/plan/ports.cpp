@@ -59,9 +59,11 @@ Layout pitched_rows(ir::Graph& graph, const Port& port, const Target& target) {
 
 /// A history that grows has the strides of its largest shape, so that what it holds stays where it is.
 void leave_room_to_grow(Port& input, Port& output) {
-  if (std::ranges::none_of(ir::sizes_in(input.shape), [&](int id) { return ir::sizes_in(output.shape).contains(id); }))
+  if (std::ranges::none_of(ir::sizes_in(input.shape),
+                           [&](int id) { return ir::sizes_in(output.shape).contains(id); }))
     return;
-  input.layout = output.layout = MemoryFormat::row_major(input.shape.size()).of(ir::to_shape(largest_sizes(input.shape)));
+  input.layout = output.layout =
+      MemoryFormat::row_major(input.shape.size()).of(ir::to_shape(largest_sizes(input.shape)));
   output.layout.axes.erase(output.layout.axes.begin());
 }
 

@@ -22,7 +22,8 @@ int64_t weight_bytes(const BufferUse& use) { return use.memory == Memory::persis
 
 void link_streams(Program& program) {
   const int64_t kLead = int64_t{getenv("NNPASS_D") ? atoi(getenv("NNPASS_D")) : 20} << 20;  // EXPERIMENT
-  const int64_t kMostInStep = int64_t{getenv("NNPASS_C") ? atoi(getenv("NNPASS_C")) : 12} << 20;  // EXPERIMENT
+  const int64_t kMostInStep = int64_t{getenv("NNPASS_C") ? atoi(getenv("NNPASS_C")) : 12}
+                              << 20;  // EXPERIMENT
   int64_t fetched = 0;
   for (Step& step : program.steps) {
     auto* dispatch = std::get_if<Dispatch>(&step.launch);
@@ -51,7 +52,8 @@ bool streams_with(const Step& step, size_t scalar) {
 }
 
 bool will_prefetch(const Dispatch& dispatch, const Program& program) {
-  return (asks_for(dispatch, kBytesToPrefetch) || asks_for(dispatch, kBytesToStream)) && program.persistent_bytes > kCachedWeights;
+  return (asks_for(dispatch, kBytesToPrefetch) || asks_for(dispatch, kBytesToStream)) &&
+         program.persistent_bytes > kCachedWeights;
 }
 
 void link_prefetches(Program& program) {

@@ -10,8 +10,8 @@ namespace nnpass::plan {
 /// A kernel asks for that by giving this as its last scalar, and by taking one more buffer than it has named.
 inline constexpr int64_t kBytesToPrefetch = -1;
 /// Likewise, for a kernel that is bound by reading its weights. Its buffer is a stretch of persistent memory
-/// some way ahead, where weights lie in the order of their use. The scalar stays, and stands for as many bytes
-/// as that buffer has once it is bound.
+/// some way ahead, where weights lie in the order of their use. The scalar stays, and stands for as many
+/// bytes as that buffer has once it is bound.
 inline constexpr int64_t kBytesToStream = int64_t{1} << 40;
 
 /// Whether that scalar of the step is kBytesToStream.

@@ -95,8 +95,8 @@ struct Step {
   /// Otherwise it need not wait for the steps of other branches since the phase began; see plan/branches.h.
   bool begins_phase = true;
   int branch = 0;
-  /// It copies an input to the output that updates it, which is no work if the two are bound to one tensor, or
-  /// it computes how much to copy. Such steps come before all others.
+  /// It copies an input to the output that updates it, which is no work if the two are bound to one tensor,
+  /// or it computes how much to copy. Such steps come before all others.
   bool is_copy_for_update = false;
 };
 

@@ -25,7 +25,8 @@ bool may_share_strides(const Port& input, const Port& output) {
 void absorb_formulas(ir::Editor& editor, ir::NodeId id, const std::set<ir::NodeId>& kept) {
   for (const ir::ValueId value : std::vector(editor.inputs(id))) {
     const ir::NodeId source = editor.writer(value);
-    if (source < 0 || kept.contains(source) || editor.is_output(value) || editor.readers(value).size() != 1) continue;
+    if (source < 0 || kept.contains(source) || editor.is_output(value) || editor.readers(value).size() != 1)
+      continue;
     const auto formula = ir::as_formula(editor.graph(), editor.node(source));
     ir::Node node = editor.node(id);
     if (!formula || formula->shape != node.domain) continue;
@@ -39,14 +40,16 @@ void absorb_formulas(ir::Editor& editor, ir::NodeId id, const std::set<ir::NodeI
   }
 }
 
-/// Adds the nodes that `values` come from. False if they are more than the few that find a length, such as the
-/// sum of a mask, since they run before the copies and outside any graph of the device.
-bool add_sources(const ir::Editor& editor, const std::vector<ir::ValueId>& values, std::set<ir::NodeId>& sources) {
+/// Adds the nodes that `values` come from. False if they are more than the few that find a length, such as
+/// the sum of a mask, since they run before the copies and outside any graph of the device.
+bool add_sources(const ir::Editor& editor, const std::vector<ir::ValueId>& values,
+                 std::set<ir::NodeId>& sources) {
   constexpr size_t kMostSources = 8;
   return std::ranges::all_of(values, [&](ir::ValueId value) {
     const ir::NodeId writer = editor.writer(value);
     if (writer < 0 || !sources.insert(writer).second) return true;
-    return sources.size() <= kMostSources && !editor.is_output(value) && add_sources(editor, editor.inputs(writer), sources);
+    return sources.size() <= kMostSources && !editor.is_output(value) &&
+           add_sources(editor, editor.inputs(writer), sources);
   });
 }
 
@@ -68,7 +71,8 @@ ir::NodeId split_updates(ir::Graph& graph, Program& with_ports) {
     const bool appends = editor.node(writer).as<ir::Concat>() != nullptr;
     if (appends && !may_share_strides(with_ports.inputs[number], output)) continue;
     std::set<ir::NodeId> more = sources;
-    if (!add_sources(editor, inputs_of(ir::Node{ir::Map(), {}, {{value, {}, found->rest.element}}}), more)) continue;
+    if (!add_sources(editor, inputs_of(ir::Node{ir::Map(), {}, {{value, {}, found->rest.element}}}), more))
+      continue;
     sources = std::move(more);
 
     const ir::Expr is_apart = graph.add_size(output.name + ".copied", {0, 1});

@@ -10,8 +10,8 @@
 
 namespace nnpass::plan {
 
-/// Also fills in the ports. The copies go to the front of the graph, after the nodes that they need. Gives how many
-/// nodes that makes.
+/// Also fills in the ports. The copies go to the front of the graph, after the nodes that they need. Gives
+/// how many nodes that makes.
 ir::NodeId split_updates(ir::Graph& graph, Program& with_ports);
 
 }  // namespace nnpass::plan

@@ -143,8 +143,9 @@ size_t part_for(const plan::Program& program, std::span<const int64_t> named) {
   const auto holds = [](const ir::NamedSize& size, int64_t value) {
     return value == kUnread || (size.range.min <= value && value <= size.range.max);
   };
-  const auto part = std::ranges::find_if(
-      program.parts, [&](const plan::Program& each) { return std::ranges::equal(std::span(each.sizes).first(named.size()), named, holds); });
+  const auto part = std::ranges::find_if(program.parts, [&](const plan::Program& each) {
+    return std::ranges::equal(std::span(each.sizes).first(named.size()), named, holds);
+  });
   require(part != program.parts.end(),
           "the inputs' sizes lie between the parts that the option size declares");
   return part - program.parts.begin();

@@ -15,7 +15,13 @@ ANGLES = np.outer(np.arange(PLACES), 100.0 ** -np.linspace(0, 1, HEAD // 2)).ast
 def attention_inputs(totals, tokens=1, places=PLACES):
     cache = noise(len(totals), KEY_HEADS, places, HEAD)
     x = noise(len(totals), tokens, (HEADS + 2 * KEY_HEADS) * HEAD)
-    return {"x": x, "k": cache, "v": -cache, "last": np.int32(totals) - 1, "total": np.array(max(totals), np.int32)}
+    return {
+        "x": x,
+        "k": cache,
+        "v": -cache,
+        "last": np.int32(totals) - 1,
+        "total": np.array(max(totals), np.int32),
+    }
 
 
 def attention_model(inputs, free=None):

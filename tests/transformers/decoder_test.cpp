@@ -39,16 +39,20 @@ ops::Model decoder_layer(DataType type, const LayerSizes& s) {
   const Ints cache = {1, s.key_heads, s.places, s.head};
   const std::string attended =
       m.op("com.microsoft.GroupQueryAttention",
-           {four_bit_linear(m, norm(x), s.width, (s.heads + 2 * s.key_heads) * s.head), "", "", m.input(cache),
-            m.input(cache), "last", m.quantized_values(DataType::i32, {}, static_cast<int>(s.places), static_cast<int>(s.places)),
+           {four_bit_linear(m, norm(x), s.width, (s.heads + 2 * s.key_heads) * s.head), "", "",
+            m.input(cache), m.input(cache), "last",
+            m.quantized_values(DataType::i32, {}, static_cast<int>(s.places), static_cast<int>(s.places)),
             m.weights({s.places, s.head / 2}), m.weights({s.places, s.head / 2})},
            {{"num_heads", s.heads}, {"kv_num_heads", s.key_heads}, {"do_rotary", int64_t{1}}});
   const std::string sum = m.op("Add", {x, four_bit_linear(m, attended, s.heads * s.head, s.width)});
   const std::string normal = norm(sum);
   const std::string gate = four_bit_linear(m, normal, s.width, s.hidden);
-  const std::string gated = m.op("Mul", {m.op("Mul", {gate, m.op("Sigmoid", {gate})}), four_bit_linear(m, normal, s.width, s.hidden)});
-  ops::Model model = m.finish({m.op("Add", {sum, four_bit_linear(m, gated, s.hidden, s.width)}), "keys", "values"});
-  std::ranges::find(model.operations, attended, &ops::Operation::name)->outputs = {attended, "keys", "values"};
+  const std::string gated = m.op(
+      "Mul", {m.op("Mul", {gate, m.op("Sigmoid", {gate})}), four_bit_linear(m, normal, s.width, s.hidden)});
+  ops::Model model =
+      m.finish({m.op("Add", {sum, four_bit_linear(m, gated, s.hidden, s.width)}), "keys", "values"});
+  std::ranges::find(model.operations, attended, &ops::Operation::name)->outputs = {attended, "keys",
+                                                                                   "values"};
   model.inputs.push_back({"last", DataType::i32, std::vector<ops::Dimension>{{1}}});
   return model;
 }
@@ -69,12 +73,14 @@ TEST(Decoder, ALayerIsFiveKernelsAndAMergeOfSplitKeys) {
     const auto is_of_layer = [](const plan::Step& step) {
       return !step.is_copy_for_update && !step.nodes[0].starts_with("indices of");
     };
-    EXPECT_EQ(std::ranges::count_if(outcome.program.steps, is_of_layer), 6) << testing::PrintToString(outcome.kernels);
+    EXPECT_EQ(std::ranges::count_if(outcome.program.steps, is_of_layer), 6)
+        << testing::PrintToString(outcome.kernels);
   }
 }
 
 TEST(Decoder, TakesSeveralTokensAndHeadsOfAnyWidth) {
-  const ops::Model model = decoder_layer(DataType::f32, {.heads = 3, .key_heads = 1, .head = 24, .tokens = 2, .places = 70});
+  const ops::Model model =
+      decoder_layer(DataType::f32, {.heads = 3, .key_heads = 1, .head = 24, .tokens = 2, .places = 70});
   for (const harness::TestDevice& device : harness::devices()) {
     // A software driver takes seconds to compile each kernel.
     if (device.device->target().architecture == "software" && !harness::seeds_wanted()) continue;
@@ -88,7 +94,8 @@ TEST(Decoder, FourBitWeightsStayPackedForAnyNumberOfRows) {
   const auto make = [&](Trial& t) {
     const std::string x = t.ranged_input({t.rng.among({17, 70}), kDepth}, 0);
     if (t.rng.one_in(2)) t.knob("split", 2);
-    return t.m.relu(four_bit_linear(t.m, x, kDepth, kColumns, t.rng.one_in(2), t.rng.among({32, 32, 16, 128})));
+    return t.m.relu(
+        four_bit_linear(t.m, x, kDepth, kColumns, t.rng.one_in(2), t.rng.among({32, 32, 16, 128})));
   };
   run_trials(3, make, [&](const harness::Outcome& outcome, const Target& /*target*/) {
     EXPECT_LT(outcome.program.persistent_bytes, kDepth * kColumns * 5 / 4);
@@ -99,8 +106,11 @@ TEST(Decoder, ALayerNormAndAGateJoinProductsOf16BitWeights) {
   const auto make = [](Trial& t) {
     const int64_t depth = t.rng.among({72, 1104});
     const std::string x = t.ranged_input({t.rng.among({1, 3}), depth}, 0);
-    const std::string normal = t.m.op("LayerNormalization", {x, t.m.weights({depth}, 0.5, 1), t.m.weights({depth})});
-    const auto linear = [&] { return t.m.op("MatMul", {normal, t.m.weights({depth, 40}, 2 / std::sqrt(depth))}); };
+    const std::string normal =
+        t.m.op("LayerNormalization", {x, t.m.weights({depth}, 0.5, 1), t.m.weights({depth})});
+    const auto linear = [&] {
+      return t.m.op("MatMul", {normal, t.m.weights({depth, 40}, 2 / std::sqrt(depth))});
+    };
     const std::string gate = t.m.op("Gelu", {linear()});
     return t.m.op("Mul", {gate, linear()});
   };

@@ -53,17 +53,20 @@ class Factory : public OrtEpFactory {
     return *place;
   }
 
-  /// A selection policy that prefers a GPU gives one, and then the CPU to fall back on. onnxruntime-genai gives
-  /// all devices. They are listed best first.
+  /// A selection policy that prefers a GPU gives one, and then the CPU to fall back on. onnxruntime-genai
+  /// gives all devices. They are listed best first.
   Provider* make_provider(std::span<const OrtKeyValuePairs* const> devices, const OrtSessionOptions& options,
                           const OrtLogger& session_logger) {
     const auto place_of = [&](const OrtKeyValuePairs* metadata) -> Place& {
       return place_where([&](const Place& p) { return p.id == api().GetKeyValue(metadata, "device"); });
     };
-    const auto is_cpu = [&](const OrtKeyValuePairs* metadata) { return place_of(metadata).addresses == Addresses::host; };
+    const auto is_cpu = [&](const OrtKeyValuePairs* metadata) {
+      return place_of(metadata).addresses == Addresses::host;
+    };
     if (devices.empty()) refuse("a session needs an nnpass device");
     Place& place = place_of(devices[0]);
-    return new Provider(place, place.is_software && std::ranges::any_of(devices, is_cpu), options, session_logger, logger_);
+    return new Provider(place, place.is_software && std::ranges::any_of(devices, is_cpu), options,
+                        session_logger, logger_);
   }
 
   size_t list(std::span<const OrtHardwareDevice* const> hardware, std::span<OrtEpDevice*> devices) {

@@ -32,7 +32,8 @@ std::optional<Padding> in_proportion(const Padding& leader, const ir::Interval& 
   return std::nullopt;
 }
 
-/// Dimension `axis` of a fed-back input, in terms of the inputs that lead. One that follows none stays as it is.
+/// Dimension `axis` of a fed-back input, in terms of the inputs that lead. One that follows none stays as it
+/// is.
 Padding followed(const std::vector<Padding>& own, size_t axis,
                  const std::vector<std::vector<Padding>>& leaders) {
   const Expr& extent = own[axis].given;
@@ -93,7 +94,9 @@ class FeedbackAdder {
   }
 
   /// Whether only the history can tell the extent, as it does the length of a cache that grows.
-  bool is_own(const Expr& extent) const { return !std::ranges::includes(leading_sizes_, ir::sizes_in({extent})); }
+  bool is_own(const Expr& extent) const {
+    return !std::ranges::includes(leading_sizes_, ir::sizes_in({extent}));
+  }
 
   Expr new_size(const std::string& name, const ir::Interval& range) {
     if (spare_sizes_.empty()) return graph_.add_size(name, range);
@@ -114,12 +117,17 @@ class FeedbackAdder {
     for (size_t i = 0; i < input.shape.size(); ++i) {
       if (is_own(current[i])) {
         const auto [least, most] = current[i].bounds();
-        require(output.shape[i] != current[i] && std::ranges::includes(ir::sizes_in({output.shape[i]}), ir::sizes_in({current[i]})),
-                "its range of {}..{} must be a whole multiple or fraction of another input's, which it then follows, "
-                "unless the output grows along it", least, most);
+        require(output.shape[i] != current[i] &&
+                    std::ranges::includes(ir::sizes_in({output.shape[i]}), ir::sizes_in({current[i]})),
+                "its range of {}..{} must be a whole multiple or fraction of another input's, which it then "
+                "follows, "
+                "unless the output grows along it",
+                least, most);
         graph_.requirements.push_back(
-            {le(output.shape[i], most), fmt::format("input {}: it would outgrow its range of {}..{}; reset its history, or "
-                                                    "declare a longer range", quote(feedback.input), least, most)});
+            {le(output.shape[i], most),
+             fmt::format("input {}: it would outgrow its range of {}..{}; reset its history, or "
+                         "declare a longer range",
+                         quote(feedback.input), least, most)});
         current[i] = output.shape[i];
         continue;
       }
@@ -256,8 +264,8 @@ void add_motion_inputs(ops::Model& model, ops::InputShapes& shapes,
 
 void keep_cache_sizes(ops::Model& model, std::span<const FeedbackOption> feedback) {
   for (ops::Operation& operation : model.operations) {
-    if (operation.type == "GroupQueryAttention" && operation.domain == "com.microsoft" && operation.inputs.size() > 3 &&
-        is_fed_back(feedback, operation.inputs[3]))
+    if (operation.type == "GroupQueryAttention" && operation.domain == "com.microsoft" &&
+        operation.inputs.size() > 3 && is_fed_back(feedback, operation.inputs[3]))
       operation.attributes.emplace("past_present_share_buffer", int64_t{1});
   }
 }

@@ -93,7 +93,8 @@ void Builder::await_inputs(const std::string& reason) {
 void Builder::await_sizes(std::string_view what, const Shape& culprits) {
   awaited_sizes_ = ir::sizes_in(culprits);
   if (awaited_sizes_.empty()) {
-    for (int id = 0; id < first_temporary_size_.value_or(std::ssize(graph_.sizes)); ++id) awaited_sizes_.insert(id);
+    for (int id = 0; id < first_temporary_size_.value_or(std::ssize(graph_.sizes)); ++id)
+      awaited_sizes_.insert(id);
   }
   await_inputs(
       fmt::format("{} depends on a size that varies, so each shape is compiled on first use; give the "

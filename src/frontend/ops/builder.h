@@ -135,7 +135,8 @@ class Builder {
   /// An integer expression of the named sizes, as an `index` with bounds.
   Expr as_size(const Expr& integer);
 
-  /// An integer scalar from 0 to `bound`, as a size. If it is data, it needs no stage once counts are allowed.
+  /// An integer scalar from 0 to `bound`, as a size. If it is data, it needs no stage once counts are
+  /// allowed.
   Expr count(const Operand& x, const Expr& bound);
   void allow_counts() { allows_counts_ = true; }
   bool has_counts() const { return !counts_.empty(); }
@@ -144,7 +145,8 @@ class Builder {
   using LoopStep = std::function<std::vector<Operand>(const Expr& turn, const std::vector<Operand>& states)>;
   /// A Loop node: the last states, and then each sequence along a new first axis. Gives nothing, and leaves
   /// no trace, if the caller has to unroll the loop.
-  std::optional<std::vector<Operand>> loop(const Expr& turns, const std::vector<Operand>& first, const LoopStep& step);
+  std::optional<std::vector<Operand>> loop(const Expr& turns, const std::vector<Operand>& first,
+                                           const LoopStep& step);
   bool may_loop() const { return stages_ == nullptr && !is_in_loop_; }
 
   /// See Known::content.

@@ -67,7 +67,8 @@ class AttentionTask final : public plan::HostTask {
       floats_.weigh(piece.key_tile);
       add_values(call, piece, key);
     }
-    tapes_.store(call, {{piece.batch, first}, piece.count, attention_.value_features()}, piece.acc, piece.key_tile.totals, piece.spare);
+    tapes_.store(call, {{piece.batch, first}, piece.count, attention_.value_features()}, piece.acc,
+                 piece.key_tile.totals, piece.spare);
   }
 
  private:

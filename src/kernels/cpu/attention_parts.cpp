@@ -23,7 +23,8 @@ std::vector<ir::Store> flattened(plan::Signature& signature, std::vector<ir::Sto
 
 }  // namespace
 
-FeatureRows::FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand, int64_t lanes)
+FeatureRows::FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand,
+                         int64_t lanes)
     : features_(*operand.shape[2].as_int()) {
   if (try_in_place(builder, signature, operand, lanes)) return;
   const ir::Shape shape = {operand.shape[0], operand.shape[1], ceil_div(operand.shape[2], lanes) * lanes};
@@ -36,8 +37,9 @@ FeatureRows::FeatureRows(plan::Builder& builder, plan::Signature& signature, con
   start_ = with_batch_as_size(builder.graph(), at[0] * shape[1] * pitch_);
 }
 
-FeatureRows::View FeatureRows::rows(const FloatOps& floats, const plan::HostTask::Call& call, std::span<const int64_t> place,
-          int64_t first, int64_t count, float* spare) const {
+FeatureRows::View FeatureRows::rows(const FloatOps& floats, const plan::HostTask::Call& call,
+                                    std::span<const int64_t> place, int64_t first, int64_t count,
+                                    float* spare) const {
   const int64_t pitch = evaluate(pitch_, place);
   const int64_t start = evaluate(start_, place) + first * pitch;
   if (!is_float16_) return {reinterpret_cast<const float*>(call.buffers[buffer_]) + start, pitch};
@@ -49,7 +51,7 @@ FeatureRows::View FeatureRows::rows(const FloatOps& floats, const plan::HostTask
 }
 
 bool FeatureRows::try_in_place(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand,
-                  int64_t lanes) {
+                               int64_t lanes) {
   const ir::Expr& load = operand.element;
   if (load.op() != ir::Op::load || !condition_of(load).is(1)) return false;
   const DataType type = builder.graph().values[load.id()].type;
@@ -65,7 +67,8 @@ bool FeatureRows::try_in_place(plan::Builder& builder, plan::Signature& signatur
   return true;
 }
 
-AttentionTapes::AttentionTapes(Isa isa, plan::Signature& signature, const match::Attention& attention, TileAxes score_axes)
+AttentionTapes::AttentionTapes(Isa isa, plan::Signature& signature, const match::Attention& attention,
+                               TileAxes score_axes)
     : floats(float_ops(isa)),
       key_end(isa, signature, {.outputs = {signature.flatten(attention.key_end)}}),
       score(isa, signature,
@@ -87,7 +90,8 @@ int64_t AttentionTapes::end_of_keys(const plan::HostTask::Call& call, int64_t ba
   return *static_cast<const int64_t*>(frame.output(0));
 }
 
-void AttentionTapes::store(const plan::HostTask::Call& call, Tile tile, const float* sums, const float* totals, float* spare) const {
+void AttentionTapes::store(const plan::HostTask::Call& call, Tile tile, const float* sums,
+                           const float* totals, float* spare) const {
   Frame frame(stores, call, call.thread_memory);
   const int64_t queries = tile.rows;
   for (int64_t row = 0; row < queries; row += tile.rows, tile.origin[1] += tile.rows) {

@@ -19,11 +19,12 @@ class FeatureRows {
   };
 
   /// `place` is the named sizes and then the batch. Rows of float16 are widened into `spare`.
-  View rows(const FloatOps& floats, const plan::HostTask::Call& call, std::span<const int64_t> place, int64_t first,
-            int64_t count, float* spare) const;
+  View rows(const FloatOps& floats, const plan::HostTask::Call& call, std::span<const int64_t> place,
+            int64_t first, int64_t count, float* spare) const;
 
  private:
-  bool try_in_place(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand, int64_t lanes);
+  bool try_in_place(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand,
+                    int64_t lanes);
 
   int64_t features_;
   bool is_float16_ = false;
@@ -41,7 +42,8 @@ struct AttentionTapes {
   int64_t frame_bytes() const;
   int64_t end_of_keys(const plan::HostTask::Call& call, int64_t batch, int64_t query) const;
   /// Stores the results of `tile.rows` queries. `spare` has room for a tile.
-  void store(const plan::HostTask::Call& call, Tile tile, const float* sums, const float* totals, float* spare) const;
+  void store(const plan::HostTask::Call& call, Tile tile, const float* sums, const float* totals,
+             float* spare) const;
 
   const FloatOps& floats;
   Tape key_end;

@@ -13,7 +13,8 @@
 namespace nnpass::cpu {
 namespace {
 
-/// A run is all of the axes from some one on. The expressions are of the axes before that, and count elements.
+/// A run is all of the axes from some one on. The expressions are of the axes before that, and count
+/// elements.
 struct Runs {
   ir::Shape outer;
   ir::Expr length;
@@ -56,7 +57,8 @@ class CopyTask final : public plan::HostTask {
     const int64_t copied = std::clamp<int64_t>(place(2) - first, 0, count);
     std::byte* const to = call.buffers[to_] + (place(1) + first) * element_bytes_;
     // The application may have bound both to one tensor.
-    if (copied > 0) std::memmove(to, call.buffers[from_] + (place(0) + first) * element_bytes_, copied * element_bytes_);
+    if (copied > 0)
+      std::memmove(to, call.buffers[from_] + (place(0) + first) * element_bytes_, copied * element_bytes_);
     std::memset(to + copied * element_bytes_, 0, (count - copied) * element_bytes_);
   }
 
@@ -82,22 +84,27 @@ std::optional<Runs> runs_from(const plan::Builder& builder, const ir::Node& map,
                      builder.layout(store.element.id()).offset(index_of(store.element)) - within,
                      builder.layout(store.value).offset(store.index) - within,
                      *end * element_count({inner.begin() + 1, inner.end()})};
-  const auto is_start = [&](const ir::Expr& offset) { return offset.axes_used() >> axis == 0 && !offset.has_load(); };
+  const auto is_start = [&](const ir::Expr& offset) {
+    return offset.axes_used() >> axis == 0 && !offset.has_load();
+  };
   return is_start(runs.from) && is_start(runs.to) ? std::optional(runs) : std::nullopt;
 }
 
 }  // namespace
 
-std::shared_ptr<plan::HostTask> copy_task(Isa isa, const plan::Builder& builder, plan::Signature& signature, const ir::Node& map) {
+std::shared_ptr<plan::HostTask> copy_task(Isa isa, const plan::Builder& builder, plan::Signature& signature,
+                                          const ir::Node& map) {
   constexpr int64_t kShortestRun = 4096;
   if (map.stores.size() != 1) return nullptr;
   const ir::Store& store = map.stores[0];
   const std::vector<ir::Value>& values = builder.graph().values;
-  if (store.element.op() != ir::Op::load || !store.when.is(1) || values[store.element.id()].type != values[store.value].type)
+  if (store.element.op() != ir::Op::load || !store.when.is(1) ||
+      values[store.element.id()].type != values[store.value].type)
     return nullptr;
   for (int axis = 0; axis < std::ssize(map.domain); ++axis) {
     const auto runs = runs_from(builder, map, axis);
-    if (runs && runs->length.bounds().max >= kShortestRun) return std::make_shared<CopyTask>(isa, signature, store, *runs);
+    if (runs && runs->length.bounds().max >= kShortestRun)
+      return std::make_shared<CopyTask>(isa, signature, store, *runs);
   }
   return nullptr;
 }

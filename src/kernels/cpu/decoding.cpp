@@ -1,8 +1,8 @@
-// cpu.attention for a few queries, as in decoding a token. They would leave most lanes of a panel empty, so here
-// the features and then the keys lie along the lanes.
+// cpu.attention for a few queries, as in decoding a token. They would leave most lanes of a panel empty, so
+// here the features and then the keys lie along the lanes.
 //
-// Tiling: a thread's work item (a piece) is some queries of one batch. Each query is computed by itself, so how
-// they are dealt out changes no bit.
+// Tiling: a thread's work item (a piece) is some queries of one batch. Each query is computed by itself, so
+// how they are dealt out changes no bit.
 #include "kernels/cpu/simd/decoding.h"
 
 #include <algorithm>
@@ -35,7 +35,8 @@ class DecodingTask final : public plan::HostTask {
   }
 
   int64_t thread_bytes() const override {
-    const int64_t floats = together_ * (2 * widest() + kDecodedKeys) + 2 * kDecodedKeys * widest() + 2 * kTileLanes;
+    const int64_t floats =
+        together_ * (2 * widest() + kDecodedKeys) + 2 * kDecodedKeys * widest() + 2 * kTileLanes;
     return tapes_.frame_bytes() + floats * int64_t{sizeof(float)};
   }
 
@@ -65,8 +66,11 @@ class DecodingTask final : public plan::HostTask {
     for (int64_t key = 0; key < end; key += kDecodedKeys) {
       const int64_t in_tile = std::min(kDecodedKeys, end - key);
       const FeatureRows::View keys = keys_.rows(floats_, call, place, key, in_tile, spare);
-      const FeatureRows::View values = values_.rows(floats_, call, place, key, in_tile, spare + kDecodedKeys * widest());
-      const float* const next_keys = key + kDecodedKeys < end && keys.data != spare ? keys.data + kDecodedKeys * keys.pitch : values.data;
+      const FeatureRows::View values =
+          values_.rows(floats_, call, place, key, in_tile, spare + kDecodedKeys * widest());
+      const float* const next_keys = key + kDecodedKeys < end && keys.data != spare
+                                         ? keys.data + kDecodedKeys * keys.pitch
+                                         : values.data;
       kernels_.score({keys.data, keys.pitch, in_tile, features, values.data}, queries, count, scores);
       const KeyTile value_tile = {values.data, values.pitch, in_tile, value_features, next_keys};
       for (int64_t i = 0; i < count; ++i) {
@@ -89,7 +93,9 @@ class DecodingTask final : public plan::HostTask {
     return batches % threads == 0 || batches >= 4 * threads ? attention.queries().bounds().max : 1;
   }
 
-  int64_t widest() const { return round_up(std::max(attention_.features(), attention_.value_features()), kWidestVector); }
+  int64_t widest() const {
+    return round_up(std::max(attention_.features(), attention_.value_features()), kWidestVector);
+  }
 
   const DecodingKernels& kernels_;
   const FloatOps& floats_;
@@ -107,7 +113,8 @@ std::shared_ptr<plan::HostTask> decoding_task(Isa isa, plan::Builder& builder, p
                                               const match::Attention& attention) {
   const int64_t lanes = micro_kernels(isa).lanes;
   const int64_t queries = attention.queries().bounds().max;
-  if (queries < 1 || queries > kMostDecodedQueries || attention.features() % lanes != 0 || attention.value_features() % lanes != 0)
+  if (queries < 1 || queries > kMostDecodedQueries || attention.features() % lanes != 0 ||
+      attention.value_features() % lanes != 0)
     return nullptr;
   return std::make_shared<DecodingTask>(isa, builder, signature, attention);
 }

@@ -81,15 +81,16 @@ class FourBitTask final : public plan::HostTask {
 
   int64_t row_floats() const { return sizes_.blocks * sizes_.block; }
   int64_t spare_bytes() const {
-    const int64_t floats = std::max(kMostRowsInRegisters * (row_floats() + kColumnsInRun),
-                                    row_floats() * kFourBitColumns);
+    const int64_t floats =
+        std::max(kMostRowsInRegisters * (row_floats() + kColumnsInRun), row_floats() * kFourBitColumns);
     return round_up(floats * int64_t{sizeof(float)}, kAlignment);
   }
 
   FourBitPanel panel_at(const Call& call, int64_t number) const {
     const int64_t lines = number * sizes_.blocks * kFourBitColumns;
     FourBitPanel panel = sizes_;
-    panel.words = reinterpret_cast<const int32_t*>(call.buffers[words_]) + lines * (panel.block / match::kWeightsInWord);
+    panel.words = reinterpret_cast<const int32_t*>(call.buffers[words_]) +
+                  lines * (panel.block / match::kWeightsInWord);
     panel.scales = reinterpret_cast<const float*>(call.buffers[scales_]) + lines;
     if (zeros_) panel.zeros = reinterpret_cast<const float*>(call.buffers[*zeros_]) + lines;
     return panel;
@@ -99,7 +100,8 @@ class FourBitTask final : public plan::HostTask {
     const int64_t rows = piece.box.extents[0];
     float* const sums = piece.spare + rows * row_floats();
     for (int64_t row = 0; row < rows; ++row)
-      kernels_.prepare(panel_at(piece.call, 0), piece.input.data + row * piece.input.strides[0], k_size_, piece.spare + row * row_floats());
+      kernels_.prepare(panel_at(piece.call, 0), piece.input.data + row * piece.input.strides[0], k_size_,
+                       piece.spare + row * row_floats());
     const int64_t end = std::min(piece.end_panel * kFourBitColumns, columns_);
     for (int64_t first = piece.first_panel * kFourBitColumns; first < end; first += kColumnsInRun) {
       const int64_t count = std::min(kColumnsInRun, end - first);
@@ -123,7 +125,8 @@ class FourBitTask final : public plan::HostTask {
                              .width = width};
     const int64_t end = std::min(piece.end_panel * kFourBitColumns, columns_);
     for (int64_t column = piece.first_panel * kFourBitColumns; column < end; column += width) {
-      kernels_.unpack(panel_at(piece.call, column / kFourBitColumns), column % kFourBitColumns, width, piece.spare);
+      kernels_.unpack(panel_at(piece.call, column / kFourBitColumns), column % kFourBitColumns, width,
+                      piece.spare);
       rows.multiply(piece.writer, dense_.dense, product, column, std::min(width, end - column));
     }
   }

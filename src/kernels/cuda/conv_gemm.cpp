@@ -143,7 +143,8 @@ struct ConvGemm {
     writer.constant("ChannelBytes", schedule.channel_bytes());
     writer.condition("HasInt4Weights", int4_weights.has_value());
     const int split_ahead = splits_ahead ? kRegistersOfParts * schedule.steps_in_sum() : 0;
-    writer.constant("SpareRegisters", int4_weights ? 0 : std::max(schedule.spare_registers(builder.target()) - split_ahead, 0));
+    writer.constant("SpareRegisters",
+                    int4_weights ? 0 : std::max(schedule.spare_registers(builder.target()) - split_ahead, 0));
     writer.condition("HasPixelsInnermost", has_pixels_innermost(builder));
     writer.condition("LoadsInBulk", loads_in_bulk(builder));
     writer.condition("ReadsThroughL1",

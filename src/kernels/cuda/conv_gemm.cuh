@@ -103,7 +103,7 @@ struct GemmBlock {
   }
 
   NNPASS_INLINE void fetch_int4(Int4Tile& tile, int k_tile) const {
-    if (k_tile < C::KTiles) tile.fetch(a, column_tile, split_index * C::KTiles + k_tile);
+    if (k_tile < C::KTiles) tile.fetch(a, split_index * C::KTiles + k_tile);
   }
 
   NNPASS_INLINE void stage_int4(const Int4Tile& tile, int stage) const {
@@ -114,9 +114,10 @@ struct GemmBlock {
   /// Fills the first stages with weights, and prefetches the rest into L2.
   NNPASS_INLINE void start_weights(Int4Tile& next) const {
     if constexpr (C::HasInt4Weights) {
+      next.find_columns(a, column_tile);
       Int4Tile first[Prefetched];
 #pragma unroll
-      for (int k_tile = 0; k_tile < Prefetched; ++k_tile) fetch_int4(first[k_tile], k_tile);
+      for (int k_tile = 0; k_tile < Prefetched; ++k_tile) fetch_int4(first[k_tile] = next, k_tile);
       if (first_row == 0) Int4Tile::prefetch(a, column_tile, split_index, C::SplitK);
 #pragma unroll
       for (int k_tile = 0; k_tile < Prefetched; ++k_tile) stage_int4(first[k_tile], k_tile);
@@ -290,16 +291,24 @@ struct GemmBlock {
       if (!C::LoadsInBulk || C::HasInt4Weights || Prefetched < C::KTiles) __syncthreads();
       if (C::LoadsInBulk || !C::HasInt4Weights) weights.wait(stage, k_tile / C::Stages);
 
+      const bool has_more = Prefetched < C::KTiles && k_tile + Prefetched < C::KTiles;
+      const int free_stage = (k_tile + Prefetched) % C::Stages;
+      // Issuing wgmma holds a warp for most of the time that it takes. So half of the warpgroups dequantise
+      // first, and the tensor cores work for the others meanwhile.
+      const auto dequantize = [&](bool is_first) {
+        if constexpr (C::HasInt4Weights) {
+          if (!has_more || is_first != (C::UsesWgmma && warp_tile % 2 == 1)) return;
+          stage_int4(next, free_stage);
+          fetch_int4(next, k_tile + Prefetched + 1);
+        }
+      };
+      dequantize(true);
       const auto refill = [&] {
-        if (Prefetched < C::KTiles && k_tile + Prefetched < C::KTiles) {
-          const int free_stage = (k_tile + Prefetched) % C::Stages;
+        if (has_more) {
           if constexpr (!C::HasInt4Weights) load_weights(k_tile + Prefetched, free_stage);
           load_input(k_tile + Prefetched, free_stage);
-          if constexpr (C::HasInt4Weights) {
-            stage_int4(next, free_stage);
-            fetch_int4(next, k_tile + Prefetched + 1);
-          }
         }
+        dequantize(false);
         if (!C::LoadsInBulk) commit_copies();
       };
       const Matrix input = {first_stage + stage * StageBytes, LineBytes};

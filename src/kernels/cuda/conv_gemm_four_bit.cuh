@@ -16,7 +16,8 @@ struct FourBitTile {
   static constexpr int Own = (Units + Threads - 1) / Threads;
 
   uint4 words[Own];
-  unsigned short scales[Own], zeros[Own];
+  unsigned scales[Own], zeros[Own];
+  int first_word[Own], first_block[Own];
 
   // Eight neighbouring threads take eight columns, so that their stores fill all banks.
   static NNPASS_INLINE unsigned unit(int i) { return i * Threads + threadIdx.x % Threads; }
@@ -24,18 +25,29 @@ struct FourBitTile {
   static NNPASS_INLINE unsigned column_in_tile(int i) { return unit(i) / (8 * UnitsDeep) * 8 + unit(i) % 8; }
   static NNPASS_INLINE unsigned depth_in_tile(int i) { return unit(i) / 8 % UnitsDeep; }
 
-  NNPASS_INLINE void fetch(const typename C::Arguments& a, int column_tile, int k_tile) {
+  /// Columns past the last give results that are never stored.
+  NNPASS_INLINE void find_columns(const typename C::Arguments& a, int column_tile) {
 #pragma unroll
     for (int i = 0; i < Own; ++i) {
-      const unsigned column = column_tile * C::TileColumns + C::channel_of_column(a, column_in_tile(i));
+      const int channel = column_tile * C::TileColumns + C::channel_of_column(a, column_in_tile(i));
+      const unsigned column = min(channel, C::Panels * 16 - 1);
+      first_word[i] = (column / 16 * C::PackedKTiles * 16 + column % 16) * 4;
+      first_block[i] = column / 16 * C::Blocks * 16 + column % 8 * 2 + column / 8 % 2;
+    }
+  }
+
+  NNPASS_INLINE void fetch(const typename C::Arguments& a, int k_tile) {
+#pragma unroll
+    for (int i = 0; i < Own; ++i) {
       const unsigned depth = k_tile * UnitsDeep + depth_in_tile(i);
-      const bool wanted = is_unit(i) && column < C::Panels * 16 && depth < C::PackedKTiles * 4;
-      const unsigned word = ((column / 16 * C::PackedKTiles + depth / 4) * 16 + column % 16) * 4 + depth % 4;
-      const unsigned block = (column / 16 * C::Blocks + depth / C::ChunksInBlock) * 16 + column % 8 * 2 + column / 8 % 2;
-      words[i] = load_if<uint4>(wanted, C::weights(a, 0) + word);
-      scales[i] = load_if<unsigned short>(wanted, reinterpret_cast<const unsigned short*>(C::scales(a, 0)) + block);
+      const bool wanted = is_unit(i) && depth < C::PackedKTiles * 4;
+      const unsigned block = first_block[i] + depth / C::ChunksInBlock * 16;
+      words[i] = load_if<uint4>(wanted, C::weights(a, 0) + (first_word[i] + depth / 4 * 64 + depth % 4));
+      scales[i] =
+          load_if<unsigned short>(wanted, reinterpret_cast<const unsigned short*>(C::scales(a, 0)) + block);
       if constexpr (C::HasZeros)
-        zeros[i] = load_if<unsigned short>(wanted, reinterpret_cast<const unsigned short*>(C::zeros(a, 0)) + block);
+        zeros[i] =
+            load_if<unsigned short>(wanted, reinterpret_cast<const unsigned short*>(C::zeros(a, 0)) + block);
     }
   }
 
@@ -59,7 +71,8 @@ struct FourBitTile {
     const int first = column_tile * C::TileColumns / 16;
     const int panels = min((C::TileColumns + 15) / 16, C::Panels - first);
 #pragma unroll 1
-    for (int line = share * Threads + threadIdx.x; line < panels * C::PackedKTiles * 8; line += count * Threads) {
+    for (int line = share * Threads + threadIdx.x; line < panels * C::PackedKTiles * 8;
+         line += count * Threads) {
       prefetch_to_l2(C::weights(a, 0) + (first * C::PackedKTiles * 8 + line) * 8LL);
       if (line < panels * C::Blocks / 4) prefetch_to_l2(C::scales(a, 0) + first * C::Blocks * 2 + line * 8);
     }

@@ -26,7 +26,8 @@ constexpr int kBlockColumns = match::kGpuFourBitTile.columns;
 /// Writes the struct `Norm` that few_rows.cuh describes.
 class NormWriter {
  public:
-  NormWriter(KernelWriter& writer, const match::RowNorm& norm) : writer_(writer), type_(norm.normalized.type) {
+  NormWriter(KernelWriter& writer, const match::RowNorm& norm)
+      : writer_(writer), type_(norm.normalized.type) {
     const ir::Shape& shape = norm.normalized.shape;
     const ir::Expr row = writer.coordinate("row", shape[0]);
     const ir::Expr chunk = writer.coordinate("chunk", shape[1] / kInChunk);
@@ -40,8 +41,10 @@ class NormWriter {
     }
     for (const VectorAccess& load : join_loads(elements_, writer.signature())) {
       bool has_row = false;
-      ir::visit(load.members[0], [&](const ir::Expr& part) { has_row = has_row || (!row.is(0) && part == row); });
-      (writer.signature().buffers()[load.buffer].is_constant && !has_row ? constants_ : inputs_).push_back(load);
+      ir::visit(load.members[0],
+                [&](const ir::Expr& part) { has_row = has_row || (!row.is(0) && part == row); });
+      (writer.signature().buffers()[load.buffer].is_constant && !has_row ? constants_ : inputs_)
+          .push_back(load);
     }
   }
 
@@ -51,7 +54,8 @@ class NormWriter {
     writer_.constant("Sums", sums);
     write_fetch(writer_, "Constants", "fetch_constants", "int chunk", constants_);
     write_fetch(writer_, "Inputs", "fetch_inputs", "int row, int chunk", inputs_);
-    const std::string parameters = "int row, int chunk, const Constants& constants, const Inputs& inputs, const float* sums";
+    const std::string parameters =
+        "int row, int chunk, const Constants& constants, const Inputs& inputs, const float* sums";
     codegen::CudaExpressions terms = body(sums);
     for (int sum = 0; sum < sums; ++sum) {
       ir::Expr total = ir::number(DataType::f32, 0);
@@ -72,7 +76,8 @@ class NormWriter {
  private:
   codegen::CudaExpressions body(int sums) const {
     codegen::CudaExpressions code = writer_.body();
-    for (size_t i = 0; i < constants_.size(); ++i) bind_load(code, constants_[i], fmt::format("constants.v{}", i));
+    for (size_t i = 0; i < constants_.size(); ++i)
+      bind_load(code, constants_[i], fmt::format("constants.v{}", i));
     for (size_t i = 0; i < inputs_.size(); ++i) bind_load(code, inputs_[i], fmt::format("inputs.v{}", i));
     for (int i = 0; i < sums; ++i) code.bind(ir::result(i, DataType::f32), fmt::format("sums[{}]", i));
     return code;
@@ -110,8 +115,10 @@ struct FewRows {
     const ir::Index i = axes(shape);
     std::vector<ir::ValueId> values;
     for (const Convolution& each : problems) {
-      const ir::Expr weight = each.weight_or_zero(0, {i[0] * kBlockColumns + i[2] * 8 + i[3], (i[1] * 4 + i[4]) * 8 + i[5]});
-      values.push_back(builder.materialize({each.type(), shape, weight}, plan::MemoryFormat::row_major(shape.size())));
+      const ir::Expr weight =
+          each.weight_or_zero(0, {i[0] * kBlockColumns + i[2] * 8 + i[3], (i[1] * 4 + i[4]) * 8 + i[5]});
+      values.push_back(
+          builder.materialize({each.type(), shape, weight}, plan::MemoryFormat::row_major(shape.size())));
     }
     write_matrices(writer, "weights", values);
   }
@@ -140,19 +147,22 @@ struct FewRows {
       const ir::Index index = {writer.coordinate("row", rows), writer.coordinate("chunk", chunks())};
       write_locate(builder, writer, problem(), "int row, bool valid, int chunk", index, writer.flag("valid"));
     }
-    is_int4() ? write_four_bit(writer, problem().type(), int4_weights) : write_16_bit_weights(builder, writer);
+    is_int4() ? write_four_bit(writer, problem().type(), int4_weights)
+              : write_16_bit_weights(builder, writer);
     write_epilogue(writer, {.stores = problem().stores,
                             .index = {writer.coordinate("p.x", rows), 0},
                             .channels_per_group = problem().outputs_per_group(),
                             .computed_channels = tiles() * kBlockColumns,
                             .results = matrices()});
     const auto steps = static_cast<int>(std::min<int64_t>(ahead, ceil_div(k_tiles() * matrices(), warps)));
-    const int registers = (getenv("NNPASS_R") ? atoi(getenv("NNPASS_R")) : 16) + 8 * steps + 16 * row_tiles();  // EXPERIMENT
-    writer.finish({.grid = {tiles(), 1, 1},
-                   .workgroup = {warps * 32, 1, 1},
-                   .dynamic_shared_bytes = warps * row_tiles() * 8 * kBlockColumns * 4 +
-                                           static_cast<int>(stages_input ? staged_bytes() : 0)},
-                  std::clamp(profile_of(builder.target()).registers / 32 / (warps * registers), 1, 48 / warps));
+    const int registers =
+        (getenv("NNPASS_R") ? atoi(getenv("NNPASS_R")) : 16) + 8 * steps + 16 * row_tiles();  // EXPERIMENT
+    writer.finish(
+        {.grid = {tiles(), 1, 1},
+         .workgroup = {warps * 32, 1, 1},
+         .dynamic_shared_bytes = warps * row_tiles() * 8 * kBlockColumns * 4 +
+                                 static_cast<int>(stages_input ? staged_bytes() : 0)},
+        std::clamp(profile_of(builder.target()).registers / 32 / (warps * registers), 1, 48 / warps));
   }
 };
 

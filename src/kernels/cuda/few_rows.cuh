@@ -73,7 +73,8 @@ struct FewRowsBlock {
   static NNPASS_INLINE unsigned weights_of(const WeightTile& k_tile, int column, int chunk, int i) {
     if constexpr (C::HasInt4Weights) {
       const unsigned word = word_of(k_tile.columns[column], chunk);
-      const unsigned offsets = Int4::offsets_for(C::HasZeros ? twice(k_tile.zeros, column) : C::CommonZero * 0x10001u);
+      const unsigned offsets =
+          Int4::offsets_for(C::HasZeros ? twice(k_tile.zeros, column) : C::CommonZero * 0x10001u);
       return ScalesAccumulators ? Int4::centred(word, i, offsets)
                                 : Int4::scaled(word, i, offsets, twice(k_tile.scales, column));
     } else {
@@ -197,7 +198,8 @@ struct FewRowsBlock {
         const int first = (blockIdx.x * C::Warps + warp) * each;
         const int bytes = min(each, a.next_bytes - first) / 16 * 16;
         if (lane == 0 && bytes > 0)
-          asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(a.next_weights + first), "r"(bytes));
+          asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(a.next_weights + first),
+                       "r"(bytes));
         return;
       }
 #endif

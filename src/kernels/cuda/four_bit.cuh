@@ -22,7 +22,8 @@ struct FourBit {
   static NNPASS_INLINE unsigned centred(unsigned word, int i, unsigned offsets) {
     constexpr unsigned kSixteenths = 0x2c002c00, kBaseLessItsSixteenth = 0x63806380;
     const bool is_high = IsF16 && i % 2 == 1;
-    const unsigned raised = and_then_or(word >> 4 * (is_high ? i - 1 : i), is_high ? 0x00f000f0 : 0x000f000f, Bases);
+    const unsigned raised =
+        and_then_or(word >> 4 * (is_high ? i - 1 : i), is_high ? 0x00f000f0 : 0x000f000f, Bases);
     if (is_high) offsets = fma_of_pairs<E>(offsets, Ones, kBaseLessItsSixteenth);
     return fma_of_pairs<E>(raised, is_high ? kSixteenths : Ones, offsets);
   }
@@ -33,7 +34,9 @@ struct FourBit {
 };
 
 /// One member of a pair, twice.
-NNPASS_INLINE unsigned twice(unsigned pair, int member) { return __byte_perm(pair, 0, member == 0 ? 0x1010 : 0x3232); }
+NNPASS_INLINE unsigned twice(unsigned pair, int member) {
+  return __byte_perm(pair, 0, member == 0 ? 0x1010 : 0x3232);
+}
 
 NNPASS_INLINE unsigned word_of(const uint4& chunk, int i) {
   return i == 0 ? chunk.x : i == 1 ? chunk.y : i == 2 ? chunk.z : chunk.w;

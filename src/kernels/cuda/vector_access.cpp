@@ -89,8 +89,8 @@ void write_load(codegen::CudaExpressions& code, const VectorAccess& load, const 
   code.line(fmt::format("{} = load_if<{}>({}, {});", holder, holder_of(load), wanted, from));
 }
 
-void write_fetch(KernelWriter& writer, std::string_view type, std::string_view name, std::string_view parameters,
-                 const std::vector<VectorAccess>& loads) {
+void write_fetch(KernelWriter& writer, std::string_view type, std::string_view name,
+                 std::string_view parameters, const std::vector<VectorAccess>& loads) {
   std::string fields;
   codegen::CudaExpressions code = writer.body();
   code.line(fmt::format("{} fetched;", type));

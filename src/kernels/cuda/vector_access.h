@@ -24,8 +24,8 @@ std::vector<VectorAccess> join_loads(const std::vector<ir::Expr>& exprs, const p
 /// Writes `holder = the elements, or zeros;`.
 void write_load(codegen::CudaExpressions& code, const VectorAccess& load, const std::string& holder);
 /// Writes a struct `type` that holds the loads as `v0`, `v1` and so on, and a function `name` that fills one.
-void write_fetch(KernelWriter& writer, std::string_view type, std::string_view name, std::string_view parameters,
-                 const std::vector<VectorAccess>& loads);
+void write_fetch(KernelWriter& writer, std::string_view type, std::string_view name,
+                 std::string_view parameters, const std::vector<VectorAccess>& loads);
 /// Makes later uses of these loads read the variable `holder`.
 void bind_load(codegen::CudaExpressions& code, const VectorAccess& load, const std::string& holder);
 

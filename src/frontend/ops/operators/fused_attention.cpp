@@ -159,7 +159,8 @@ class GroupQueryAttention {
     });
     // A weight of zero would not hide a NaN in a place that is unused.
     const Index at = ir::axes(value.shape);
-    const Operand used = with_element(value, ir::guarded(ir::lt(at[2], written(at[0]) + steps_), value.element));
+    const Operand used =
+        with_element(value, ir::guarded(ir::lt(at[2], written(at[0]) + steps_), value.element));
     call_.output(merge_heads(weighted_values(graph_, attention_weights(graph_, scores), used)));
     call_.output(1, key);
     call_.output(2, value);
@@ -271,7 +272,8 @@ Operators fused_attention_operators() {
        multi_head_attention, "No packed inputs, and no shared past."},
       {"com.microsoft.GroupQueryAttention", 7, 17, floats,
        "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size "
-       "num_heads past_present_share_buffer q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale "
+       "num_heads past_present_share_buffer q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved "
+       "scale "
        "sliding_window_cache smooth_softmax softcap v_quant_type",
        [](Call& call) { GroupQueryAttention(call).lower(); },
        "No smooth softmax, head sinks, norms, or cache that is quantised or slides."},

@@ -42,19 +42,23 @@ void score_queries(const KeyTile& keys, const float* queries, float* scores) {
         const Vector x = load_vector(keys.rows + starts[key] + feature);
         HWY_UNROLL(3)
         for (int query = 0; query < kQueries; ++query)
-          acc[query][key] = hn::MulAdd(x, load_vector(queries + query * keys.features + feature), acc[query][key]);
+          acc[query][key] =
+              hn::MulAdd(x, load_vector(queries + query * keys.features + feature), acc[query][key]);
       }
     }
     HWY_UNROLL(12)
     for (int i = 0; i < kQueries * kWide; ++i)
-      scores[i / kWide * kDecodedKeys + first + i % kWide] = hn::GetLane(hn::SumOfLanes(Floats(), acc[i / kWide][i % kWide]));
+      scores[i / kWide * kDecodedKeys + first + i % kWide] =
+          hn::GetLane(hn::SumOfLanes(Floats(), acc[i / kWide][i % kWide]));
   }
 }
 
 template <int kQueries, int kVectors>
 void add_features(const KeyTile& values, int64_t feature, const float* weights, float* sums) {
   Vector acc[kQueries][kVectors];
-  const auto own = [&](int i) { return sums + i / kVectors * values.features + feature + i % kVectors * kLanes; };
+  const auto own = [&](int i) {
+    return sums + i / kVectors * values.features + feature + i % kVectors * kLanes;
+  };
   HWY_UNROLL(12)
   for (int i = 0; i < kQueries * kVectors; ++i) acc[i / kVectors][i % kVectors] = load_vector(own(i));
   for (int64_t key = 0; key < values.count; ++key) {
@@ -79,19 +83,22 @@ void add_for_queries(const KeyTile& values, const float* weights, float* sums) {
   int64_t feature = 0;
   for (; feature + kWide * kLanes <= values.features; feature += kWide * kLanes)
     add_features<kQueries, kWide>(values, feature, weights, sums);
-  for (; feature < values.features; feature += kLanes) add_features<kQueries, 1>(values, feature, weights, sums);
+  for (; feature < values.features; feature += kLanes)
+    add_features<kQueries, 1>(values, feature, weights, sums);
 }
 
 void score_keys(const KeyTile& keys, const float* queries, int64_t count, float* scores) {
   constexpr std::array kByQueries = {score_queries<1>, score_queries<2>, score_queries<kMostQueries>};
   for (int64_t first = 0; first < count; first += kMostQueries)
-    kByQueries[std::min(count - first, kMostQueries) - 1](keys, queries + first * keys.features, scores + first * kDecodedKeys);
+    kByQueries[std::min(count - first, kMostQueries) - 1](keys, queries + first * keys.features,
+                                                          scores + first * kDecodedKeys);
 }
 
 void add_weighted_values(const KeyTile& values, const float* weights, int64_t count, float* sums) {
   constexpr std::array kByQueries = {add_for_queries<1>, add_for_queries<2>, add_for_queries<kMostQueries>};
   for (int64_t first = 0; first < count; first += kMostQueries)
-    kByQueries[std::min(count - first, kMostQueries) - 1](values, weights + first * kDecodedKeys, sums + first * values.features);
+    kByQueries[std::min(count - first, kMostQueries) - 1](values, weights + first * kDecodedKeys,
+                                                          sums + first * values.features);
 }
 
 void weigh_row(const KeyTile& values, float* scores, RunningSoftmax& softmax, float* sums) {
@@ -109,8 +116,10 @@ void weigh_row(const KeyTile& values, float* scores, RunningSoftmax& softmax, fl
     total += weight;
   }
   const Vector shrink = vector_exp(splat(softmax.largest) - shift);
-  for (int64_t i = 0; i < values.features; i += kLanes) store_vector(load_vector(sums + i) * shrink, sums + i);
-  softmax = {hn::GetLane(largest), softmax.total * hn::GetLane(shrink) + hn::GetLane(hn::SumOfLanes(Floats(), total))};
+  for (int64_t i = 0; i < values.features; i += kLanes)
+    store_vector(load_vector(sums + i) * shrink, sums + i);
+  softmax = {hn::GetLane(largest),
+             softmax.total * hn::GetLane(shrink) + hn::GetLane(hn::SumOfLanes(Floats(), total))};
 }
 
 const DecodingKernels& own_decoding_kernels() {

@@ -25,8 +25,8 @@ struct RunningSoftmax {
   float total;
 };
 
-/// Each query has a row of `features` in `queries` and `sums`, and one of kDecodedKeys in `scores`. Its results do
-/// not depend on which other queries are in the call.
+/// Each query has a row of `features` in `queries` and `sums`, and one of kDecodedKeys in `scores`. Its
+/// results do not depend on which other queries are in the call.
 struct DecodingKernels {
   void (*score)(const KeyTile& keys, const float* queries, int64_t count, float* scores);
   /// Turns one query's scores into weights, and rescales its sums.

@@ -39,9 +39,9 @@ HWY_INLINE void prefetch_after(const int32_t* line) {
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 
-// Byte products take half the instructions of float ones. A run of inputs becomes integers of 23 bits, in units
-// that follow from its largest, and each of their three bytes is multiplied by itself. That rounds about as much
-// as summing the run in float32 does.
+// Byte products take half the instructions of float ones. A run of inputs becomes integers of 23 bits, in
+// units that follow from its largest, and each of their three bytes is multiplied by itself. That rounds
+// about as much as summing the run in float32 does.
 
 using Words = hn::Vec<Integers>;
 using Halves = hn::Repartition<int16_t, Integers>;
@@ -66,8 +66,8 @@ HWY_INLINE Words scaled_pairs(hn::Vec<Halves> sums, int16_t factor) {
 #endif
 }
 
-/// Four inputs become a word for each digit, and one that is spare. The spare ones of a run's first eight hold
-/// its unit and its sum, which is multiplied by the zero point if the blocks have but one.
+/// Four inputs become a word for each digit, and one that is spare. The spare ones of a run's first eight
+/// hold its unit and its sum, which is multiplied by the zero point if the blocks have but one.
 void prepare_row(const FourBitPanel& panel, const float* input, int64_t k_size, float* row) {
   const hn::Full128<float> floats;
   const hn::Full128<int32_t> integers;
@@ -93,15 +93,19 @@ void prepare_row(const FourBitPanel& panel, const float* input, int64_t k_size, 
       const auto second = hn::NearestInt(hn::LoadU(floats, row + k + 4) * factor);
       sum += first + second;
       // This is the order of the low nibbles in a word of weights, and then of the high ones.
-      const hn::Vec128<int32_t> ordered[2] = {hn::InterleaveLower(integers, first, second), hn::InterleaveUpper(integers, first, second)};
+      const hn::Vec128<int32_t> ordered[2] = {hn::InterleaveLower(integers, first, second),
+                                              hn::InterleaveUpper(integers, first, second)};
       for (int64_t i = 0; i < 2; ++i) {
         const auto signs = hn::Set(integers, 0x8080);
-        const auto digits = hn::TableLookupBytes(hn::BitCast(bytes, (ordered[i] + signs) ^ signs), hn::Load(bytes, kByDigit));
+        const auto digits =
+            hn::TableLookupBytes(hn::BitCast(bytes, (ordered[i] + signs) ^ signs), hn::Load(bytes, kByDigit));
         hn::StoreU(hn::BitCast(floats, digits), floats, row + k + 4 * i);
       }
     }
-    row[kDigits] = hn::GetLane(most) / kLargestInteger + hn::GetLane(hn::SumOfLanes(floats, nan_unless_finite));
-    const int32_t total = hn::GetLane(hn::SumOfLanes(integers, sum)) * (panel.zeros == nullptr ? static_cast<int32_t>(panel.common_zero) : 1);
+    row[kDigits] =
+        hn::GetLane(most) / kLargestInteger + hn::GetLane(hn::SumOfLanes(floats, nan_unless_finite));
+    const int32_t total = hn::GetLane(hn::SumOfLanes(integers, sum)) *
+                          (panel.zeros == nullptr ? static_cast<int32_t>(panel.common_zero) : 1);
     std::memcpy(row + 4 + kDigits, &total, sizeof(total));
   }
 }
@@ -118,7 +122,8 @@ HWY_INLINE void multiply_runs(const FourBitPanel& panel, const float* row, float
   const int32_t* words = panel.words;
   for (int64_t line = 0; line < panel.blocks * kFourBitColumns; line += kFourBitColumns) {
     prefetch_after(reinterpret_cast<const int32_t*>(panel.scales + line));
-    for (const float* end = row + panel.block; row < end; row += kRun, words += kRun / kInWord * kFourBitColumns) {
+    for (const float* end = row + panel.block; row < end;
+         row += kRun, words += kRun / kInWord * kFourBitColumns) {
       for (int64_t column = 0; column < kFourBitColumns; column += 2 * kLanes) {
         hn::Vec<Halves> acc[2][kDigits];
         HWY_UNROLL(8)
@@ -144,11 +149,13 @@ HWY_INLINE void multiply_runs(const FourBitPanel& panel, const float* row, float
         for (int v = 0; v < 2; ++v) {
           const int64_t own = column + v * kLanes;
           Words of_zeros = word_at(row + 4 + kDigits);
-          if (panel.zeros != nullptr) of_zeros *= hn::ConvertTo(Integers(), load_vector(panel.zeros + line + own));
+          if (panel.zeros != nullptr)
+            of_zeros *= hn::ConvertTo(Integers(), load_vector(panel.zeros + line + own));
           const Words exact = scaled_pairs(acc[v][0], 1) + scaled_pairs(acc[v][1], 256) +
                               hn::ShiftLeft<16>(scaled_pairs(acc[v][2], 1)) - of_zeros;
           const Vector sum = hn::ConvertTo(Floats(), exact) * splat(row[kDigits]);
-          store_vector(hn::MulAdd(sum, load_vector(panel.scales + line + own), load_vector(sums + own)), sums + own);
+          store_vector(hn::MulAdd(sum, load_vector(panel.scales + line + own), load_vector(sums + own)),
+                       sums + own);
         }
       }
     }
@@ -157,7 +164,8 @@ HWY_INLINE void multiply_runs(const FourBitPanel& panel, const float* row, float
 
 void multiply_row(const FourBitPanel& panel, const float* row, float* sums) {
   std::fill_n(sums, kFourBitColumns, 0);
-  panel.block < kLongestRun ? multiply_runs<kLongestRun / 2>(panel, row, sums) : multiply_runs<kLongestRun>(panel, row, sums);
+  panel.block < kLongestRun ? multiply_runs<kLongestRun / 2>(panel, row, sums)
+                            : multiply_runs<kLongestRun>(panel, row, sums);
 }
 
 #else
@@ -177,8 +185,10 @@ void multiply_row(const FourBitPanel& panel, const float* row, float* sums) {
       const Vector zero = zeros_at(panel, line + column);
       Vector sum = splat(0);
       HWY_UNROLL(8)
-      for (int i = 0; i < kInWord; ++i) sum = hn::MulAdd(splat(row[k + i]), centred_weight(word, i, zero), sum);
-      store_vector(hn::MulAdd(sum, load_vector(panel.scales + line + column), load_vector(sums + column)), sums + column);
+      for (int i = 0; i < kInWord; ++i)
+        sum = hn::MulAdd(splat(row[k + i]), centred_weight(word, i, zero), sum);
+      store_vector(hn::MulAdd(sum, load_vector(panel.scales + line + column), load_vector(sums + column)),
+                   sums + column);
     }
   }
 }
@@ -195,7 +205,8 @@ void unpack_columns(const FourBitPanel& panel, int64_t column, int64_t width, fl
       for (int64_t k = block * panel.block; k < (block + 1) * panel.block; k += kInWord) {
         const auto word = hn::LoadU(Integers(), panel.words + k / kInWord * kFourBitColumns + column + own);
         HWY_UNROLL(8)
-        for (int i = 0; i < kInWord; ++i) store_vector(centred_weight(word, i, zero) * scale, lines + (k + i) * width + own);
+        for (int i = 0; i < kInWord; ++i)
+          store_vector(centred_weight(word, i, zero) * scale, lines + (k + i) * width + own);
       }
     }
   }

@@ -85,8 +85,8 @@ void add_with_merge(plan::Builder& builder, const Attention& attention, int spli
   const ir::ValueId sums = builder.workspace(DataType::f32, {batches, domain[1], domain[2]});
   const ir::ValueId totals = builder.workspace(DataType::f32, {batches, domain[1], 2});
   add_step({{sums, at, Attention::sum()},
-                 {totals, {at[0], at[1], 0}, Attention::total(), eq(at[2], 0)},
-                 {totals, {at[0], at[1], 1}, Attention::largest(), eq(at[2], 0)}});
+            {totals, {at[0], at[1], 0}, Attention::total(), eq(at[2], 0)},
+            {totals, {at[0], at[1], 1}, Attention::largest(), eq(at[2], 0)}});
 
   const Expr from = ir::axis(0, domain[0]) * splits + ir::axis(3, splits);
   const ir::Graph& graph = builder.graph();

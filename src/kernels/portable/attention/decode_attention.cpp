@@ -1,5 +1,5 @@
-// shared.decode_attention: flash decoding, which is attention of up to eight queries with the keys split among
-// workgroups. It also rotates the queries, and adds the new keys and values to their caches.
+// shared.decode_attention: flash decoding, which is attention of up to eight queries with the keys split
+// among workgroups. It also rotates the queries, and adds the new keys and values to their caches.
 //
 // Tiling: a few neighbouring threads, a slot, take one key at a time, with eight features each. Every slot
 // keeps an online softmax of its own, so the loop over the keys has no barrier. The splits take tiles of keys
@@ -53,13 +53,19 @@ struct DecodeSchedule {
 class DecodeWriter {
  public:
   /// `decoding` is flattened, and its attention's stores have a batch for each split.
-  DecodeWriter(codegen::Writer& writer, const Target& target, const match::Decoding& decoding, const DecodeSchedule& schedule)
-      : w_(writer), target_(target), attention_(decoding.attention), new_rows_(decoding.new_rows), s_(schedule) {
+  DecodeWriter(codegen::Writer& writer, const Target& target, const match::Decoding& decoding,
+               const DecodeSchedule& schedule)
+      : w_(writer),
+        target_(target),
+        attention_(decoding.attention),
+        new_rows_(decoding.new_rows),
+        s_(schedule) {
     batch_ = w_.let_below(w_.group() / s_.splits, attention_.batches());
     split_ = w_.let_below(w_.group() % s_.splits, s_.splits);
     slot_ = w_.let_below(w_.thread() / s_.slot_threads, s_.slots());
     first_feature_ = w_.let_below(w_.thread() % s_.slot_threads, s_.slot_threads) * kOwnFeatures;
-    end_ = w_.let(substitute(attention_.key_end, ir::Variable::axis, {batch_, max(attention_.queries() - 1, 0)}));
+    end_ = w_.let(
+        substitute(attention_.key_end, ir::Variable::axis, {batch_, max(attention_.queries() - 1, 0)}));
     if (new_rows_) start_ = w_.let(substitute(new_rows_->start, ir::Variable::axis, {batch_}));
     staged_ = w_.shared(4 * s_.staged_floats());
   }
@@ -115,8 +121,9 @@ class DecodeWriter {
 
   Expr exp_of(const Expr& score, const Expr& largest) const {
     const Expr x = score - shift_for(largest);
-    return w_.let(attention_.type() == DataType::f32 ? make(ir::Op::exp, {x})
-                                                     : make(ir::Op::quick_exp2, {x * number(std::numbers::log2e)}));
+    return w_.let(attention_.type() == DataType::f32
+                      ? make(ir::Op::exp, {x})
+                      : make(ir::Op::quick_exp2, {x * number(std::numbers::log2e)}));
   }
 
   Key cached_key(const Expr& round, int i) const {
@@ -182,14 +189,17 @@ class DecodeWriter {
       return w_.let(guarded(wanted, substitute(expr, ir::Variable::axis, {batch_, row, feature})));
     };
     for_each_element(s_.queries, [&](const Expr& row, const Expr& feature) {
-      put(row, feature, at(attention_.query.element, row, feature, lt(row, attention_.queries()) & lt(feature, attention_.features())));
+      put(row, feature,
+          at(attention_.query.element, row, feature,
+             lt(row, attention_.queries()) & lt(feature, attention_.features())));
     });
     w_.when(new_rows_ ? has_new_rows() : ir::boolean(false), [&] {
       for_each_element(s_.new_rows, [&](const Expr& row, const Expr& feature) {
         std::vector<ir::Store> all;
         for (const int side : {0, 1}) {
           ir::Store store = new_rows_->stores.at(side);
-          const Expr wanted = lt(row, new_rows_->count) & lt(feature, (side == 0 ? attention_.key : attention_.value).shape[2]);
+          const Expr wanted = lt(row, new_rows_->count) &
+                              lt(feature, (side == 0 ? attention_.key : attention_.value).shape[2]);
           store.element = w_.let(cast(w_.buffer(store.value).type, at(store.element, row, feature, wanted)));
           put(s_.queries + side * s_.new_rows + row, feature, store.element);
           append_stores_at(all, {store}, {batch_, row, feature}, {}, wanted);
@@ -203,7 +213,8 @@ class DecodeWriter {
   Exprs staged_features(const Expr& row) const {
     Exprs features;
     for (int i = 0; i < kOwnFeatures; i += 4)
-      std::ranges::copy(w_.load(staged_, DataType::f32, row * s_.width() + first_feature_ + i, 4), std::back_inserter(features));
+      std::ranges::copy(w_.load(staged_, DataType::f32, row * s_.width() + first_feature_ + i, 4),
+                        std::back_inserter(features));
     return features;
   }
 
@@ -227,8 +238,10 @@ class DecodeWriter {
       Expr largest = before;
       Exprs scores;
       for (const Key& key : keys) {
-        const Expr placed = substitute(attention_.score, ir::Variable::axis, {batch_, min(row, attention_.queries() - 1), key.position});
-        const Expr score = substitute(placed, ir::Variable::result, {products[row * keys.size() + scores.size()]});
+        const Expr placed = substitute(attention_.score, ir::Variable::axis,
+                                       {batch_, min(row, attention_.queries() - 1), key.position});
+        const Expr score =
+            substitute(placed, ir::Variable::result, {products[row * keys.size() + scores.size()]});
         largest = larger(largest, scores.emplace_back(w_.let(guarded(key.exists, score, number(-INFINITY)))));
       }
       largest = w_.let(largest);
@@ -245,13 +258,16 @@ class DecodeWriter {
     }
   }
 
-  Expr partial_at(const Expr& subgroup, const Expr& query) const { return (subgroup * s_.queries + query) * s_.partial_pitch(); }
+  Expr partial_at(const Expr& subgroup, const Expr& query) const {
+    return (subgroup * s_.queries + query) * s_.partial_pitch();
+  }
 
   /// Merges the slots of each subgroup, into shared memory.
   codegen::Memory stage_partials() const {
     const codegen::Memory partials = w_.shared(4 * s_.partial_floats());
     const ReductionGroup slots = {s_.subgroup_threads / s_.slot_threads, s_.slot_threads};
-    const ir::Reduce maximum = {.combine = {larger(ir::local(0, DataType::f32), ir::local(1, DataType::f32))}};
+    const ir::Reduce maximum = {
+        .combine = {larger(ir::local(0, DataType::f32), ir::local(1, DataType::f32))}};
     std::vector<Exprs> merged;
     for (const Query& query : queries_) {
       const Expr own = w_.get(query.largest);
@@ -266,8 +282,10 @@ class DecodeWriter {
       for (size_t row = 0; row < merged.size(); ++row) {
         const Expr start = partial_at(w_.thread() / s_.subgroup_threads, row);
         const std::span<const Expr> values = merged[row];
-        for (int i = 0; i < kOwnFeatures; i += 4) w_.store(partials, DataType::f32, start + first_feature_ + i, values.subspan(i, 4));
-        w_.when(eq(first_feature_, 0), [&] { w_.store(partials, DataType::f32, start + s_.width(), values.last(2)); });
+        for (int i = 0; i < kOwnFeatures; i += 4)
+          w_.store(partials, DataType::f32, start + first_feature_ + i, values.subspan(i, 4));
+        w_.when(eq(first_feature_, 0),
+                [&] { w_.store(partials, DataType::f32, start + s_.width(), values.last(2)); });
       }
     });
     w_.barrier();
@@ -286,11 +304,13 @@ class DecodeWriter {
       Expr total = number(0);
       for (size_t subgroup = 0; subgroup < statistics.size(); ++subgroup) {
         const Expr rescale = exp_of(statistics[subgroup][1], largest);
-        sum = w_.let(sum + w_.load(partials, DataType::f32, partial_at(subgroup, row) + feature, 1)[0] * rescale);
+        sum = w_.let(sum +
+                     w_.load(partials, DataType::f32, partial_at(subgroup, row) + feature, 1)[0] * rescale);
         total = w_.let(total + statistics[subgroup][0] * rescale);
       }
       std::vector<ir::Store> all;
-      append_stores_at(all, attention_.stores, {batch_ * s_.splits + split_, row, feature}, {sum, total, largest},
+      append_stores_at(all, attention_.stores, {batch_ * s_.splits + split_, row, feature},
+                       {sum, total, largest},
                        lt(row, attention_.queries()) & lt(feature, attention_.value_features()));
       store_together(w_, all);
     });
@@ -314,7 +334,8 @@ class DecodeWriter {
 void add_decode_step(plan::Builder& builder, match::Decoding decoding, const DecodeSchedule& schedule) {
   StepBuilder step(builder);
   match::Attention& attention = decoding.attention;
-  for (Expr* expr : {&attention.query.element, &attention.key.element, &attention.value.element, &attention.score, &attention.key_end})
+  for (Expr* expr : {&attention.query.element, &attention.key.element, &attention.value.element,
+                     &attention.score, &attention.key_end})
     *expr = step.flatten(*expr);
   attention.stores = step.flatten(attention.stores);
   if (auto& rows = decoding.new_rows) {
@@ -332,14 +353,17 @@ DecodeSchedule decode_schedule_for(plan::Site& site, const match::Decoding& deco
   const auto widest = static_cast<unsigned>(std::max(attention.features(), attention.value_features()));
   DecodeSchedule s = {static_cast<int>(attention.queries().bounds().max),
                       decoding.new_rows ? static_cast<int>(decoding.new_rows->count.bounds().max) : 0,
-                      static_cast<int>(std::bit_ceil(widest / kOwnFeatures)), std::min(site.target.subgroup_size, 64), 256};
+                      static_cast<int>(std::bit_ceil(widest / kOwnFeatures)),
+                      std::min(site.target.subgroup_size, 64), 256};
   while (s.threads > 64 && !s.fits(site.target)) s.threads /= 2;
   s.threads = static_cast<int>(site.knob("threads", s.threads, {64, 128, 256, 512}));
-  s.keys_in_slot = static_cast<int>(site.knob("keys", schedule_figure(site.target, "decode_attention/keys"), {1, 2, 4}));
+  s.keys_in_slot =
+      static_cast<int>(site.knob("keys", schedule_figure(site.target, "decode_attention/keys"), {1, 2, 4}));
   // A split of fewer tiles does not repay the step that merges the splits.
   constexpr int kFewestTiles = 2;
-  const int64_t splits = std::min<int64_t>({site.target.processors / std::max<int64_t>(attention.batches().bounds().max, 1),
-                                            attention.keys().bounds().max / s.tile_keys() / kFewestTiles, 32});
+  const int64_t splits =
+      std::min<int64_t>({site.target.processors / std::max<int64_t>(attention.batches().bounds().max, 1),
+                         attention.keys().bounds().max / s.tile_keys() / kFewestTiles, 32});
   const auto usual = splits < 4 ? 1 : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(splits)));
   s.splits = static_cast<int>(site.knob("key_pieces", usual, {1, 2, 4, 8, 16, 32}));
   return s;
@@ -349,9 +373,11 @@ DecodeSchedule decode_schedule_for(plan::Site& site, const match::Decoding& deco
 
 plan::Answer offer_decode_attention(plan::Site& site) {
   const auto decoding = match::decoding_from(site.graph, site.uses, site.id, kMostDecodedQueries);
-  if (!decoding) return plan::Decline{"not the start of an attention of up to 8 queries for each head of keys"};
+  if (!decoding)
+    return plan::Decline{"not the start of an attention of up to 8 queries for each head of keys"};
   const match::Attention& attention = decoding->attention;
-  if (attention.features() % kOwnFeatures != 0 || attention.value_features() % kOwnFeatures != 0 || attention.queries().is(0))
+  if (attention.features() % kOwnFeatures != 0 || attention.value_features() % kOwnFeatures != 0 ||
+      attention.queries().is(0))
     return plan::Decline{"its heads are not whole vectors"};
   const DecodeSchedule s = decode_schedule_for(site, *decoding);
   if (s.slot_threads > s.subgroup_threads || !s.fits(site.target))
@@ -364,15 +390,17 @@ plan::Answer offer_decode_attention(plan::Site& site) {
       add_decode_step(builder, part, s);
     });
   };
-  const double groups = plan::groups_per_processor(plan::count_of({attention.batches(), s.splits}), site.target);
+  const double groups =
+      plan::groups_per_processor(plan::count_of({attention.batches(), s.splits}), site.target);
   const double rounds = plan::count_of({ceil_div(attention.keys(), s.tile_keys() * s.splits)});
-  return plan::Offer{.also_covers = attention.later_nodes,
-                     .build = build,
-                     .work = {.steps = s.splits > 1 ? 2 : 1,
-                              .counts = {{"multiply_adds", groups * rounds * s.tile_keys() * s.queries * 2 * s.width()},
-                                         {"groups", groups},
-                                         {"serial", rounds}}},
-                     .takes_updates = true};
+  return plan::Offer{
+      .also_covers = attention.later_nodes,
+      .build = build,
+      .work = {.steps = s.splits > 1 ? 2 : 1,
+               .counts = {{"multiply_adds", groups * rounds * s.tile_keys() * s.queries * 2 * s.width()},
+                          {"groups", groups},
+                          {"serial", rounds}}},
+      .takes_updates = true};
 }
 
 }  // namespace nnpass::portable

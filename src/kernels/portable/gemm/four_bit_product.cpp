@@ -1,5 +1,5 @@
-// shared.four_bit_product: weight-only int4 GEMV, for up to 16 rows, with the norm before it and the gate after
-// it. The weights stay packed in memory and are dequantised in registers.
+// shared.four_bit_product: weight-only int4 GEMV, for up to 16 rows, with the norm before it and the gate
+// after it. The weights stay packed in memory and are dequantised in registers.
 //
 // Tiling: a workgroup computes one panel of 16 columns of each matrix, for up to four rows. Slices of 32
 // threads take its K tiles round-robin. In a K tile, a thread has 32 weights of each of two columns.
@@ -37,7 +37,7 @@ struct FourBitProduct {
   ir::Node gemm;
   std::vector<match::FourBitWeights> matrices;
   int threads = 0;
-  int rows = 1;  ///< Of one workgroup.
+  int rows = 1;   ///< Of one workgroup.
   int ahead = 1;  ///< The K tiles that a thread loads at once.
 
   int slices() const { return threads / kSliceThreads; }
@@ -96,7 +96,8 @@ class FourBitWriter {
     for (const Expr& term : product_.norm ? product_.norm->terms : std::vector<Expr>()) step_.flatten(term);
     step_.flatten(product_.norm ? product_.norm->normalized.element : input().element);
     stores_ = step_.flatten(product_.gemm.stores);
-    return step_.begin("four_bit_product", weights().panels * ceil_div(all_rows(), product_.rows), product_.threads);
+    return step_.begin("four_bit_product", weights().panels * ceil_div(all_rows(), product_.rows),
+                       product_.threads);
   }
 
   std::vector<Fetched> fetch(const Expr& round) {
@@ -109,7 +110,8 @@ class FourBitWriter {
         for (int k = 0; k < 2 * kOwnWeights; k += kWeightsInWord) {
           const Expr column = panel_ * kPanelColumns + k / kOwnWeights * (kPanelColumns / 2) + column_;
           const Expr depth = (k_tile.number * kQuarters + quarter_) * kOwnWeights + k % kOwnWeights;
-          for (const Expr& part : {matrix.word(column, depth), matrix.scale(column, depth), matrix.zero(column, depth)})
+          for (const Expr& part :
+               {matrix.word(column, depth), matrix.scale(column, depth), matrix.zero(column, depth)})
             k_tile.parts.push_back(step_.flatten(part));
         }
       }
@@ -132,7 +134,8 @@ class FourBitWriter {
         std::vector<Expr> elements;
         for (int i = 0; i < kRun; ++i) {
           const Expr k = run * kRun + i;
-          const Expr there = guarded(lt(k, input().shape[2]), substitute(expr, ir::Variable::axis, {row_at(row), k}));
+          const Expr there =
+              guarded(lt(k, input().shape[2]), substitute(expr, ir::Variable::axis, {row_at(row), k}));
           elements.push_back(substitute(step_.flatten(there), ir::Variable::result, results));
         }
         return load_together(w_, std::move(elements));
@@ -141,17 +144,20 @@ class FourBitWriter {
         const codegen::Variable sum = w_.variable(zero());
         w_.loop(passes, [&](const Expr& pass) {
           Expr total = w_.get(sum);
-          for (const Expr& element : evaluated(term, pass * product_.threads + w_.thread())) total = total + element;
+          for (const Expr& element : evaluated(term, pass * product_.threads + w_.thread()))
+            total = total + element;
           w_.set(sum, total);
         });
-        results.push_back(all_reduce(w_, step_.target(), {product_.threads}, ir::Reduce::sum({}, term), {w_.get(sum)})[0]);
+        results.push_back(
+            all_reduce(w_, step_.target(), {product_.threads}, ir::Reduce::sum({}, term), {w_.get(sum)})[0]);
       }
       w_.loop(passes, [&](const Expr& pass) {
         const Expr run = pass * product_.threads + w_.thread();
         w_.when(lt(run, runs), [&] {
           const std::vector<Expr> elements = evaluated(norm.normalized.element, run);
           const Expr start = row * product_.staged_row() + run / 4 * kStagedPitch + run % 4 * kRun;
-          for (int i = 0; i < kRun; i += 4) w_.store(staged_, DataType::f32, start + i, std::span(elements).subspan(i, 4));
+          for (int i = 0; i < kRun; i += 4)
+            w_.store(staged_, DataType::f32, start + i, std::span(elements).subspan(i, 4));
         });
       });
     }
@@ -205,7 +211,8 @@ class FourBitWriter {
     };
     w_.when(eq(quarter_, 0), [&] {
       for (size_t i = 0; i < sums.size(); ++i)
-        w_.store(partials, DataType::f32, place(slice_, i / 2, i % 2 * (kPanelColumns / 2) + column_), {&sums[i], 1});
+        w_.store(partials, DataType::f32, place(slice_, i / 2, i % 2 * (kPanelColumns / 2) + column_),
+                 {&sums[i], 1});
     });
     w_.barrier();
     w_.when(lt(w_.thread(), product_.rows * kPanelColumns), [&] {
@@ -245,7 +252,8 @@ void choose_four_bit_schedule(plan::Site& site, FourBitProduct& product) {
   const auto matrices = static_cast<int>(product.matrices.size());
   product.rows = static_cast<int>(std::clamp<int64_t>(product.gemm.domain[1].bounds().max, 1,
                                                       schedule_figure(target, "four_bit_product/rows")));
-  const int most_ahead = std::max(schedule_figure(target, "four_bit_product/ahead") / matrices / product.rows, 1);
+  const int most_ahead =
+      std::max(schedule_figure(target, "four_bit_product/ahead") / matrices / product.rows, 1);
   int threads = 128;
   while (threads < std::min(target.max_workgroup_size, 512) && threads / kSliceThreads < weights.k_tiles &&
          weights.panels * threads < int64_t{target.processors} * 768)
@@ -264,9 +272,11 @@ plan::Answer offer_four_bit_product(plan::Site& site) {
     return plan::Decline{"not a product of up to 16 rows with one matrix of 4-bit blocks"};
   if (auto decline = lacks_types_for(site)) return *std::move(decline);
   FourBitProduct product = {chain->norm, match::as_batched_gemm(chain->products[0])};
-  for (const ir::Node& node : chain->products) product.matrices.push_back(*match::as_four_bit(site.graph, node));
+  for (const ir::Node& node : chain->products)
+    product.matrices.push_back(*match::as_four_bit(site.graph, node));
   choose_four_bit_schedule(site, product);
-  if (product.threads > site.target.max_workgroup_size || product.shared_bytes(site.target) > site.target.max_shared_bytes)
+  if (product.threads > site.target.max_workgroup_size ||
+      product.shared_bytes(site.target) > site.target.max_shared_bytes)
     return plan::Decline{"the workgroup needs too many threads or too much shared memory"};
   return plan::Offer{.also_covers = chain->later_nodes,
                      .build = [product](plan::Builder& builder) { FourBitWriter(builder, product).write(); },
