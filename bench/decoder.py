@@ -28,7 +28,7 @@ class Writer:
         self.constants.append(numpy_helper.from_array(value, f"c{len(self.constants)}"))
         return self.constants[-1].name
 
-    def node(self, op: str, *inputs: str, outputs: list[str] | None = None, **attributes: Any) -> str:
+    def node(self, op: str, *inputs: str, outputs: list[str] | None = None, **attributes: str | float) -> str:
         outputs = outputs or [f"v{len(self.nodes)}"]
         self.nodes.append(helper.make_node(op, inputs, outputs, f"{op}{len(self.nodes)}", **attributes))
         return outputs[0]

@@ -10,14 +10,14 @@ import statistics
 import sys
 from typing import Any
 
-import decoder
 import numpy as np
 import onnx
 import torch
-from decoder import BLOCK, HEAD, HEADS, KEY_HEADS, Arrays
 from onnx import numpy_helper
 
+import decoder
 import nnpass
+from decoder import BLOCK, HEAD, HEADS, KEY_HEADS, Arrays
 
 PLACES, PROMPT, MOST_ERROR = 4096, 512, 1e-2
 # The new tokens, and the earlier ones.
@@ -29,7 +29,7 @@ def four_bit_product(x: torch.Tensor, packed: torch.Tensor, scales: torch.Tensor
     return x @ (levels * scales[:, None]).reshape(len(packed), -1).T
 
 
-def attention(packed: torch.Tensor, *others: Any) -> torch.Tensor:
+def attention(packed: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
     _, _, keys, values, _, total, cosines, sines = others
     tokens, end = packed.shape[1], int(total)
     start = end - tokens

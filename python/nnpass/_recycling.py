@@ -1,7 +1,7 @@
 """Memory for large outputs that is used again once their arrays are gone.
 
-The system's allocator gives such blocks back at once, and each fresh page costs a fault. For a language model's
-caches, that took longer than all else in a token.
+The system's allocator gives such blocks back at once, and each fresh page costs a fault. For a language
+model's caches, that took longer than all else in a token.
 """
 
 import collections

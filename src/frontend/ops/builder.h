@@ -34,6 +34,9 @@ struct Binding {
   std::shared_ptr<void> hold;  ///< See Stages::hold.
   /// In place of a tensor.
   std::shared_ptr<const std::vector<Binding>> sequence;
+  SmallFloat small_float = SmallFloat::none;
+
+  ElementType element_type() const { return {as_tensor().type, four_bit, small_float}; }
 
   /// Refuses a sequence.
   const Operand& as_tensor() const {

@@ -34,8 +34,8 @@ class AttentionTask final : public plan::HostTask {
         scale_(attention.plain_scale()),
         width_(kernels_.panel_width(attention.queries().bounds().max)),
         queries_(builder, signature, attention.query, 1),
-        keys_(builder, signature, attention.key, 1),
-        values_(builder, signature, attention.value, kernels_.lanes),
+        keys_(builder, signature, attention.key, 1, attention.queries()),
+        values_(builder, signature, attention.value, kernels_.lanes, attention.queries()),
         tapes_(isa, signature, attention, {2, 1}) {}
 
   int64_t pieces(std::span<const int64_t> sizes) const override {

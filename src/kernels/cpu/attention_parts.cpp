@@ -24,9 +24,9 @@ std::vector<ir::Store> flattened(plan::Signature& signature, std::vector<ir::Sto
 }  // namespace
 
 FeatureRows::FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand,
-                         int64_t lanes)
+                         int64_t lanes, const ir::Expr& readers)
     : features_(*operand.shape[2].as_int()) {
-  if (try_in_place(builder, signature, operand, lanes)) return;
+  if (try_in_place(builder, signature, operand, lanes, readers)) return;
   const ir::Shape shape = {operand.shape[0], operand.shape[1], ceil_div(operand.shape[2], lanes) * lanes};
   const ir::Index at = axes(shape);
   const ir::ValueId copy =
@@ -51,7 +51,7 @@ FeatureRows::View FeatureRows::rows(const FloatOps& floats, const plan::HostTask
 }
 
 bool FeatureRows::try_in_place(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand,
-                               int64_t lanes) {
+                               int64_t lanes, const ir::Expr& readers) {
   const ir::Expr& load = operand.element;
   if (load.op() != ir::Op::load || !condition_of(load).is(1)) return false;
   const DataType type = builder.graph().values[load.id()].type;
@@ -60,6 +60,9 @@ bool FeatureRows::try_in_place(plan::Builder& builder, plan::Signature& signatur
   const ir::Expr start = substitute(offset, ir::Variable::axis, {ir::Expr(), 0, 0});
   const auto within = as_affine(offset - start, operand.shape);
   if (!within || start.has_load() || !within->strides[2].is(1)) return false;
+  // Rows with other heads between them defeat the prefetcher, which soon costs more than a copy.
+  constexpr int64_t kMostReadersInPlace = 256;
+  if (readers.bounds().min > kMostReadersInPlace && !within->strides[1].is(features_)) return false;
   buffer_ = signature.read(load.id());
   is_float16_ = type == DataType::f16;
   pitch_ = within->strides[1];

@@ -11,7 +11,9 @@ namespace nnpass::cpu {
 /// An operand as float32 rows of features, which can be read up to a multiple of `lanes`.
 class FeatureRows {
  public:
-  FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand, int64_t lanes);
+  /// Each row is read once for every few of the `readers`.
+  FeatureRows(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand, int64_t lanes,
+              const ir::Expr& readers = 1);
 
   struct View {
     const float* data;
@@ -24,7 +26,7 @@ class FeatureRows {
 
  private:
   bool try_in_place(plan::Builder& builder, plan::Signature& signature, const ir::Operand& operand,
-                    int64_t lanes);
+                    int64_t lanes, const ir::Expr& readers);
 
   int64_t features_;
   bool is_float16_ = false;

@@ -228,13 +228,15 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   problem->reads_partial_chunks = !problem->is_int8();
   if (problem->conv.groups > kLargestGridHeight) return plan::Decline{"too many groups"};
 
-  const std::vector<GemmProblem> forms = gemm_forms(*problem, uses_wgmma);
+  auto int4_weights = match::as_four_bit(site.graph, node);
+  if (int4_weights && (int4_weights->block < kWeightsInChunk || byte_size(problem->type()) != 2))
+    int4_weights.reset();
+  if (getenv("NNPASS_SCRATCH")) int4_weights.reset();  // EXPERIMENT
+  std::vector<GemmProblem> forms = gemm_forms(*problem, uses_wgmma);
+  for (GemmProblem& form : forms) form.has_int4_weights = int4_weights.has_value();
   ConvGemm kernel = {*problem, choose_schedule(site, forms)};
   if (const auto obstacle = kernel.schedule.obstacle(site.target)) return plan::Decline{*obstacle};
-  if (const auto weights = match::as_four_bit(site.graph, node);
-      weights && weights->block >= kWeightsInChunk && byte_size(problem->type()) == 2 &&
-      kernel.schedule.k_tile_chunks % 4 == 0 && !getenv("NNPASS_SCRATCH"))  // EXPERIMENT
-    kernel.int4_weights = weights;
+  if (kernel.schedule.k_tile_chunks % 4 == 0) kernel.int4_weights = int4_weights;
   kernel.prefetches = uses_wgmma && problem->spatial_rank() == 0 && problem->conv.groups == 1 &&
                       (kernel.int4_weights || site.graph.is_constant(problem->conv.weights.element));
   if (!forms[0].is_pointwise) kernel.reads_through_l1 = site.knob("through_l1", 1, {0, 1}) != 0;

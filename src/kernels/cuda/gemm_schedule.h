@@ -36,6 +36,8 @@ struct GemmProblem {
   bool is_small_matrix = false;
   bool uses_wgmma = false;
   bool has_clusters = false;
+  /// Each block dequantises the 4-bit weights of its tile.
+  bool has_int4_weights = false;
 
   /// How many rows past the end of a tile its last tap reads.
   int halo() const { return (shared_taps - 1) * tap_distance / phases; }
