@@ -194,6 +194,16 @@ def test_values_stay_on_the_device(device):
     np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], 8 * inputs["x"])
 
 
+def test_a_session_may_be_given_every_device_as_genai_does():
+    nnpass.ort.device()
+    settings = onnxruntime.SessionOptions()
+    settings.add_provider_for_devices([d for d in onnxruntime.get_ep_devices() if d.ep_name == "nnpass"], {})
+    inputs = {"x": floats(2, 6)}
+    model = model_of([node("Add", "x,x")], inputs, ["y"])
+    session = onnxruntime.InferenceSession(model.SerializeToString(), settings, enable_fallback=False)
+    expect_as_on_cpu(session, model, inputs)
+
+
 def test_a_plugin_and_a_pin_are_options():
     plugin = PROGRAM.parents[1] / "lib/libtied_a.so"
     if not plugin.exists() and not os.environ.get("CI"):

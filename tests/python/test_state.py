@@ -54,6 +54,12 @@ def test_a_cache_is_right_in_place_and_apart(totals, tokens, device):
     assert_agree({name: np.asarray(y) for name, y in results.items()}, expected)
 
 
+def test_a_long_cache_is_copied_and_cleared_on_the_cpu():
+    inputs = attention_inputs([7, 33], places=5000)
+    model = attention_model(inputs)
+    assert_agree(nnpass.compile(model, "cpu").run(inputs), peer_outputs(model, inputs))
+
+
 @pytest.mark.parametrize("options", [{}, {"without": "chains"}], ids=["fused", "apart"])
 def test_unused_places_may_hold_anything(options, device):
     inputs = attention_inputs([7, 9])
@@ -177,3 +183,14 @@ def test_values_and_slices(device):
         bindings.set_slice(index, 2)
         bindings.run()
     assert_agree({"y": bindings.output("y").numpy()}, peer_outputs(model, inputs))
+
+
+def test_a_large_output_s_memory_is_used_again_only_once_no_view_is_left():
+    x = np.ones((256, 256), np.float32)
+    program = nnpass.compile(model_of([node("Neg", "x")], {"x": x}, "y"), "cpu")
+    row = program.run({"x": x})["y"][0]
+    address = row.ctypes.data
+    other = program.run({"x": 2 * x})["y"]
+    assert other.ctypes.data != address and (row == -1).all()
+    del row
+    assert program.run({"x": x})["y"].ctypes.data == address

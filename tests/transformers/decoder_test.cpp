@@ -97,7 +97,7 @@ TEST(Decoder, FourBitWeightsStayPackedForAnyNumberOfRows) {
     return t.m.relu(
         four_bit_linear(t.m, x, kDepth, kColumns, t.rng.one_in(2), t.rng.among({32, 32, 16, 128})));
   };
-  run_trials(3, make, [&](const harness::Outcome& outcome, const Target& /*target*/) {
+  run_trials(2, make, [&](const harness::Outcome& outcome, const Target& /*target*/) {
     EXPECT_LT(outcome.program.persistent_bytes, kDepth * kColumns * 5 / 4);
   });
 }

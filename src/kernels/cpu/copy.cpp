@@ -35,7 +35,8 @@ class CopyTask final : public plan::HostTask {
         places_(isa, signature, {.outputs = {runs.from, runs.to, signature.flatten(runs.copied)}}) {}
 
   int64_t pieces(std::span<const int64_t> sizes) const override {
-    return evaluate(element_count(runs_.outer), sizes) * ceil_div(evaluate(runs_.length, sizes), kInPiece);
+    return evaluate(ir::element_count(runs_.outer), sizes) *
+           ceil_div(evaluate(runs_.length, sizes), kInPiece);
   }
   int64_t thread_bytes() const override { return places_.frame_bytes(); }
 
@@ -80,10 +81,10 @@ std::optional<Runs> runs_from(const plan::Builder& builder, const ir::Node& map,
   const auto end = match::end_along(condition_of(store.element), map.domain, axis);
   if (!end) return std::nullopt;
   const Runs runs = {{map.domain.begin(), map.domain.begin() + axis},
-                     element_count(inner),
+                     ir::element_count(inner),
                      builder.layout(store.element.id()).offset(index_of(store.element)) - within,
                      builder.layout(store.value).offset(store.index) - within,
-                     *end * element_count({inner.begin() + 1, inner.end()})};
+                     *end * ir::element_count({inner.begin() + 1, inner.end()})};
   const auto is_start = [&](const ir::Expr& offset) {
     return offset.axes_used() >> axis == 0 && !offset.has_load();
   };
