@@ -21,9 +21,6 @@ bool asks_for(const Dispatch& dispatch, int64_t kind) {
 int64_t weight_bytes(const BufferUse& use) { return use.memory == Memory::persistent ? use.bytes : 0; }
 
 void link_streams(Program& program) {
-  const int64_t kLead = int64_t{getenv("NNPASS_D") ? atoi(getenv("NNPASS_D")) : 20} << 20;  // EXPERIMENT
-  const int64_t kMostInStep = int64_t{getenv("NNPASS_C") ? atoi(getenv("NNPASS_C")) : 12}
-                              << 20;  // EXPERIMENT
   int64_t fetched = 0;
   for (Step& step : program.steps) {
     auto* dispatch = std::get_if<Dispatch>(&step.launch);
@@ -33,7 +30,7 @@ void link_streams(Program& program) {
     for (const BufferUse& use : step.buffers)
       own_end = std::max(own_end, weight_bytes(use) > 0 ? round_up(use.offset + use.bytes, kAlignment) : 0);
     const int64_t first = std::max(fetched, own_end);
-    fetched = std::max(first, std::min({own_end + kLead, first + kMostInStep, program.persistent_bytes}));
+    fetched = std::max(first, std::min(own_end + kMostPrefetched, program.persistent_bytes));
     if (fetched > first && will_prefetch(*dispatch, program)) {
       ahead.offset = first;
       ahead.bytes = fetched - first;

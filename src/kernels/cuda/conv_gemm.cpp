@@ -228,11 +228,13 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   problem->reads_partial_chunks = !problem->is_int8();
   if (problem->conv.groups > kLargestGridHeight) return plan::Decline{"too many groups"};
 
-  auto int4_weights = match::as_four_bit(site.graph, node);
-  if (int4_weights && (int4_weights->block < kWeightsInChunk || byte_size(problem->type()) != 2))
-    int4_weights.reset();
-  if (getenv("NNPASS_SCRATCH")) int4_weights.reset();  // EXPERIMENT
   std::vector<GemmProblem> forms = gemm_forms(*problem, uses_wgmma);
+  // Each tile of rows dequantises the weights again. With more, a step that does it once takes less.
+  constexpr int64_t kMostRowsForInt4 = 256;
+  auto int4_weights = match::as_four_bit(site.graph, node);
+  if (int4_weights && (int4_weights->block < kWeightsInChunk || byte_size(problem->type()) != 2 ||
+                       forms[0].rows > kMostRowsForInt4))
+    int4_weights.reset();
   for (GemmProblem& form : forms) form.has_int4_weights = int4_weights.has_value();
   ConvGemm kernel = {*problem, choose_schedule(site, forms)};
   if (const auto obstacle = kernel.schedule.obstacle(site.target)) return plan::Decline{*obstacle};

@@ -137,7 +137,6 @@ struct FewRows {
     writer.constant("Warps", warps);
     writer.constant("Prefetched", ahead);
     writer.constant("RowTiles", row_tiles());
-    writer.constant("X", getenv("NNPASS_X") ? atoi(getenv("NNPASS_X")) : 0);  // EXPERIMENT
     const ir::Expr rows = problem().domain[0];
     writer.size("rows", rows);
     if (norm) {
@@ -155,8 +154,8 @@ struct FewRows {
                             .computed_channels = tiles() * kBlockColumns,
                             .results = matrices()});
     const auto steps = static_cast<int>(std::min<int64_t>(ahead, ceil_div(k_tiles() * matrices(), warps)));
-    const int registers =
-        (getenv("NNPASS_R") ? atoi(getenv("NNPASS_R")) : 16) + 8 * steps + 16 * row_tiles();  // EXPERIMENT
+    // A spilled tile of weights would have to be waited for at once.
+    const int registers = (is_int4() || norm ? 32 : 16) + 8 * steps + 16 * row_tiles();
     writer.finish(
         {.grid = {tiles(), 1, 1},
          .workgroup = {warps * 32, 1, 1},

@@ -188,25 +188,6 @@ struct FewRowsBlock {
                                                           : bf16_of_pair(k_tile.scales, i / 2));
   }
 
-  /// Later kernels' weights, for the time when memory would otherwise be idle.
-  NNPASS_INLINE void prefetch_next(int when) const {
-    if constexpr (C::HasInt4Weights) {
-      if (C::X % 10 != when) return;
-#if __CUDA_ARCH__ >= 900 && defined(__CUDACC_RTC__)
-      if (C::X / 10 % 10 == 1) {  // EXPERIMENT
-        const int each = (a.next_bytes / int(gridDim.x * C::Warps) + 127) / 128 * 128;
-        const int first = (blockIdx.x * C::Warps + warp) * each;
-        const int bytes = min(each, a.next_bytes - first) / 16 * 16;
-        if (lane == 0 && bytes > 0)
-          asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(a.next_weights + first),
-                       "r"(bytes));
-        return;
-      }
-#endif
-      prefetch_with_grid(a.next_weights, a.next_bytes);
-    }
-  }
-
   NNPASS_INLINE void run() {
     // In the epilogue, eight threads take each row, two columns each.
     const int row = threadIdx.x / 8;
@@ -220,12 +201,10 @@ struct FewRowsBlock {
       for (int i = (Prefetched * Slices * 8) + slice * 32 + lane; i < C::KTiles * 8; i += Slices * 32)
         prefetch_to_l2(own_weights() + i * 8);
     }
-    prefetch_next(1);
+    // Later kernels' weights, for the time when memory would otherwise be idle.
+    if constexpr (C::HasInt4Weights) prefetch_with_grid(a.next_weights, a.next_bytes);
     typename Epilogue::PerPixel pixel;
-    const auto after_wait = [&] {
-      if (C::X / 100 == 1) allow_next_kernel();
-      pixel = Epilogue::per_pixel(a, place);
-    };
+    const auto after_wait = [&] { pixel = Epilogue::per_pixel(a, place); };
     if constexpr (C::HasNorm) {
       normalize_input(after_wait);
     } else {
@@ -235,7 +214,6 @@ struct FewRowsBlock {
     }
     if (C::rows(a) == 0) return;
     if (C::StagesInput) __syncthreads();
-    prefetch_next(2);
 
 #pragma unroll 1
     for (int first = 0; first < Steps; first += Prefetched) {
@@ -246,7 +224,6 @@ struct FewRowsBlock {
       }
     }
 
-    prefetch_next(0);
 #pragma unroll
     for (int i = 0; ScalesAccumulators && i < 8; ++i) acc[0][i % 4] += shuffle_xor(acc[0][i % 4], 1 + i / 4);
 
@@ -268,6 +245,6 @@ struct FewRowsBlock {
 
 template <class C>
 NNPASS_INLINE void few_rows(const typename C::Arguments& a) {
-  if (C::X / 100 == 0) allow_next_kernel();
+  allow_next_kernel();
   FewRowsBlock<C>{a}.run();
 }

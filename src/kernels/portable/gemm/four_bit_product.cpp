@@ -253,7 +253,7 @@ void choose_four_bit_schedule(plan::Site& site, FourBitProduct& product) {
   product.rows = static_cast<int>(std::clamp<int64_t>(product.gemm.domain[1].bounds().max, 1,
                                                       schedule_figure(target, "four_bit_product/rows")));
   const int most_ahead =
-      std::max(schedule_figure(target, "four_bit_product/ahead") / matrices / product.rows, 1);
+      matrices > 1 ? 1 : std::max(schedule_figure(target, "four_bit_product/ahead") / product.rows, 1);
   int threads = 128;
   while (threads < std::min(target.max_workgroup_size, 512) && threads / kSliceThreads < weights.k_tiles &&
          weights.panels * threads < int64_t{target.processors} * 768)
