@@ -27,7 +27,8 @@ def inputs_for(folder: Path, past: int, places: int) -> Arrays:
     cache = np.random.default_rng(0).standard_normal(shape, np.float32) * 0.3
     layers = range(config["num_hidden_layers"])
     caches = {f"past_key_values.{i}.{side}": cache.copy() for i in layers for side in ("key", "value")}
-    return {"input_ids": np.int64([[504]]), "attention_mask": np.ones((1, past + 1), np.int64)} | caches
+    mask = np.ones((1, past + 1), np.int64)
+    return {"input_ids": np.array([[504]], np.int64), "attention_mask": mask, **caches}
 
 
 def apart(program: nnpass.Program, session: onnxruntime.InferenceSession, inputs: Arrays) -> Calls:
@@ -62,7 +63,10 @@ def main() -> None:
         for name, calls_for, places in ("apart", apart, past), ("in place", in_place, PLACES):
             inputs = inputs_for(arguments.folder, past, places)
             calls = calls_for(program, session, inputs)
-            rounds = [[min(timeit.repeat(call, "", clock, 4, 1)) for call in calls] for _ in range(4)]
+            rounds = [
+                [min(timeit.repeat(call, timer=clock, repeat=4, number=1)) for call in calls]
+                for _ in range(4)
+            ]
             ours, theirs = np.min(rounds, 0) * 1e3
             print(f"{past:5} tokens, {name:9} {ours:6.1f} ms {theirs:6.1f} ms {ours / theirs:5.2f}")
 

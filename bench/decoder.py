@@ -30,7 +30,8 @@ class Writer:
 
     def node(self, op: str, *inputs: str, outputs: list[str] | None = None, **attributes: str | float) -> str:
         outputs = outputs or [f"v{len(self.nodes)}"]
-        self.nodes.append(helper.make_node(op, inputs, outputs, f"{op}{len(self.nodes)}", **attributes))
+        options: dict[str, Any] = attributes
+        self.nodes.append(helper.make_node(op, inputs, outputs, f"{op}{len(self.nodes)}", **options))
         return outputs[0]
 
     def linear(self, x: str, inputs: int, outputs: int, name: str | None = None) -> str:
