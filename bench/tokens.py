@@ -91,13 +91,14 @@ def main() -> int:
     )
     parser.add_argument("--devices", default="cuda,vulkan")
     parser.add_argument("--layers", type=int, default=16)
+    parser.add_argument("--tokens", default=f"1,2..{PROMPT}", help="the parts of their range")
     arguments = parser.parse_args()
     model, inputs = decoder.build(PROMPT, 0, PLACES, arguments.layers, free=True)
     work = {name: inputs_for(inputs, *sizes) for name, sizes in WORK.items()}
     expected = {name: expected_logits(model, given) for name, given in work.items()}
     is_right = True
     for device in arguments.devices.split(","):
-        program = nnpass.compile(model, device, size=f"tokens=1,2..{PROMPT}")
+        program = nnpass.compile(model, device, size=f"tokens={arguments.tokens}")
         print(f"{device}: {program.info().persistent_bytes / 1e6:.0f} MB of weights")
         for name, given in work.items():
             seconds, error = measure(program, given, expected[name])

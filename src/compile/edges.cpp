@@ -54,6 +54,16 @@ io::InputExtents padded_extents(const std::map<std::string, ir::Shape>& shapes,
   return extents;
 }
 
+/// Whether an input that is neither fed back nor declared has a size of that name.
+bool is_free_elsewhere(const ops::Model& model, const ops::InputShapes& declared, const Options& options,
+                       const std::string& name) {
+  return !name.empty() && std::ranges::any_of(model.inputs, [&](const ops::Input& input) {
+    return input.shape && std::ranges::count(*input.shape, name, &ops::Dimension::name) != 0 &&
+           std::ranges::count(options.feedback, input.name, &io::FeedbackOption::input) == 0 &&
+           !declared.contains(input.name);
+  });
+}
+
 /// Recurrent networks take a state of ones in their first frame, and broadcast it. So lowering for those
 /// shows what the outputs make of each state that has free sizes and no declared shape. False if that fails.
 bool find_state_shapes(const ops::Model& model, const Options& options,
@@ -64,8 +74,11 @@ bool find_state_shapes(const ops::Model& model, const Options& options,
     const auto& shape = std::ranges::find(model.inputs, feedback.input, &ops::Input::name)->shape;
     const auto is_fixed = [](const ops::Dimension& dimension) { return dimension.size.has_value(); };
     if (declared.contains(feedback.input) || !shape || std::ranges::all_of(*shape, is_fixed)) continue;
-    for (const ops::Dimension& dimension : *shape)
+    for (const ops::Dimension& dimension : *shape) {
+      // A 1 would become that input's size too.
+      if (!dimension.size && is_free_elsewhere(model, declared, options, dimension.name)) return false;
       declared[feedback.input].push_back({dimension.size.value_or(1), dimension.size.value_or(1)});
+    }
     open.push_back(&feedback);
   }
   if (open.empty()) return false;

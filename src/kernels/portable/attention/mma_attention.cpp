@@ -328,7 +328,9 @@ std::optional<MmaAttentionBlock> choose_mma_attention_block(plan::Site& site, co
   // In parts it needs 256 threads to hold a key tile, and a short attention leaves most of the device idle.
   const bool pays = !splits || (all_queries > 64 && groups_with(128) * attention.keys().bounds().max >=
                                                         128 * int64_t{target.processors});
-  if (site.knob("in_registers", pays ? 1 : 0, {0, 1}) == 0) return std::nullopt;
+  // A prompt's attention over a key-value cache took twice as long in this form.
+  const bool has_cache = !splits && attention.key_end.has_load();
+  if (site.knob("in_registers", pays && !has_cache ? 1 : 0, {0, 1}) == 0) return std::nullopt;
   const int usual_queries =
       splits || (all_queries > 64 && 2 * groups_with(128) >= target.processors) ? 128 : 64;
   const auto queries = static_cast<int>(site.knob("queries", usual_queries, {16, 32, 64, 128, 256}));
