@@ -9,6 +9,7 @@ import numpy as np
 
 from nnpass import _cuda, _types
 from nnpass._device import DLPACK_CUDA, Array, Device
+from nnpass._recycling import Recycler
 
 # A GPU reads 16 bytes at a time, and a slice need not start there.
 ALIGNMENT = 16
@@ -41,7 +42,8 @@ class Library:
         """An output, and its exported form. With None, the program makes an Array, which goes to `take`."""
         if not is_row_major:
             return None
-        array = np.empty(shape, _types.numpy_type(number))
+        dtype = _types.numpy_type(number)
+        array = like.empty(index, shape, dtype) if type(like) is Recycler else np.empty(shape, dtype)
         return array, array if number != _types.BFLOAT16 else _types.export(array)
 
     def take(self, like: Any, result: Array) -> Any:

@@ -5,7 +5,7 @@
 
 namespace nnpass::passes {
 
-void run(ir::Graph& graph, const Options& options, Precision precision, bool has_winograd) {
+void run(ir::Graph& graph, const Options& options, Precision precision, bool is_host) {
   if (options.dead_code) remove_dead_code(graph);
   if (options.constant_folding) fold_constants(graph);
   if (options.common_subexpressions) merge_common_subexpressions(graph);
@@ -28,17 +28,18 @@ void run(ir::Graph& graph, const Options& options, Precision precision, bool has
     merge_summed_convolutions(graph);
     merge_sibling_products(graph);
     flatten_patches(graph);
-    if (!has_winograd) shrink_upsampled_convolutions(graph);
+    if (!is_host) shrink_upsampled_convolutions(graph);
   }
   if (options.constant_folding) hoist_constants(graph);
   if (options.dead_code) remove_dead_code(graph);
+  pack_four_bit_weights(graph, is_host);
 
   for (ir::Node& node : graph.nodes) {
     if (node.runs<ir::Loop>() == nullptr) continue;
     std::shared_ptr<const ir::Graph>& body =
         std::get<ir::Loop>(std::get<ir::Routine>(node.core).algorithm).body;
     ir::Graph optimised = *body;
-    run(optimised, options, precision, has_winograd);
+    run(optimised, options, precision, is_host);
     body = std::make_shared<const ir::Graph>(std::move(optimised));
   }
 }

@@ -15,6 +15,7 @@
 #include "plan/ports.h"
 #include "plan/prefetch.h"
 #include "plan/step_builder.h"
+#include "plan/updates.h"
 
 namespace nnpass::plan {
 namespace {
@@ -40,6 +41,7 @@ Program make_program(ir::Graph graph, const Request& request) {
   const Options& options = request.options;
   Program program = {.target = request.target, .requirements = graph.requirements, .seed = options.seed};
   add_ports(graph, options, program);
+  const ir::NodeId end_of_copies = split_updates(graph, program);
   program.sizes = graph.sizes;
   graph.nodes.reserve(graph.nodes.size() + StepBuilder::kSpareNodes);
   const auto nodes = static_cast<ir::NodeId>(graph.nodes.size());
@@ -78,6 +80,9 @@ Program make_program(ir::Graph graph, const Request& request) {
     }
     if (const auto found = replacements.find(id); found != replacements.end()) {
       for (ir::Node& node : found->second) builder.add_node(std::move(node));
+    }
+    if (id + 1 == end_of_copies) {
+      for (Step& step : program.steps) step.is_copy_for_update = true;
     }
   }
 

@@ -143,8 +143,9 @@ size_t part_for(const plan::Program& program, std::span<const int64_t> named) {
   const auto holds = [](const ir::NamedSize& size, int64_t value) {
     return value == kUnread || (size.range.min <= value && value <= size.range.max);
   };
-  const auto part = std::ranges::find_if(
-      program.parts, [&](const plan::Program& each) { return std::ranges::equal(each.sizes, named, holds); });
+  const auto part = std::ranges::find_if(program.parts, [&](const plan::Program& each) {
+    return std::ranges::equal(std::span(each.sizes).first(named.size()), named, holds);
+  });
   require(part != program.parts.end(),
           "the inputs' sizes lie between the parts that the option size declares");
   return part - program.parts.begin();
@@ -166,6 +167,14 @@ size_t read_inputs(const plan::Program& program, const Tensors& inputs, std::vec
     require(evaluate(requirement.condition, named) != 0, "{}", requirement.message);
   }
   return part;
+}
+
+bool is_start_of(const Tensor& part, const Tensor& whole, const Device& device) {
+  if (part.description.bytes() == 0 || whole.description.bytes() == 0) return false;
+  const Location first = device.location_of(part.memory);
+  const Location second = device.location_of(whole.memory);
+  return first.object == second.object && first.offset == second.offset &&
+         lies_at_start_of(part.description, whole.description);
 }
 
 /// The input of that name, or else the output.
@@ -348,6 +357,13 @@ size_t Bindings::find_arguments(Arguments& arguments) const {
            read_sizes(port, tensor, arguments.sizes);
            check_against(port, tensor, arguments.sizes);
          });
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const plan::Port& port = part.plan.outputs[i];
+    if (port.updated_input < 0) continue;
+    arguments.sizes.resize(part.plan.sizes.size());
+    const bool is_in_place = is_start_of(*inputs_[port.updated_input], *outputs_[i], program_->device());
+    arguments.sizes[port.copy_size] = is_in_place ? 0 : 1;
+  }
   NNPASS_ASSERT(std::ranges::count(arguments.sizes, kUnread) == 0);
   require_no_overlap(part.plan, arguments);
   return number;

@@ -8,10 +8,12 @@
 #include "ir/shape.h"
 #include "kernels/cuda/convolution.h"
 #include "kernels/cuda/epilogue.h"
+#include "kernels/cuda/four_bit.h"
 #include "kernels/cuda/gemm_estimate.h"
 #include "kernels/cuda/gemm_forms.h"
 #include "kernels/cuda/offers.h"
 #include "kernels/portable/parts/float32_parts.h"
+#include "kernels/portable/parts/sources.h"
 #include "match/pixel_shuffle.h"
 #include "plan/cost.h"
 
@@ -28,6 +30,8 @@ struct ConvGemm {
   /// With float32 in parts.
   bool splits_ahead = false;
   double least_sure_sum = 0;
+  /// They are dequantised as they are staged.
+  std::optional<match::FourBitWeights> int4_weights;
 
   const GemmProblem& form() const { return schedule.problem; }
   ir::Shape pixels() const { return pixels_with_padding(problem, form()); }
@@ -62,6 +66,15 @@ struct ConvGemm {
                  writer.coordinate("group", problem.conv.groups) * problem.input_chunks() + k.chunk);
     write_locate(builder, writer, problem, "int group, int pixel, bool valid, int k_tile, int chunk", index,
                  writer.flag("valid") & k.exists);
+  }
+
+  void write_int4_weights(KernelWriter& writer, int run) const {
+    writer.condition("HasConstantWeights", true);
+    write_four_bit(writer, problem.type(), {&*int4_weights, 1});
+    const ir::Expr column = writer.coordinate("column", schedule.tile_columns);
+    codegen::CudaExpressions code = writer.body();
+    code.line(fmt::format("return {};", code.text(channel_of_column(column, run))));
+    writer.function("int", "channel_of_column", "int column", code);
   }
 
   void write_packed_weights(plan::Builder& builder, KernelWriter& writer, int run) const {
@@ -128,8 +141,10 @@ struct ConvGemm {
     writer.constant("Phases", form().phases);
     writer.constant("PhaseRows", schedule.phase_rows());
     writer.constant("ChannelBytes", schedule.channel_bytes());
+    writer.condition("HasInt4Weights", int4_weights.has_value());
     const int split_ahead = splits_ahead ? kRegistersOfParts * schedule.steps_in_sum() : 0;
-    writer.constant("SpareRegisters", std::max(schedule.spare_registers(builder.target()) - split_ahead, 0));
+    writer.constant("SpareRegisters",
+                    int4_weights ? 0 : std::max(schedule.spare_registers(builder.target()) - split_ahead, 0));
     writer.condition("HasPixelsInnermost", has_pixels_innermost(builder));
     writer.condition("LoadsInBulk", loads_in_bulk(builder));
     writer.condition("ReadsThroughL1",
@@ -156,7 +171,7 @@ struct ConvGemm {
     write_constants(writer, builder);
     writer.size("rows", rows);
     write_input(builder, writer);
-    write_packed_weights(builder, writer, run);
+    int4_weights ? write_int4_weights(writer, run) : write_packed_weights(builder, writer, run);
 
     const ir::Expr is_output =
         lt(writer.coordinate("row", rows) % pixels().back(), problem.positions().back());
@@ -205,19 +220,27 @@ plan::Work work_of(const GemmSchedule& s, const Target& target) {
 }  // namespace
 
 plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
-  std::optional<Convolution> problem =
-      as_convolution_of_any_type(match::with_channels_in_stored_order(site.graph, site.node()));
+  const ir::Node node = match::with_channels_in_stored_order(site.graph, site.node());
+  std::optional<Convolution> problem = as_convolution_of_any_type(node);
   if (!problem) return plan::Decline{"not a convolution or a matrix product with fixed channel counts"};
   problem->is_in_parts = !problem->is_int8() && !site.allows_tf32 && portable::may_split_float32(site);
   if (const auto decline = check_tensor_cores(site, *problem, uses_wgmma)) return *decline;
   problem->reads_partial_chunks = !problem->is_int8();
   if (problem->conv.groups > kLargestGridHeight) return plan::Decline{"too many groups"};
 
-  const std::vector<GemmProblem> forms = gemm_forms(*problem, uses_wgmma);
+  std::vector<GemmProblem> forms = gemm_forms(*problem, uses_wgmma);
+  // Each tile of rows dequantises the weights again. With more, a step that does it once takes less.
+  constexpr int64_t kMostRowsForInt4 = 256;
+  auto int4_weights = match::as_four_bit(site.graph, node);
+  if (int4_weights && (int4_weights->block < kWeightsInChunk || byte_size(problem->type()) != 2 ||
+                       forms[0].rows > kMostRowsForInt4))
+    int4_weights.reset();
+  for (GemmProblem& form : forms) form.has_int4_weights = int4_weights.has_value();
   ConvGemm kernel = {*problem, choose_schedule(site, forms)};
   if (const auto obstacle = kernel.schedule.obstacle(site.target)) return plan::Decline{*obstacle};
+  if (kernel.schedule.k_tile_chunks % 4 == 0) kernel.int4_weights = int4_weights;
   kernel.prefetches = uses_wgmma && problem->spatial_rank() == 0 && problem->conv.groups == 1 &&
-                      site.graph.is_constant(problem->conv.weights.element);
+                      (kernel.int4_weights || site.graph.is_constant(problem->conv.weights.element));
   if (!forms[0].is_pointwise) kernel.reads_through_l1 = site.knob("through_l1", 1, {0, 1}) != 0;
   if (problem->is_in_parts && uses_wgmma) {
     const bool has_room =
@@ -235,7 +258,11 @@ plan::Answer offer_conv_gemm(plan::Site& site, bool uses_wgmma) {
   plan::Offer offer = {.layout_preferences = channel_block_preferences(site.graph, site.node()),
                        .build = build,
                        .work = work_of(kernel.schedule, site.target)};
-  add_conversions(site, *problem, offer);
+  if (kernel.int4_weights) {
+    portable::add_conversions(site, problem->conv, problem->vector_width(), offer, true);
+  } else {
+    add_conversions(site, *problem, offer);
+  }
   return offer;
 }
 

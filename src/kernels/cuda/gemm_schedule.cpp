@@ -48,6 +48,7 @@ bool is_worth_estimating(const GemmSchedule& s) {
   const int64_t k_chunks = round_up(s.problem.chunks, s.problem.step_chunks()) * s.problem.other_taps;
   const int64_t padded = s.k_tiles() * s.cluster_size() * s.k_tile_chunks;
   const bool is_short = s.k_tile_chunks * s.problem.shared_taps < 4 && s.problem.chunks > s.k_tile_chunks;
+  if (s.problem.has_int4_weights && s.k_tile_chunks % 4 != 0) return false;
   return padded * 8 <= k_chunks * 9 + 16 && !is_short;
 }
 
