@@ -250,7 +250,7 @@ typedef struct nnpass_program_info {
 
 /** If the graph has free sizes that are not declared, or sizes or branches that depend on data, the program
  *  is deferred: it compiles as it runs, cannot be recorded, and describes each output as of type 0 and
- *  rank NNPASS_FREE. Its runs give memory to the outputs that are not bound. */
+ *  rank NNPASS_FREE. */
 NNPASS_API nnpass_status nnpass_compile(const nnpass_device* device, const nnpass_graph* graph,
                                         const nnpass_options* options, nnpass_program** program);
 /** Needs no device: `target` is such as "cuda:sm_90a". The program can be explained, but not bound. */
@@ -303,14 +303,15 @@ NNPASS_API nnpass_status nnpass_bindings_set(nnpass_bindings* bindings, const ch
 /** What an output has to be, for the inputs that are bound now. */
 NNPASS_API nnpass_status nnpass_bindings_describe_output(nnpass_bindings* bindings, const char* name,
                                                          nnpass_tensor_desc* desc);
-/** A new handle to the tensor that is bound to an output, or that the latest run of a deferred program made
- *  for it. The next run may write to it again. */
+/** A new handle to the tensor that is bound to an output, or that the latest run made for it.
+ *  The next run may write to it again. */
 NNPASS_API nnpass_status nnpass_bindings_get_output(const nnpass_bindings* bindings, const char* name,
                                                     nnpass_tensor** tensor);
 NNPASS_API void nnpass_bindings_release(nnpass_bindings* bindings);
 
 /** Starts a run, and on a GPU returns without waiting for it. `completion` may be NULL. Like recording, it
- *  refuses an output that overlaps other memory of the run, unless the program can work in place there. */
+ *  refuses an output that overlaps other memory of the run, unless the program can work in place there.
+ *  It gives memory to the outputs that are not bound, but for textures. */
 NNPASS_API nnpass_status nnpass_run(nnpass_bindings* bindings, nnpass_completion** completion);
 /** Fails, and names the node, if an index was out of range. The next run is not affected, but runs of one
  *  bindings that were in flight together fail together. */

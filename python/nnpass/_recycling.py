@@ -34,7 +34,8 @@ class Recycler:
             block = np.empty(size + size // 4, np.uint8)
         # Every view of the output keeps this array alive, since it is the last before the buffer.
         owner = np.frombuffer(block.data[:size], np.uint8)
-        weakref.finalize(owner, _give_back, weakref.ref(idle), block)
+        # At exit the output may still be in use.
+        weakref.finalize(owner, _give_back, weakref.ref(idle), block).atexit = False
         return owner.view(dtype).reshape(shape)
 
 

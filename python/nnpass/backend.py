@@ -14,10 +14,14 @@ from nnpass._kernels import Options
 
 # nnpass holds these one in each byte.
 WIDENED = {"int4": np.int8, "uint4": np.uint8}
+# It takes and gives the bits of these.
+SMALL_FLOATS = ("float8", "float4")
 
 
 def as_array(value: Any) -> Any:
     array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    if array.dtype.name.startswith(SMALL_FLOATS):
+        return array.view(np.uint8)
     return array.astype(WIDENED[array.dtype.name]) if array.dtype.name in WIDENED else array
 
 
@@ -34,6 +38,8 @@ class BackendRep(base.BackendRep):
         for name, number in self._outputs:
             if number in (onnx.TensorProto.INT4, onnx.TensorProto.UINT4):
                 results[name] = results[name].astype(helper.tensor_dtype_to_np_dtype(number))
+            elif onnx.TensorProto.DataType.Name(number).lower().startswith(SMALL_FLOATS):
+                results[name] = results[name].view(helper.tensor_dtype_to_np_dtype(number))
         names = [name for name, _ in self._outputs]
         return tuple.__new__(base.namedtupledict("Outputs", names), [results[name] for name in names])
 

@@ -107,6 +107,31 @@ void bind_tensor(nnpass_bindings& bindings, std::string_view name, const nnpass_
   }
   bindings.bindings->set(name, tensor.tensor);
   bindings.tensors[port->name] = tensor;
+  bindings.outputs_made_by_runs.erase(port->name);
+}
+
+/// As the runs of a deferred program do, since an application cannot know which models those are.
+static void allocate_unbound_outputs(nnpass_bindings& bindings) {
+  runtime::Bindings& inner = *bindings.bindings;
+  const std::vector<plan::Port>& ports = inner.program().program().outputs;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const std::string& name = ports[i].name;
+    if (ports[i].texture != nullptr) continue;
+    if (bindings.outputs_made_by_runs.contains(name)) {
+      // The application may have bound the last run's result as an input of this one.
+      const nnpass_tensor& own = bindings.tensors.at(name);
+      const auto holds_it = [&](const auto& bound) { return bound.second.allocation == own.allocation; };
+      if (std::ranges::count_if(bindings.tensors, holds_it) == 1 &&
+          own.tensor.description == with_explicit_strides(inner.describe_output(i)))
+        continue;
+    } else if (inner.has_output(i)) {
+      continue;
+    }
+    const std::shared_ptr<runtime::Device>& device = inner.program().shared_device();
+    const auto made = compile::allocate_tensor(*device, with_explicit_strides(inner.describe_output(i)));
+    bind_tensor(bindings, name, {device, made.allocation, made.tensor});
+    bindings.outputs_made_by_runs.insert(name);
+  }
 }
 
 std::shared_ptr<runtime::Bindings> ready_to_run(const nnpass_bindings& bindings) {
@@ -210,6 +235,7 @@ void nnpass_bindings_release(nnpass_bindings* bindings) { delete bindings; }
 nnpass_status nnpass_run(nnpass_bindings* bindings, nnpass_completion** completion) {
   const auto start = [&] {
     require_textures_taken(given(bindings, "bindings"));
+    if (bindings->deferred == nullptr) allocate_unbound_outputs(*bindings);
     const auto inner = ready_to_run(*bindings);
     if (inner != nullptr && bindings->debug) bindings->debug->before_run(*inner);
     if (inner != nullptr) return nnpass_completion{inner, inner->run()};

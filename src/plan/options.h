@@ -64,6 +64,8 @@ struct Options {
   bool layouts = true;  ///< Intermediates lie as kernels prefer, not row-major.
   bool concat_in_place = true;
   bool scratch_reuse = true;
+  /// An output that updates an input may be written in place. Each run then says whether it is.
+  bool updates = true;
   bool branches = true;  ///< Small independent steps may run side by side.
 
   std::set<std::string> disabled_kernels;

@@ -41,7 +41,7 @@ Program make_program(ir::Graph graph, const Request& request) {
   const Options& options = request.options;
   Program program = {.target = request.target, .requirements = graph.requirements, .seed = options.seed};
   add_ports(graph, options, program);
-  const ir::NodeId end_of_copies = split_updates(graph, program);
+  const ir::NodeId end_of_copies = options.updates ? split_updates(graph, program) : 0;
   program.sizes = graph.sizes;
   graph.nodes.reserve(graph.nodes.size() + StepBuilder::kSpareNodes);
   const auto nodes = static_cast<ir::NodeId>(graph.nodes.size());

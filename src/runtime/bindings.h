@@ -30,6 +30,7 @@ class Bindings {
   /// the memory's size and alignment. Strides of dimensions of size 1 are ignored.
   void set_input(size_t port, const Tensor& tensor);
   void set_output(size_t port, const Tensor& tensor);
+  bool has_output(size_t port) const { return outputs_.at(port).has_value(); }
   /// The input of that name, or else the output.
   void set(std::string_view name, const Tensor& tensor);
   /// Throws what `set` would.

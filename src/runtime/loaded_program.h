@@ -21,6 +21,7 @@ class LoadedProgram {
   /// Without its `weights`, which only the device has by now.
   const plan::Program& program() const { return *program_; }
   Device& device() const { return *device_; }
+  const std::shared_ptr<Device>& shared_device() const { return device_; }
   /// Of one of plan::plans_of. The first fills persistent memory for all.
   Executable& executable(size_t part = 0) const { return *executables_.at(part); }
   const Region& persistent() const { return persistent_; }

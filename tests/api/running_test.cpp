@@ -13,6 +13,24 @@ using testing::FloatNear;
 using testing::HasSubstr;
 using testing::Pointwise;
 
+TEST_P(OnEachDevice, ARunGivesMemoryToOutputsThatAreNotBound) {
+  const Graph graph;
+  const Value x = graph.input("x", f32, {free_size});
+  graph.output("y", x + x);
+  const Bindings bindings(device.compile(graph, {.shapes = {"x=1..3"}}));
+  const Tensor input = device.allocate({f32, {3}});
+  input.upload(std::vector<float>{1, 2, 3});
+  const auto doubled = [&](const Tensor& given) {
+    bindings.set("x", given);
+    bindings.run().wait();
+    return bindings.output("y");
+  };
+  EXPECT_THAT(doubled(input.view({f32, {2}})).download<float>(), ElementsAre(2, 4));
+  const Tensor twice = doubled(input);
+  EXPECT_THAT(doubled(twice).download<float>(), ElementsAre(4, 8, 12));
+  EXPECT_THAT(twice.download<float>(), ElementsAre(2, 4, 6));
+}
+
 TEST_P(OnEachDevice, AGraphBuiltByHandRuns) {
   const Graph graph;
   const Value x = graph.input("x", f32, {1, 1, 2, 3});

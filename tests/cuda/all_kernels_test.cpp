@@ -34,9 +34,16 @@ ops::Model inverted_bottleneck() {
   return m.finish({m.conv(m.relu(m.conv(wide, {96, 1, 3, 3}, window)), {24, 96, 1, 1})});
 }
 
+ops::Model attention_of_one_query() {
+  harness::ModelBuilder m(DataType::f16);
+  return m.finish(
+      {m.op("Attention", {m.input({1, 4, 1, 64}), m.input({1, 2, 300, 64}), m.input({1, 2, 300, 64})})});
+}
+
 /// The usual cases, and frames that are too large to run in a test, since some kernels take only those.
 std::vector<harness::Case> cases_to_compile() {
-  std::vector<harness::Case> cases = {{"a bottleneck", inverted_bottleneck()}};
+  std::vector<harness::Case> cases = {{"a bottleneck", inverted_bottleneck()},
+                                      {"a token", attention_of_one_query()}};
   for (const auto network : {harness::denoiser, two_convolutions}) {
     harness::ModelBuilder builder(DataType::f16);
     const std::string output = network(builder, builder.input({1, 9, 1080, 1920}));

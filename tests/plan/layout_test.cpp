@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "compile/compile.h"
+#include "devices/cpu/backend.h"
 #include "harness/cases.h"
 #include "harness/networks.h"
 #include "kernels/cpu/kernels.h"
@@ -83,7 +84,9 @@ TEST(Concat, ManyPartsAreCopiedOneByOne) {
 
 TEST(Memory, ScratchIsTightAndFusionDoesNotAddToIt) {
   // Queries, keys and values are one tensor once fused, for a kernel that needs all three at once anyway.
-  const harness::TestDevice cpu = cpu_with({{"attention", priority::kChain, nnpass::cpu::offer_attention}});
+  harness::TestDevice cpu = cpu_with({{"attention", priority::kChain, nnpass::cpu::offer_attention}});
+  std::ranges::copy_if(nnpass::cpu::backend().kernels(), std::back_inserter(cpu.kernels),
+                       &Kernel::is_for_routines);
   for (const harness::Case& tested : harness::cases()) {
     compile::Options options = tested.setup.options;
     const Program fused = compile::for_target(tested.model, options, cpu.device->target(), cpu.kernels);

@@ -22,7 +22,7 @@ TEST(Options, AreReadFromText) {
 
 TEST(Options, AWrongOneSaysWhatIsWrong) {
   const std::map<std::string, std::string> messages = {
-      {"colour=red", "option: \"colour\" is not one of shape, precision"},
+      {"colour=red", "option: \"colour\" is not one of shape, size, constant"},
       {"precision", "it must be KEY=VALUE"},
       {"precision=f8", "precision \"f8\": \"f8\" is not one of f32, tf32, f16"},
       {"shape=1xx3", "\"\" is not a whole number"},

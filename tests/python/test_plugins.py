@@ -39,7 +39,7 @@ def test_plugins_in_either_order_give_one_choice_and_a_report_of_the_tie(relu):
 def test_a_custom_kernel_must_outrank_every_built_in_one_that_accepts():
     require_cuda_back_end()
     # At this size shared.reduce (100) is cheaper than shared.tiled_product (40).
-    words = ["--shape", "1x3x16x16", "--target", "cuda:sm_90a", "--plugin", EXAMPLE, "--quick", "--json"]
+    words = ["--shape", "1x3x16x16", "--target", "cuda:rtx4090", "--plugin", EXAMPLE, "--quick", "--json"]
 
     def steps(priority):
         ranking = ["--priority", f"example.conv_general={priority}", "-O", "strict=on"]

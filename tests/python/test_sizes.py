@@ -331,3 +331,18 @@ def test_the_provider_gives_a_named_size_to_every_partition_and_body(tmp_path):
         assert_agree(peer_outputs(session, inputs), peer_outputs(onnx.load_from_string(model), inputs))
     with pytest.raises(Exception, match='size names "rows"'):
         onnxruntime.InferenceSession(model, nnpass.ort.options("cpu", size="rows=2"), enable_fallback=False)
+
+
+def test_a_computed_size_of_zero_in_a_reshape_stands_for_the_inputs():
+    model = parsed(
+        """g (float[c,d] z) => (float[a,b] y) {
+        width = Shape<start = 1>(z)
+        odd = Mod(width, two)
+        shape = Concat<axis = 0>(open, odd)
+        y = Reshape(z, shape) }""",
+        two=ints(2),
+        open=ints(-1),
+    )
+    program = nnpass.compile(model, "cpu")
+    for shape, expected in {(0, 2): (0, 2), (3, 2): (3, 2), (3, 5): (15, 1), (3, 4): (3, 4)}.items():
+        assert program.run({"z": noise(*shape)})["y"].shape == expected

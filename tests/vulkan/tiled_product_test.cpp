@@ -68,6 +68,14 @@ TEST_F(TiledProduct, AShortSumDoesNotOverflow) {
   EXPECT_NEAR(sum_of(60000, 32, weight, 0x1p-20), 60000 * 16 * 2048 * 0x1p-20, 4);
 }
 
+TEST_F(TiledProduct, OneLargeWeightCostsTheOthersNoDigits) {
+  constexpr float kInput = 1229.0F * 0x1p-17F;
+  constexpr float kWeight = 1025.0F / 1024;
+  const auto weight = [](int64_t k) { return k == 0 ? 100 : k == 1 ? -100 : kWeight; };
+  const float sum = 254 * kInput * kWeight;
+  EXPECT_NEAR(sum_of(kInput, 256, weight), sum, 2e-3 * sum);
+}
+
 TEST_F(TiledProduct, ACountIsExact) {
   // In float16, 2047 + 2047 + 2047 is rounded.
   EXPECT_EQ(sum_of(2047, 32, [](int64_t k) { return k < 8 ? 1.0F : k < 15 ? -1.0F : 0.0F; }), 2047);

@@ -96,6 +96,7 @@ struct nnpass_bindings {
   std::shared_ptr<nnpass::api::DefaultVariants> variants;
   std::set<std::string> replaced_defaults;
   std::optional<nnpass::runtime::Region> given_scratch;
+  std::set<std::string> outputs_made_by_runs;
 };
 
 struct nnpass_completion {

@@ -66,6 +66,8 @@ void Log::write(const std::string& message, bool is_error) const noexcept try {
 
 compile::Options options_from_environment() {
   compile::Options options;
+  // Dispatches are laid out before anything is bound.
+  options.plan.updates = false;
   options.set_from_environment();
   nnpass_options registered;
   std::istringstream paths(environment_variable("NNPASS_DIRECTML_PLUGINS").value_or(""));

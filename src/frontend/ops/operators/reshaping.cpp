@@ -33,6 +33,9 @@ void reshape(Call& call) {
       call.graph.expect(ir::boolean(i < x.shape.size()), mismatch);
       shape[i] = x.shape[i];
     }
+    // A computed size that turns out to be 0 would stand for the input's.
+    if (!call.flag("allowzero") && i < x.shape.size() && shape[i] != x.shape[i])
+      call.graph.expect(ir::ne(shape[i], 0) | ir::eq(x.shape[i], 0), mismatch);
     if (!shape[i].is(-1)) call.graph.expect(ir::le(0, shape[i]), mismatch);
   }
   if (const auto open = std::ranges::find(shape, Expr(-1)); open != shape.end()) {

@@ -4,8 +4,10 @@
 // Tiling: a workgroup computes a block of up to 64 columns, and each thread up to 8x8 outputs of it. The
 // forms, the schedule and the main loop are those of shared.matrix_product.
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cmath>
+#include <functional>
+#include <numeric>
 
 #include "ir/rewrite.h"
 #include "kernels/portable/gemm/blocked_offer.h"
@@ -49,6 +51,14 @@ Multiplier multiplier_for_floats(plan::Site& site, const ir::MatMul& factors) {
           chosen == kInShortSums && may_sum ? Arithmetic::short_sums : Arithmetic::pair_dots};
 }
 
+/// Of inputs up to 1, in any order, and with room for its roundings.
+float largest_short_sum(std::span<const float> filter) {
+  std::array<float, kShortSumTerms> largest = {};
+  const auto size = [](float weight) { return std::isnan(weight) ? 0 : std::abs(weight); };
+  std::ranges::partial_sort_copy(filter, largest, std::greater(), size, size);
+  return std::transform_reduce(largest.begin(), largest.end(), 0.0F, std::plus(), size) * 1.02F;
+}
+
 /// Scales each filter by a power of two, so that a short sum is never larger than its largest input and
 /// cannot overflow. The epilogue undoes that. Gives nothing for weights whose sums users expect to be exact.
 std::optional<ir::Node> scaled_for_short_sums(plan::Builder& builder, ir::Node node) {
@@ -60,9 +70,7 @@ std::optional<ir::Node> scaled_for_short_sums(plan::Builder& builder, ir::Node n
     // A filter that has all but died away has few bits too.
     const bool is_alive = largest >= kLeastNormalHalf;
     may_round = may_round && largest <= 65504 && !(is_alive && passes::has_few_bits(filter));
-    scales.push_back(
-        std::ldexp(2.0F * static_cast<float>(std::bit_ceil(static_cast<unsigned>(kShortSumTerms))),
-                   std::ilogb(std::clamp(largest, 0x1p-64F, 0x1p64F))));
+    scales.push_back(std::ldexp(2.0F, std::ilogb(std::clamp(largest_short_sum(filter), 0x1p-64F, 0x1p64F))));
   });
   if (!may_round) return std::nullopt;
 
