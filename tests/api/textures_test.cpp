@@ -29,10 +29,8 @@ Graph identity_graph(const Sizes& sizes) {
 }
 
 size_t count_kernels(const Program& program) {
-  const std::string report = program.explain();
-  size_t count = 0;
-  for (size_t at = 0; (at = report.find("\"nodes\"", at + 1)) != std::string::npos;) ++count;
-  return count;
+  const std::string table = program.explain({{"format", "table"}});
+  return std::stoul(table.substr(table.rfind(' ', table.find(" kernel") - 1)));
 }
 
 class Textures : public OnEachDevice {

@@ -25,10 +25,12 @@ TEST_F(RecordedFrames, EachPartOfASavedRangeIsRecordedWithoutAllocating) {
   ones.upload(std::vector<float>(40 * 2, 1));
   const Bindings bindings(program);
   const renderer::Commands commands = gpu->make_commands();
+  // Freeing one when the next is bound would count the validation layer's allocations.
+  std::vector<Tensor> results;
   int frame = 0;
   for (const int64_t rows : {33, 1, 7, 1}) {
     const Tensor x = ones.view({f32, {rows, 2}});
-    const Tensor y = device.allocate({f32, {rows, 2}});
+    const Tensor y = results.emplace_back(device.allocate({f32, {rows, 2}}));
     gpu->begin(commands);
     watch_vulkan_calls();
     bindings.set("x", x);
