@@ -90,11 +90,11 @@ struct CopiedRows {
         site.knob("teams", has_room && (rows.uses_wgmma || rows.columns() < 64) ? 3 : 2, {1, 2, 3, 4, 5, 6});
     make_fit(target);
     // Short rows need more stages to keep enough bytes in flight: six made a layer of 32 channels a quarter
-    // faster than four did.
+    // faster than four did. Eight are slower again.
     constexpr int64_t kBytesInFlight = 64 << 10;
-    stages = std::clamp<int64_t>(ceil_div(kBytesInFlight, rows.warpgroups * rows.stage_bytes()) + 1, 4, 8);
+    stages = std::clamp<int64_t>(ceil_div(kBytesInFlight, rows.warpgroups * rows.stage_bytes()) + 1, 4, 6);
     while (stages > 2 && !fits(target)) --stages;
-    stages = site.knob("stages", stages, {2, 3, 4, 5, 6, 7, 8});
+    stages = site.knob("stages", stages, {2, 3, 4, 5, 6});
     make_fit(target);
   }
 
