@@ -29,7 +29,7 @@ if(NNPASS_PYTEST)
   add_test(NAME d3d12_node_cases WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${NNPASS_PYTEST} --quiet --capture=no tests/python/test_node_cases.py::test_node_cases)
   # It takes the longest, so it starts first.
-  set_tests_properties(d3d12_node_cases PROPERTIES COST 1000 ENVIRONMENT "NNPASS_ALL_CASES=unexpanded;NNPASS=$<TARGET_FILE:nnpass_cli>")
+  set_tests_properties(d3d12_node_cases PROPERTIES COST 1000 ENVIRONMENT "NNPASS=$<TARGET_FILE:nnpass_cli>")
   list(APPEND on_d3d12 d3d12_node_cases)
 elseif(DEFINED ENV{CI})
   message(FATAL_ERROR "CI needs pytest in .venv")

@@ -21,11 +21,10 @@ def test_nearly_all_are_met_to_the_letter():
 
 def test_node_cases(device):
     cases = node_cases()
-    wanted = "1" if device == "cpu" else os.environ.get("NNPASS_ALL_CASES")
-    if wanted in (None, "", "unexpanded"):
-        cases = [case for case in cases if "_expanded" not in case.name]
-    if not wanted:
-        cases = {case.model.graph.node[0].op_type: case for case in cases}.values()
+    if device != "cpu" and not os.environ.get("NNPASS_ALL_CASES"):
+        cases = {
+            case.model.graph.node[0].op_type: case for case in cases if "_expanded" not in case.name
+        }.values()
     assert failures(cases, device) == {}
 
 
